@@ -1,0 +1,14 @@
+# Writes the data sets of this folder from R's packages. Run from the project's root.
+data(meuse, package = "sp")
+data(meuse.area, package = "sp")
+save_table <- function(table, name) {
+  write.csv(table, file.path("data", name), row.names = FALSE, quote = FALSE, na = "")
+}
+save_table(meuse, "meuse.csv")
+save_table(setNames(as.data.frame(meuse.area), c("x", "y")), "meuse_outline.csv")
+save_table(as.data.frame(nlme::Wheat2), "wheat2.csv")
+
+ovary <- as.data.frame(nlme::Ovary)
+ovary$visit <- ave(ovary$Time, ovary$Mare, FUN = rank)
+save_table(ovary, "ovary.csv")
+save_table(data.frame(year = c(time(LakeHuron)), level = c(LakeHuron)), "lake_huron.csv")

@@ -1,0 +1,54 @@
+"""Errors that a user can mend, and the wording that they share."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+import psutil
+
+
+class SpatialResError(ValueError):
+    """A problem with the data or the request. The message names the cause and the remedy."""
+
+
+class SingularError(SpatialResError):
+    """A correlation matrix that is not positive definite, or too ill-conditioned to trust."""
+
+
+class TooLargeError(SpatialResError):
+    """A job that is refused for its size."""
+
+
+def listed(items: Iterable[object], most: int = 6) -> str:
+    """The first few items, for a message."""
+    names = [str(item) for item in islice(items, most + 1)]
+    return ", ".join(names[:most]) + (", …" if len(names) > most else "")
+
+
+def check_choice(name: str, value: object, choices: Iterable[str]) -> str:
+    """The choice that `value` names, in any letter case."""
+    spellings = {choice.lower(): choice for choice in choices}
+    if str(value).lower() not in spellings:
+        raise SpatialResError(f"{name} is {value!r}; use one of {listed(spellings.values(), 20)}.")
+    return spellings[str(value).lower()]
+
+
+def check_share(name: str, value: float) -> None:
+    """Refuse a probability that is not strictly between 0 and 1."""
+    if not 0 < value < 1:
+        raise SpatialResError(f"{name} must lie between 0 and 1, not {value!r}.")
+
+
+def check_count(name: str, value: float, least: int = 1) -> int:
+    """`value` as a whole number of at least `least`."""
+    if isinstance(value, str) or not (value >= least and float(value).is_integer()):
+        raise SpatialResError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+    return int(value)
+
+
+def check_memory(size: float, job: str, alternative: str) -> None:
+    """Refuse a job of `size` bytes that would take over half of this machine's memory."""
+    if size > 2**28 and size > (limit := psutil.virtual_memory().total / 2):
+        raise TooLargeError(
+            f"{job} needs {size / 1e9:,.1f} GB, and the limit is half of this machine's memory "
+            f"({limit / 1e9:,.1f} GB). {alternative}"
+        )

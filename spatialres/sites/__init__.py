@@ -1,0 +1,1 @@
+"""Frames and files to checked arrays: coordinates, CRS, times and groups."""

@@ -1,0 +1,215 @@
+"""Sites: where and when each row was observed, checked once and with missing rows dropped."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypedDict
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats, Ints, Mask
+from spatialres.display import counted
+from spatialres.errors import SpatialResError, listed
+from spatialres.sites.clock import Clock, read_times
+from spatialres.sites.columns import blank, column, rows_named
+from spatialres.sites.coordinates import read_coordinates
+from spatialres.sites.space import Space, Unit
+
+
+class Where(TypedDict, total=False):
+    """The keywords that locate rows."""
+
+    coords: str | Sequence[str] | None
+    crs: Any
+    time: str | None
+    groups: str | None
+    step: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """The complete rows of a frame. Below this there are only arrays."""
+
+    labels: pd.Index
+    rows: Ints  # Positions in the frame.
+    missing: dict[str, int]  # For each column with empty cells, how many.
+    dropped: int
+    groups: Ints
+    group_names: pd.Index | None
+    clock: Clock
+    space: Space | None
+    coordinates: Floats | None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def located(self) -> tuple[Space, Floats]:
+        """The space and the coordinates, for work that needs them."""
+        if self.space is None or self.coordinates is None:
+            raise SpatialResError(
+                "This needs coordinates. Name their columns, as in coords=['x', 'y'], or pass a "
+                "GeoDataFrame."
+            )
+        return self.space, self.coordinates
+
+    @cached_property
+    def points(self) -> Floats:
+        """Points whose straight-line distances are the sites' distances."""
+        space, coordinates = self.located()
+        return space.embed(coordinates)
+
+    @cached_property
+    def local_points(self) -> Floats:
+        """The points about their centre, with x east and y north."""
+        return self.to_local(self.points)
+
+    def to_local(self, points: Floats) -> Floats:
+        """Other points of this space, moved and turned as `local_points` are."""
+        centre = (self.points.min(axis=0) + self.points.max(axis=0)) / 2
+        return np.ascontiguousarray(self.located()[0].upright(points - centre))
+
+    @cached_property
+    def diagonal(self) -> float:
+        """The diagonal of the bounding box."""
+        return float(np.linalg.norm(np.ptp(self.local_points, axis=0)))
+
+    @cached_property
+    def rounding(self) -> float:
+        """Distances closer than this are equal, as far as the coordinates can tell."""
+        return 16 * float(np.spacing(np.abs(self.points).max())) + 1e-12 * self.diagonal
+
+    @cached_property
+    def dimensions(self) -> int:
+        """How many dimensions the sites really span: 1 for a straight transect on a map."""
+        centred = self.local_points - self.local_points.mean(axis=0)
+        spread = np.linalg.svd(centred, compute_uv=False) / np.sqrt(len(self))
+        return max(int((spread > self.rounding).sum()), 1)
+
+    @cached_property
+    def group_sizes(self) -> Ints:
+        return np.bincount(self.groups)
+
+    def time_order(self, times: Floats | Ints) -> Ints:
+        """The rows by group and by `times`, which must differ within a group."""
+        order = np.lexsort((times, self.groups))
+        tied = (np.diff(times[order]) == 0) & (np.diff(self.groups[order]) == 0)
+        if tied.any():
+            rows = order[np.union1d(np.flatnonzero(tied), np.flatnonzero(tied) + 1)]
+            rounded = "" if self.clock.given_step is None else ", once rounded to the step,"
+            raise SpatialResError(
+                f"The same time{rounded} occurs twice in a group ({self.named(rows)}). Name the "
+                "column that tells the series apart with groups=, or average the repeats."
+            )
+        return order
+
+    def along_time(self) -> Sites:
+        """The same rows, with time as their one coordinate."""
+        times = self.clock.elapsed[:, None]
+        unit = Unit("days") if self.clock.dated else Unit()
+        return replace(self, space=Space((self.clock.name,), unit=unit), coordinates=times)
+
+    def named(self, which: Mask | Ints) -> str:
+        """Some rows, for a message."""
+        return rows_named(self.labels[which])
+
+    def series(self, values: Floats, name: str | None = None) -> pd.Series:
+        """One value for each site, labelled as the input rows."""
+        return pd.Series(values, index=self.labels, name=name, copy=True)
+
+    def subset(self, which: Ints) -> Sites:
+        """Some of the sites, by increasing position, in the same space and on the same clock."""
+        kept = np.zeros_like(self.clock.kept)
+        kept[np.flatnonzero(self.clock.kept)[which]] = True
+        return replace(
+            self,
+            labels=self.labels[which],
+            rows=self.rows[which],
+            groups=self.groups[which],
+            clock=replace(self.clock, kept=kept),
+            coordinates=None if self.coordinates is None else self.coordinates[which],
+        )
+
+    def describe(self) -> str:
+        """A line for summaries."""
+        text = counted(len(self), "row")
+        if self.group_names is not None:
+            groups = counted(np.count_nonzero(self.group_sizes), "group")
+            text += f" in {groups} of {self.group_names.name}"
+        if self.dropped:
+            text += f"; {counted(self.dropped, 'row')} dropped for missing {listed(self.missing)}"
+        return text
+
+
+def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | None = None) -> Sites:
+    """Check a frame's sites. This is the one place where rows are dropped.
+
+    `gaps` tells, for each other column that the caller needs, which rows lack it.
+    """
+    check_frame(frame)
+    if unknown := set(where) - set(Where.__annotations__):
+        raise TypeError(f"unexpected keyword {listed(map(repr, sorted(unknown)))}")
+    gaps = dict(gaps or {})
+    located = read_coordinates(frame, where.get("coords"), where.get("crs"))
+    if located is not None:
+        gaps["coordinates"] = np.isnan(located.values).any(axis=1)
+    groups, group_names = _read_groups(frame, where.get("groups"))
+    if group_names is not None:
+        gaps[str(group_names.name)] = groups < 0
+    times, origin = _read_time(frame, where.get("time"), groups)
+    untimed = times.isna().to_numpy()
+    if untimed.any():
+        gaps[str(times.name or "time")] = untimed
+
+    complete = ~np.any([untimed, *gaps.values()], axis=0)
+    missing = {name: int(gap.sum()) for name, gap in gaps.items() if gap.any()}
+    if not complete.any():
+        raise SpatialResError(f"No row is complete: each lacks one of {listed(missing)}.")
+    timed = ~untimed & (groups >= 0)
+    coordinates = None if located is None else located.values[complete]
+    space = None
+    if located is not None and coordinates is not None:
+        space = Space.around(coordinates, located.axes, located.crs)
+    return Sites(
+        labels=frame.index[complete],
+        rows=np.flatnonzero(complete),
+        missing=missing,
+        dropped=int((~complete).sum()),
+        groups=groups[complete],
+        group_names=group_names,
+        clock=Clock(times[timed], groups[timed], complete[timed], origin, where.get("step")),
+        space=space,
+        coordinates=coordinates,
+    )
+
+
+def check_frame(frame: object) -> None:
+    """Refuse what is not a table with rows."""
+    if not isinstance(frame, pd.DataFrame):
+        raise SpatialResError(
+            f"The data must be a DataFrame or GeoDataFrame, not {type(frame).__name__}."
+        )
+    if not len(frame):
+        raise SpatialResError("The data have no rows.")
+
+
+def _read_groups(frame: pd.DataFrame, name: str | None) -> tuple[Ints, pd.Index | None]:
+    if name is None:
+        return np.zeros(len(frame), dtype=np.int64), None
+    if not isinstance(name, str | int):
+        raise SpatialResError("groups takes the name of one column.")
+    values = column(frame, name)
+    codes, names = pd.factorize(values.mask(blank(values)), sort=True)
+    return codes.astype(np.int64), pd.Index(np.asarray(names), name=name)
+
+
+def _read_time(frame: pd.DataFrame, name: str | None, groups: Ints) -> tuple[pd.Series, str]:
+    if name is not None:
+        if not isinstance(name, str | int):
+            raise SpatialResError("time takes the name of one column.")
+        return read_times(column(frame, name)), "column"
+    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
+        return read_times(frame.index.to_series()), "index"
+    return pd.Series(groups).groupby(groups).cumcount().astype(float), "position"
