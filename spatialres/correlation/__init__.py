@@ -1,0 +1,1 @@
+"""Correlation structures in space and time: frozen parameters, and no data."""

@@ -1,0 +1,1 @@
+"""Whiteners: ways to apply W, with WᵀW = R⁻¹, without ever inverting R."""

@@ -1,0 +1,146 @@
+"""Plans: which rows are whitened together, and given which earlier rows.
+
+An exact plan has one block for each group. A Vecchia plan cuts each level of the max-min order
+into compact blocks, each conditioned on nearby earlier rows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from spatialres.arrays import Floats, Ints
+from spatialres.parallel import map_tiles
+from spatialres.sites.tree import build_tree, in_three_dimensions
+from spatialres.whitening.neighbors import LEVEL_GROWTH, Search, conditioning_set
+from spatialres.whitening.ordering import snapped
+
+_TILE_COST = 1.5e8  # Several milliseconds of work.
+
+
+class Reach(NamedTuple):
+    """How much a Vecchia plan looks at."""
+
+    block: int  # Most rows in a block.
+    near: int  # Neighbours of each of them, which the block shares.
+    far: int  # Further ones from each coarser level.
+
+
+class Blocks(NamedTuple):
+    """Block b is `index[bounds[b]:bounds[b + 1]]`: `given[b]` earlier rows, then its own."""
+
+    index: Ints
+    bounds: Ints
+    given: Ints
+    weight: Floats  # How many blocks each stands for.
+
+
+@dataclass(frozen=True, eq=False)
+class BlockPlan:
+    """Blocks in their order of whitening."""
+
+    blocks: Blocks
+    levels: Ints
+    rows: Ints | None = None  # The rows that a thinned plan uses; its index counts within them.
+
+    @classmethod
+    def exact(cls, order: Ints, groups: Ints) -> BlockPlan:
+        """`order` must keep each group together."""
+        bounds = np.concatenate([[0], np.flatnonzero(np.diff(groups[order])) + 1, [len(order)]])
+        zeros = np.zeros(len(bounds) - 1, dtype=np.int64)
+        return cls(Blocks(order, bounds, zeros, np.ones(len(zeros))), zeros)
+
+    @classmethod
+    def vecchia(cls, points: Floats, groups: Ints, order: Ints, reach: Reach) -> BlockPlan:
+        """`order` is the max-min order, and `points` are in the metric of the correlation."""
+        grid, groups = in_three_dimensions(snapped(points))[order], groups[order]
+        groups = np.concatenate([[0], np.cumsum(np.diff(groups) != 0)])
+        rank = np.arange(len(order)) - np.searchsorted(groups, groups)
+        level_ends = reach.block * LEVEL_GROWTH ** np.arange(20)
+        level = np.searchsorted(level_ends, rank, side="right")
+        layers = np.cumsum((np.diff(level, prepend=0) != 0) | (np.diff(groups, prepend=0) != 0))
+        tiling = build_tree(grid, layers, reach.block)
+        firsts = tiling.first[tiling.leaves()]
+        order, grid = order[tiling.order], tiling.points
+
+        spans = list(pairwise([*firsts.tolist(), len(order)]))
+        coarse = np.where(level > 0, level_ends[level - 1], 0) // LEVEL_GROWTH
+        shared = (Search.of(grid, groups), grid, groups, coarse, reach)
+        tiles = [spans[i : i + 256] for i in range(0, len(spans), 256)]
+        found = list(map_tiles(_find_blocks, shared, tiles, label="Finding neighbours"))
+        sizes = np.concatenate([sizes for _, sizes in found])
+        blocks = Blocks(
+            index=order[np.concatenate([index for index, _ in found])],
+            bounds=np.concatenate([[0], np.cumsum(sizes)]),
+            given=sizes - np.diff(firsts, append=len(order)),
+            weight=np.ones(len(sizes)),
+        )
+        return cls(blocks, level[firsts])
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.diff(self.blocks.bounds)
+
+    @cached_property
+    def _costs(self) -> Floats:
+        """Roughly the floating-point operations of each block, with the cost of filling it."""
+        sizes = self.sizes.astype(float)
+        return sizes**3 / 3 + 80 * sizes**2 + 5e4
+
+    @cached_property
+    def cost(self) -> float:
+        return float(self._costs.sum())
+
+    @cached_property
+    def tiles(self) -> list[tuple[int, int]]:
+        """Runs of blocks of about equal cost."""
+        starts = np.cumsum(self._costs) - self._costs
+        cuts = np.flatnonzero(np.diff(starts // min(_TILE_COST, max(self.cost / 4, 2e7)))) + 1
+        return list(pairwise([0, *cuts.tolist(), len(starts)]))
+
+    @cached_property
+    def own_rows(self) -> Ints:
+        """The rows that are whitened, in their order of whitening."""
+        index, bounds, given, _ = self.blocks
+        return index[np.arange(len(index)) >= np.repeat(bounds[:-1] + given, self.sizes)]
+
+    @property
+    def neighbors(self) -> float:
+        """The mean number of rows on which a row is conditioned."""
+        own = self.sizes - self.blocks.given
+        return float(np.average(self.blocks.given + (own - 1) / 2, weights=own))
+
+    def thinned(self, rows_per_level: int) -> BlockPlan:
+        """A weighted sample of each level's blocks, whose likelihood estimates this plan's."""
+        own = self.sizes - self.blocks.given
+        weight = np.zeros(len(own))
+        for level in np.unique(self.levels):
+            blocks = np.flatnonzero(self.levels == level)
+            wanted = max(round(rows_per_level / own[blocks].mean()), 1)
+            sample = np.random.default_rng(level).permutation(blocks)[:wanted]
+            weight[sample] = own[blocks].sum() / own[sample].sum()
+        kept = weight > 0
+        if kept.all():
+            return self
+        rows, index = np.unique(self.blocks.index[np.repeat(kept, self.sizes)], return_inverse=True)
+        bounds = np.concatenate([[0], np.cumsum(self.sizes[kept])])
+        blocks_kept = Blocks(index, bounds, self.blocks.given[kept], weight[kept])
+        return BlockPlan(blocks_kept, self.levels[kept], rows)
+
+
+def _find_blocks(
+    shared: tuple[Search, Floats, Ints, Ints, Reach], spans: list[tuple[int, int]]
+) -> tuple[Ints, Ints]:
+    search, grid, groups, coarse, reach = shared
+    pieces, sizes = [], []
+    for first, last in spans:
+        given = conditioning_set(
+            search, groups[first], grid[first:last], first, coarse[first], reach.near, reach.far
+        )
+        pieces += [given, np.arange(first, last)]
+        sizes.append(len(given) + last - first)
+    return np.concatenate(pieces), np.array(sizes)
