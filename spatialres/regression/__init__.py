@@ -1,0 +1,1 @@
+"""From a formula to a fit: design, likelihood, search, inference and prediction."""

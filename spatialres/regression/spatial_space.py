@@ -1,0 +1,282 @@
+"""The global search over range, nugget, smoothness and anisotropy."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from spatialres.arrays import Floats
+from spatialres.correlation.spatial import SpatialCorrelation
+from spatialres.display import with_unit
+from spatialres.errors import SpatialResError
+from spatialres.families import SMOOTHNESS_SEARCHED
+from spatialres.regression.descent import Function, Minimum, descend
+from spatialres.regression.spaces import ParameterSpace, dips
+from spatialres.whitening.layout import Layout
+
+FARTHEST = 1000  # The range is searched to this many times the extent of the data.
+_THINNEST = 0.01  # The least axis ratio.
+_NUGGET_SHARES = np.array([0.01, 0.12, 0.4, 0.8])
+
+
+class SpatialSpace(ParameterSpace):
+    """Log range; the nugget against the variogram's rise between neighbours; and the shapes.
+
+    As the range outgrows the data only that ratio matters, so the likelihood's ridge runs along
+    one axis. Free anisotropy is a vector of length −log(axis ratio) at twice the azimuth, which
+    has no corner at isotropy; the range is then searched as the mean of the two axes.
+    """
+
+    template: SpatialCorrelation
+
+    def __init__(self, template: SpatialCorrelation, layout: Layout) -> None:
+        super().__init__(template, layout)
+        (self.closest, self.spacing), self.extent = layout.spacing, layout.extent
+        self.valid = template._valid_for(layout.sites)
+        self.repeats = len(layout.duplicates) > 0
+        # The nugget's scale is logarithmic down to about here, and then runs straight to 0.
+        self.floor = 1e-9 if self.repeats else 1e-2 if template.family.power == 1 else 1e-4
+        self.names = list(template.free)
+        if {"azimuth", "axis_ratio"} <= set(self.names):
+            self.names[-2:] = ["stretch_cos", "stretch_sin"]
+        widest = -math.log(_THINNEST)
+        bounds = {
+            "range": np.log([self.closest / 50 / self.spacing, FARTHEST * self.extent / self.spacing]),
+            "nugget": (1.0 if self.repeats else 0.0, 50.0),
+            "smoothness": np.log(SMOOTHNESS_SEARCHED),
+            "azimuth": (-20.0, 20.0),
+            "axis_ratio": (-widest, 0.0),
+            "stretch_cos": (-widest, widest),
+            "stretch_sin": (-widest, widest),
+        }
+        self.box = np.array([bounds[name] for name in self.names]).reshape(-1, 2).T
+
+    def _rise(self, values: dict[str, Any], distance: float) -> float:
+        """Roughly 1 − ρ at a distance, free of the cancellation in the exact one."""
+        smoothness, power = values.get("smoothness"), float(self.template.family.power)
+        u = distance / (values["range"] * math.sqrt(values.get("axis_ratio") or 1.0))
+        if smoothness is not None:
+            u, power = u / math.sqrt(1 + 2 * smoothness), 2 * math.tanh(smoothness)
+        return u**power / (1 + u**power)
+
+    def build(self, x: Floats) -> SpatialCorrelation:
+        at = dict(zip(self.names, x.tolist(), strict=True))
+        values: dict[str, Any] = self.template.parameters
+        if "stretch_cos" in at:
+            at["azimuth"] = math.atan2(at["stretch_sin"], at["stretch_cos"])
+            at["axis_ratio"] = -math.hypot(at["stretch_sin"], at["stretch_cos"])
+        if "azimuth" in at:
+            values["azimuth"] = math.degrees(at["azimuth"]) / 2
+        for name in {"smoothness", "axis_ratio"} & at.keys():
+            values[name] = math.exp(at[name])
+        if "range" in at:
+            mean_range = self.spacing * math.exp(at["range"])
+            values["range"] = mean_range / math.sqrt(values.get("axis_ratio") or 1.0)
+        if "nugget" in at:
+            odds = self.floor * math.expm1(at["nugget"]) * self._rise(values, self.spacing)
+            values["nugget"] = odds / (1 + odds)
+        return type(self.template)(**values)
+
+    def locate(self, correlation: Any) -> Floats:
+        held = {k: v for k, v in self.template.parameters.items() if v is not None}
+        values = correlation.parameters | held
+        ratio, angle = values.get("axis_ratio", 1.0), 2 * math.radians(values.get("azimuth", 0.0))
+        odds = values["nugget"] / max(1 - values["nugget"], 1e-16)
+        at = {
+            "range": math.log(values["range"] * math.sqrt(ratio) / self.spacing),
+            "nugget": math.log1p(odds / self.floor / self._rise(values, self.spacing)),
+            "smoothness": math.log(values.get("smoothness", 1.0)),
+            "azimuth": angle,
+            "axis_ratio": math.log(ratio),
+            "stretch_cos": -math.log(ratio) * math.cos(angle),
+            "stretch_sin": -math.log(ratio) * math.sin(angle),
+        }
+        return np.clip([at[name] for name in self.names], *self.box)
+
+    def _point(self, scale: float, share: float, shape: dict[str, float]) -> Floats:
+        """The x at which the nugget is this share of the variance that the data can show."""
+        values: dict[str, Any] = self.template.parameters | shape
+        values["range"] = self.template.range or scale
+        odds = share / (1 - share) * self._rise(values, self.extent)
+        return self.locate(type(self.template)(**values | {"nugget": odds / (1 + odds)}))
+
+    def starts(self, f: Function) -> list[Floats]:
+        free = self.template.free
+        plain = {"smoothness": 1.0, "azimuth": 0.0, "axis_ratio": 1.0}
+        shape = {name: value for name, value in plain.items() if name in free}
+        shortest = max(self.closest, self.spacing / 20) / 2
+        count = min(math.ceil(math.log(2 * self.extent / shortest) / 0.6), 18) + 1
+        scales = [*np.geomspace(shortest, 2 * self.extent, count), 10 * self.extent]
+        shares = np.append([1e-7, 1e-4] if self.repeats else [], _NUGGET_SHARES)
+        points = np.array(
+            [
+                [self._point(scale, share, shape) for share in shares[: None if "nugget" in free else 1]]
+                for scale in scales[: None if "range" in free else 1]
+            ]
+        )
+        values = np.array([[f(x) for x in row] for row in points])
+        if self.repeats or not self.valid:
+            # A singular edge may hide a proper maximum from the grid, so start at each nugget.
+            best = [points[row, k] for k, row in enumerate(values.argmin(axis=0))]
+            return [points[index] for index in dips(values, 6, np.inf)] + best[-4:]
+        # A narrow valley can run between the grid's nuggets, so look along its floor too.
+        floor = _valley_floor(values)
+        found = dips(values, 3, 8.0) + [(k, values[k].argmin()) for (k,) in dips(floor, 3, 4.0)]
+        return [points[index] for index in dict.fromkeys(found)]
+
+    def explore(self, f: Function, tolerance: float) -> list[Minimum]:
+        found = super().explore(f, tolerance)
+        proper = [end for end in found if end.value < np.inf and not self.degenerate(f, end.x)]
+        if not proper:
+            return found
+        best = self.build(min(proper, key=lambda end: end.value).x)
+        free, shapes = self.template.free, []
+        if "smoothness" in free:
+            for smoothness in (0.25, 0.5, 2.5, 9.0):
+                scale = best.practical_range / best.family.reach(smoothness)
+                shapes.append([best._holding(smoothness=smoothness, range=scale)])
+        if "azimuth" in free or "axis_ratio" in free:
+            mean = min(best._values()[0] * math.sqrt(best.axis_ratio or 1), 3 * self.extent)
+            for ratio in (0.5, 0.15) if "axis_ratio" in free else (best.axis_ratio or 1,):
+                turned = {"range": mean / math.sqrt(ratio), "axis_ratio": ratio}
+                shapes.append([best._holding(azimuth=a, **turned) for a in range(0, 180, 15)])
+        for ring in shapes:
+            points = [self.locate(correlation) for correlation in ring]
+            starts = [points[k] for (k,) in dips(np.array([f(x) for x in points]), 3, np.inf)]
+            found += [descend(f, start, self.box, tolerance, known=found) for start in starts]
+        return found
+
+    def rivals(self, f: Function, guide: Function, best: Minimum, tolerance: float) -> list[Minimum]:
+        """A compact family's likelihood ripples as the range passes the sites' distances."""
+        if not self.template.family.compact or self.names[0] != "range":
+            return []
+        step = 0.04 if self.template.family.name == "spherical" else 0.01
+        shortest = max(self.closest, self.spacing / 4) / self.spacing
+        ends = np.log([shortest, 1.3 * self.extent / self.spacing])
+        logs = np.arange(ends[0], ends[1] + step, step)
+        points, values = self._ridge(guide, best.x, logs, step)
+        if f is not guide:
+            close = values <= min(values.min(), guide(best.x)) + 6
+            values = np.array([f(x) if keep else np.inf for x, keep in zip(points, close, strict=True)])
+        if not self.valid or self.repeats:
+            chosen = dips(values, 25, np.inf)
+        else:
+            chosen = [(k,) for (k,) in dips(values, 5, 1.0) if values[k] < best.value + 1.0]
+        return [self._settle(f, points[k], step, tolerance) for (k,) in chosen]
+
+    def _ridge(self, f: Function, x: Floats, logs: Floats, step: float) -> tuple[Floats, Floats]:
+        """Walk both ways from x through the ranges, keeping near the best nugget."""
+        points, values = np.tile(x, (len(logs), 1)), np.full(len(logs), np.inf)
+        points[:, 0] = logs
+        middle, base = int(np.argmin(np.abs(logs - x[0]))), f(x)
+        for walk in (range(middle, len(logs)), range(middle - 1, -1, -1)):
+            nugget = x[1] if "nugget" in self.names else None
+            for taken, k in enumerate(walk):
+                if nugget is not None:
+                    points[k, 1] = nugget
+                    if not self.valid or taken % 2 == 0:
+                        nugget = points[k, 1] = self._better_nugget(f, points[k])
+                values[k] = f(points[k])
+                if self.valid and values[k] > base + 25:
+                    break
+        return points, values
+
+    def _better_nugget(self, f: Function, x: Floats) -> float:
+        """One parabolic step in the nugget, away from a singular matrix if need be."""
+        centre, axis = max(x[1], self.box[0, 1] + 0.15), np.eye(len(x))[1]
+        for _ in range(12):
+            below, here, above = (f(x + (centre + d - x[1]) * axis) for d in (-0.15, 0, 0.15))
+            if max(below, here, above) < np.inf:
+                bend = max(below - 2 * here + above, 1e-9)
+                shift = np.clip(0.075 * (below - above) / bend, -0.5 if self.valid else -0.15, 0.5)
+                return float(np.clip(centre + shift, *self.box[:, 1]))
+            centre += 0.2
+        return float(x[1])
+
+    def _settle(self, f: Function, x: Floats, step: float, tolerance: float) -> Minimum:
+        """The minimum of one ripple."""
+        end = descend(f, x, self.box, tolerance)
+        if self.template.family.name == "linear" and end.value < np.inf:
+            from scipy.optimize import minimize
+
+            # Its likelihood has kinks, at which differences mislead.
+            simplex = np.clip(np.vstack([end.x, end.x + step * np.eye(len(x))]), *self.box)
+            options = {"initial_simplex": simplex, "fatol": tolerance, "xatol": 1e-4}
+            with np.errstate(invalid="ignore"):
+                result = minimize(f, end.x, method="Nelder-Mead", bounds=self.box.T, options=options)
+            return Minimum(result.x, result.fun, end.hessian)
+        return end
+
+    def degenerate(self, f: Function, x: Floats) -> bool:
+        correlation = self.build(x)
+        if self.repeats and "nugget" in self.names:
+            axis = self.names.index("nugget")
+            lowest = x.copy()
+            lowest[axis] = x[axis] - 0.5
+            if lowest[axis] < self.box[0, axis] or f(lowest) == np.inf:
+                return True
+        sites = self.layout.sites
+        if not correlation._covariance(sites, sites.local_points[:1]).suspect:
+            return False
+        if self.valid and correlation._values()[0] > 20 * self.extent:
+            return False  # Far out on the ridge, where nothing more is to be gained.
+        nudges = 0.02 * np.vstack([np.eye(len(x)), -np.eye(len(x))])
+        return any(f(np.clip(x + nudge, *self.box)) == np.inf for nudge in nudges)
+
+    def no_fit(self) -> SpatialResError:
+        sites, layout = self.layout.sites, self.layout
+        if self.repeats and "nugget" in self.names:
+            rows = layout.copies if len(layout.copies) else layout.duplicates
+            return SpatialResError(
+                f"Some rows repeat each other at one site ({sites.named(rows)}), so the likelihood "
+                "rises without bound as the nugget falls to 0, and has no other maximum. Drop the "
+                "copies, or hold the nugget."
+            )
+        if not self.valid:
+            return SpatialResError(
+                "The Linear likelihood has no proper maximum here: it rises as the matrix turns "
+                "singular, which happens in two or more dimensions. Use Spherical."
+            )
+        return SpatialResError(
+            f"The {self.template.name} likelihood rises until the correlation matrix is too "
+            "ill-conditioned to trust. Allow or hold a nugget, or use a rougher family such as "
+            "Exponential."
+        )
+
+    def notes(self, correlation: Any) -> list[str]:
+        sites, notes = self.layout.sites, []
+        extent = with_unit(self.extent, sites.located()[0].unit.name)
+        beyond = correlation._values()[0] > self.extent
+        if "range" in self.names and beyond and correlation.practical_range > 3 * self.extent:
+            notes.append(
+                f"No sill is in view: the range lies far beyond the extent of the data ({extent}), "
+                "so the range, σ and the intercept's standard error are not identified. The other "
+                "coefficients stand. A trend in the coordinates may be missing from the formula."
+            )
+        if "nugget" in self.names and len(self.layout.copies):
+            notes.append(
+                f"Some rows are copies of each other ({sites.named(self.layout.copies)}). That "
+                "makes the likelihood unbounded at a nugget of 0, so this is the highest maximum "
+                "away from there. Check whether they were entered twice."
+            )
+        if not self.valid:
+            notes.append(
+                "Linear is not a valid correlation in two or more dimensions. This is the highest "
+                "maximum at which its matrix is positive definite; Spherical is safer."
+            )
+        if "smoothness" in self.names and correlation.smoothness > 0.99 * SMOOTHNESS_SEARCHED[1]:
+            notes.append("The smoothness is at the end of its search; Gaussian is its limit.")
+        return notes
+
+
+def _valley_floor(values: Floats) -> Floats:
+    """Each row's minimum, refined by a parabola where it lies between two neighbours."""
+    floor = values.min(axis=1)
+    for k, row in enumerate(values):
+        least = int(row.argmin())
+        if 0 < least < len(row) - 1 and np.isfinite(row[least - 1 : least + 2]).all():
+            below, here, above = row[least - 1 : least + 2]
+            floor[k] -= (above - below) ** 2 / (8 * max(below - 2 * here + above, 1e-12))
+    return floor

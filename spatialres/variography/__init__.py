@@ -1,0 +1,1 @@
+"""Empirical semivariograms, and the models that are fitted to them."""
