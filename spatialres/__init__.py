@@ -18,6 +18,16 @@ _HOMES = {
     "regression.gls": ["gls"],
     "regression.fit": ["Fit"],
     "regression.comparison": ["compare"],
+    "variography.cloud": ["variogram_cloud"],
+    "variography.surface": ["variogram_map"],
+    "diagnostics.autocorrelation": ["acf", "pacf"],
+    "diagnostics.serial_tests": ["ljung_box", "runs_test", "shapiro"],
+    "diagnostics.signature": ["signature"],
+    "diagnostics.orders": ["select_order"],
+    "diagnostics.moran": ["correlogram", "moran"],
+    "diagnostics.envelope": ["envelope"],
+    "multiplicity": ["bonferroni", "familywise_error", "sidak"],
+    "report.analysis": ["Analysis", "analyze"],
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = ["plot", *_MODULE_OF]

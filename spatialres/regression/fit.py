@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
@@ -12,7 +13,18 @@ import pandas as pd
 from spatialres.arrays import Floats
 from spatialres.correlation.base import Correlation
 from spatialres.display import Displayed, Text
-from spatialres.regression import inference, prediction, residuals, summary
+from spatialres.regression import (
+    inference,
+    kriging,
+    means,
+    prediction,
+    profiles,
+    residuals,
+    summary,
+    validation,
+)
+from spatialres.regression.averaging import average_over_correlations
+from spatialres.regression.mixture import Mixture
 from spatialres.regression.design import Design
 from spatialres.regression.likelihood import Regression, Solution
 from spatialres.regression.search import Problem
@@ -152,12 +164,73 @@ class Fit(Displayed):
         """The fit as text."""
         return Text(self)
 
-    def anova(self, kind: str = "sequential") -> pd.DataFrame:
+    def adjusted(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The coefficients' `estimate`, `se`, `lower`, `upper` and `p`, allowing for the
+        correlation having been estimated.
+
+        The t distribution is averaged over the correlations that the restricted likelihood
+        supports. Where nothing was estimated, this is the classical table.
+        """
+        names = list(self._design.names)
+        return self._mixture(True).table(np.eye(len(names)), pd.Index(names), alpha)
+
+    def intervals(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Profile-likelihood limits for each estimated correlation parameter, and for σ.
+
+        Where the data set no bound, the limit is the end of the parameter's domain, such as ∞.
+        """
+        return profiles.intervals(self, alpha)
+
+    def profile(self, parameter: str, alpha: float = 0.05) -> profiles.Profile:
+        """The profile likelihood of an estimated correlation parameter, or of "sigma"."""
+        return profiles.profile(self, parameter, alpha)
+
+    def marginal_means(
+        self,
+        term: str | Sequence[str],
+        *,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        adjusted: bool = False,
+    ) -> pd.DataFrame:
+        """The `mean` at each level of a factor, with its `se`, `lower` and `upper`.
+
+        As in emmeans, other factors' levels weigh equally and numeric predictors are at their
+        means, unless `at` gives their values. Several names, or "a:b", give their combinations.
+        """
+        return means.marginal_means(self, term, at or {}, alpha, adjusted)
+
+    def contrasts(
+        self,
+        term: str | Sequence[str],
+        weights: Mapping[str, Mapping[Any, float] | Sequence[float]] | None = None,
+        *,
+        control: Any = None,
+        adjust: str | None = "auto",
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        adjusted: bool = False,
+    ) -> pd.DataFrame:
+        """Differences of marginal means, with `estimate`, `se`, `lower`, `upper` and `p`.
+
+        They are all pairs, or each level less `control`, or named `weights` of the levels, as in
+        {"a vs rest": {"a": 1, "b": -0.5, "c": -0.5}}. `adjust` corrects p and the limits for
+        their number: "tukey" (the default for all pairs), "holm" (otherwise), "bonferroni",
+        "sidak" or None.
+        """
+        return means.contrasts(self, term, weights, control, adjust, at or {}, alpha, adjusted)
+
+    def loo(self, alpha: float = 0.05) -> validation.CrossValidation:
+        """Predict each row from all the others, at the fitted correlation and σ."""
+        return validation.leave_one_out(self, alpha)
+
+    def anova(self, kind: str = "sequential", *, adjusted: bool = False) -> pd.DataFrame:
         """An F test for each term, the intercept first, with `df`, `F` and `p`.
 
         "sequential" tests each term after those before it; "marginal" after all the others.
+        With `adjusted=True`, `p` allows for the correlation having been estimated.
         """
-        return inference.anova(self, kind)
+        return inference.anova(self, kind, adjusted)
 
     def vif(self) -> pd.DataFrame:
         """Each term's generalised variance inflation factor `vif`, with `df` and `scaled`.
@@ -185,6 +258,17 @@ class Fit(Displayed):
         A row that lacks a predictor gets NaN. Without `new`, the fitted rows serve.
         """
         return prediction.predict(self, new, alpha)
+
+    def krige(
+        self, new: pd.DataFrame, *, alpha: float = 0.05, **where: Unpack[Where]
+    ) -> pd.DataFrame:
+        """A new observation at each row of `new`: its `mean`, `se`, `lower` and `upper`.
+
+        This is universal kriging, with the uncertainty of the coefficients; in time it
+        interpolates and forecasts. `new` is located as the fitted data were, unless `coords`,
+        `crs`, `time` or `groups` say otherwise. A GeoDataFrame gives one back.
+        """
+        return kriging.krige(self, new, alpha, where)
 
     def refit(
         self,
@@ -250,6 +334,17 @@ class Fit(Displayed):
     def _whitened(self) -> Floats:
         return self._whitener().whiten(self._setting.regression.columns)[0]
 
+    @cached_property
+    def _posterior(self) -> Mixture:
+        return average_over_correlations(self)
+
+    @cached_property
+    def _profiles(self) -> dict[tuple[str, float], profiles.Profile]:
+        return {}
+
+    def _mixture(self, adjusted: bool) -> Mixture:
+        return self._posterior if adjusted else Mixture.of(self._solution)
+
     def _by_name(self, values: Floats) -> pd.Series:
         return pd.Series(values, index=list(self._design.names), copy=True)
 
@@ -259,12 +354,14 @@ class Fit(Displayed):
         whitened = values.name in ("normalized", "standardized")
         stepped = getattr(self.correlation, "_scale", "none") != "none"
         used = len(self.correlation.estimated) if self.correlation and whitened and stepped else 0
+        predictors = (self._whitened if whitened else self._setting.regression.columns)[:, :-1]
         if not where:
-            return Sample(self._sites, values.to_numpy(), label, used)
+            return Sample(self._sites, values.to_numpy(), label, used, predictors)
         padded = np.full(len(self._setting.data), np.nan)
         padded[self._sites.rows] = values
         placed = read_sample(self._setting.data, padded, None, self._setting.where | where)
-        return Sample(placed.sites, placed.values, label, used)
+        kept = np.searchsorted(self._sites.rows, placed.sites.rows)
+        return Sample(placed.sites, placed.values, label, used, predictors[kept])
 
     def _parts(self) -> list[str | pd.DataFrame]:
         return summary.parts(self)

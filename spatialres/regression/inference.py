@@ -36,12 +36,18 @@ def term_effects(solution: Solution, span: slice, kind: str) -> Floats:
     return np.linalg.solve((factor * np.sign(factor.diagonal())[:, None]).T, solution.beta[span])
 
 
-def anova(fit: Fit, kind: str) -> pd.DataFrame:
+def anova(fit: Fit, kind: str, adjusted: bool) -> pd.DataFrame:
     """An F test for each term."""
     kind, terms = check_choice("kind", kind, ("sequential", "marginal")), fit._design.terms
     df = np.array([span.stop - span.start for span in terms.values()])
     ratio = np.array([np.mean(term_effects(fit._solution, s, kind) ** 2) for s in terms.values()])
-    p = special.fdtrc(df, fit.df_resid, ratio)
+    mixture, p = fit._mixture(adjusted), []
+    for size, span in zip(df, terms.values(), strict=True):
+        effects = np.array([term_effects(node, span, kind) for node in mixture.nodes])
+        if size == 1:  # The sign matters, so that this agrees with the coefficient's own test.
+            p.append(mixture.p_values(effects)[0])
+        else:
+            p.append(mixture.weights @ special.fdtrc(size, fit.df_resid, (effects**2).mean(axis=1)))
     return pd.DataFrame({"df": df, "F": ratio, "p": p}, index=list(terms))
 
 

@@ -16,7 +16,7 @@ from spatialres.errors import SingularError
 from spatialres.regression.descent import Function, Minimum, descend
 from spatialres.regression.likelihood import Regression, Solution, log_likelihood, triangle
 from spatialres.regression.series_spaces import AR1Space, ARMASpace, CAR1Space, SymmetrySpace
-from spatialres.regression.spaces import ParameterSpace
+from spatialres.regression.spaces import ParameterSpace, Pinned
 from spatialres.regression.spatial_space import SpatialSpace
 from spatialres.whitening.layout import Layout, Plan
 
@@ -32,6 +32,8 @@ _ROUGH = 2e-3  # The tolerance in log-likelihood of every stage but the last.
 
 def space_of(correlation: Correlation, layout: Layout) -> ParameterSpace:
     """The space of a correlation's free parameters."""
+    if not correlation.free:
+        return Pinned(correlation, layout)
     kind = next(space for base, space in _SPACES.items() if isinstance(correlation, base))
     return kind(correlation, layout)
 
@@ -48,9 +50,16 @@ class Problem:
     def solve(self, correlation: Correlation, plan: Plan) -> Solution:
         return self.regression.solve(correlation._whitener(self.layout, plan))
 
-    def objective(self, space: ParameterSpace, plan: Plan, sigma: float | None = None) -> Function:
+    def objective(
+        self,
+        space: ParameterSpace,
+        plan: Plan,
+        sigma: float | None = None,
+        columns: Floats | None = None,
+    ) -> Function:
         """Minus the log-likelihood of x, up to a constant, and infinite where there is none."""
-        columns, rows = self._columns(plan), len(self.layout.sites)
+        columns = self.columns_of(plan) if columns is None else columns
+        rows = len(self.layout.sites)
         scaled = None if sigma is None else sigma / abs(self.regression.back[-1, -1])
         seen: dict[bytes, float] = {}
 
@@ -67,7 +76,8 @@ class Problem:
 
         return evaluate
 
-    def _columns(self, plan: Plan) -> Floats:
+    def columns_of(self, plan: Plan) -> Floats:
+        """[X y] at the rows that a plan uses."""
         if plan.rows is None:
             return self.regression.columns
         # A rare level of a factor may be absent from a thinned plan.

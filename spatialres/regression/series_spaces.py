@@ -13,7 +13,7 @@ from spatialres.correlation.arma import from_partials, to_partials
 from spatialres.correlation.temporal import AR1, ARMA, CAR1, CompoundSymmetry
 from spatialres.errors import SingularError, SpatialResError
 from spatialres.regression.descent import Function, Minimum
-from spatialres.regression.spaces import ParameterSpace, dips
+from spatialres.regression.spaces import ParameterSpace, dips, midpoints
 from spatialres.whitening.layout import Layout
 
 _NEAR_UNIT = 9.0  # atanh of the largest partial autocorrelation, 1 − 3e-8.
@@ -45,6 +45,13 @@ class AR1Space(_LineSpace):
     def locate(self, correlation: Any) -> Floats:
         return np.arctanh([correlation.phi])
 
+    def prior_grid(self) -> Floats:
+        """The prior is uniform in arcsin(phi), which is Jeffreys' for a long series."""
+        return np.arctanh(np.sin(np.pi * (midpoints(96) - 0.5)))[:, None]
+
+    def log_prior(self, x: Floats) -> float:
+        return -math.log(math.cosh(x[0]))
+
     def notes(self, correlation: Any) -> list[str]:
         return [_UNIT_ROOT] if _outlasts(abs(correlation.phi), self.layout) else []
 
@@ -74,6 +81,14 @@ class CAR1Space(_LineSpace):
     def locate(self, correlation: Any) -> Floats:
         return np.clip(-np.log([correlation._rate * self.spacing]), *self.box)
 
+    def prior_grid(self) -> Floats:
+        """The prior is uniform in the arcsine of the correlation at the median gap."""
+        return -np.log(-np.log(np.sin(np.pi / 2 * midpoints(64))))[:, None]
+
+    def log_prior(self, x: Floats) -> float:
+        rate = math.exp(-x[0])
+        return -x[0] - rate - 0.5 * math.log(-math.expm1(-2 * rate))
+
     def notes(self, correlation: Any) -> list[str]:
         return [_UNIT_ROOT] if correlation._rate * self.extent < 0.1 else []
 
@@ -93,6 +108,13 @@ class SymmetrySpace(_LineSpace):
 
     def locate(self, correlation: Any) -> Floats:
         return np.log([(1 + (self.largest - 1) * correlation.rho) / (1 - correlation.rho)])
+
+    def prior_box(self) -> Floats:
+        """The prior is uniform in x, which for equal groups gives the classical exact tests."""
+        return np.array([[-6.0], [20.0]])
+
+    def prior_grid(self) -> Floats:
+        return -6 + 26 * midpoints(130)[:, None]
 
     def explore(self, f: Function, tolerance: float) -> list[Minimum]:
         values = [f(x) for x in self.grid[:, None]]
@@ -153,6 +175,26 @@ class ARMASpace(ParameterSpace):
         first = np.arctanh(_partials(ar)) if self.whole_ar else ar[[v is None for v in self.ar]]
         second = np.arcsin(_partials(-ma)) if self.whole_ma else ma[[v is None for v in self.ma]]
         return np.clip(np.concatenate([first, second]), *self.box)
+
+    def unbounded(self, x: Floats) -> bool:
+        return bool((np.abs(x[: self.split]) > _NEAR_UNIT - 1).any())
+
+    def prior_box(self) -> Floats:
+        """The prior is uniform in the arcsine of each partial autocorrelation."""
+        box = self.box.copy()
+        box[:, self.split :] = [[-np.pi / 2], [np.pi / 2]]
+        return box
+
+    def prior_grid(self) -> Floats | None:
+        size = self.box.shape[1]
+        if size > 2 or not (self.whole_ar and self.whole_ma):
+            return None
+        angles = np.pi * (midpoints(96 if size == 1 else 28) - 0.5)
+        axes = [np.arctanh(np.sin(angles)) if k < self.split else angles for k in range(size)]
+        return np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, size)
+
+    def log_prior(self, x: Floats) -> float:
+        return -float(np.log(np.cosh(x[: self.split])).sum()) if self.whole_ar else 0.0
 
     def starts(self, f: Function) -> list[Floats]:
         size = self.box.shape[1]

@@ -58,9 +58,42 @@ class ParameterSpace:
             "matrix turns singular. Use another structure."
         )
 
+    def unbounded(self, x: Floats) -> bool:
+        """Whether x is where the search ends, on the side where the correlation outlasts the data."""
+        return bool(x[0] > self.box[1, 0] - 1)
+
+    def prior_grid(self) -> Floats | None:
+        """Points of equal prior weight that cover the space, if few enough can."""
+        return None
+
+    def prior_box(self) -> Floats:
+        """The bounds outside which the prior is 0."""
+        return self.box
+
+    def log_prior(self, x: Floats) -> float:
+        """The prior's log density within its box, up to a constant."""
+        return 0.0
+
     def notes(self, correlation: Correlation) -> list[str]:
         """What a reader should know about these estimates."""
         return []
+
+
+class Pinned(ParameterSpace):
+    """The space of a correlation with nothing left to estimate."""
+
+    box = np.zeros((2, 0))
+
+    def build(self, x: Floats) -> Correlation:
+        return self.template
+
+    def locate(self, correlation: Correlation) -> Floats:
+        return np.zeros(0)
+
+
+def midpoints(count: int) -> Floats:
+    """The middles of `count` equal parts of (0, 1)."""
+    return (np.arange(count) + 0.5) / count
 
 
 def dips(values: Floats, most: int, margin: float) -> list[tuple[int, ...]]:

@@ -13,7 +13,7 @@ from spatialres.display import with_unit
 from spatialres.errors import SpatialResError
 from spatialres.families import SMOOTHNESS_SEARCHED
 from spatialres.regression.descent import Function, Minimum, descend
-from spatialres.regression.spaces import ParameterSpace, dips
+from spatialres.regression.spaces import ParameterSpace, dips, midpoints
 from spatialres.whitening.layout import Layout
 
 FARTHEST = 1000  # The range is searched to this many times the extent of the data.
@@ -224,6 +224,39 @@ class SpatialSpace(ParameterSpace):
             return False  # Far out on the ridge, where nothing more is to be gained.
         nudges = 0.02 * np.vstack([np.eye(len(x)), -np.eye(len(x))])
         return any(f(np.clip(x + nudge, *self.box)) == np.inf for nudge in nudges)
+
+    def unbounded(self, x: Floats) -> bool:
+        return self.names[0] == "range" and super().unbounded(x)
+
+    def prior_box(self) -> Floats:
+        """The prior is uniform in √nugget, and in log range over what the sites can resolve."""
+        box = self.box.copy()
+        for axis, name in enumerate(self.names):
+            if name == "range":
+                box[:, axis] = np.log([0.5, self.extent / self.spacing])
+            elif name.startswith("stretch"):
+                box[:, axis] /= 2
+        return box
+
+    def prior_grid(self) -> Floats | None:
+        if not set(self.names) <= {"range", "nugget"}:
+            return None
+        values: dict[str, Any] = self.template.parameters
+        ranges, nuggets = [values["range"]], [values["nugget"]]
+        if "range" in self.names:
+            shortest = self.spacing / 2 / math.sqrt(values.get("axis_ratio", 1.0))
+            ranges = shortest * (2 * self.extent / self.spacing) ** midpoints(32 // len(self.names))
+        if "nugget" in self.names:
+            nuggets = midpoints(24 // len(self.names)) ** 2
+        grid = [self.template._holding(range=r, nugget=n) for r in ranges for n in nuggets]
+        return np.array([self.locate(correlation) for correlation in grid])
+
+    def log_prior(self, x: Floats) -> float:
+        if "nugget" not in self.names:
+            return 0.0
+        at = max(x[self.names.index("nugget")], 0.01)  # Its density has a pole at 0.
+        odds = self.floor * math.expm1(at) * self._rise(self.build(x).parameters, self.spacing)
+        return 0.5 * math.log(odds) - 1.5 * math.log1p(odds) - math.log(-math.expm1(-at))
 
     def no_fit(self) -> SpatialResError:
         sites, layout = self.layout.sites, self.layout

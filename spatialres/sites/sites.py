@@ -19,6 +19,10 @@ from spatialres.sites.coordinates import read_coordinates
 from spatialres.sites.space import Space, Unit
 
 
+# Values of `groups` that need no column: the rows of one site, and the rows of one time.
+BY_SITE, BY_TIME = "(site)", "(time)"
+
+
 class Where(TypedDict, total=False):
     """The keywords that locate rows."""
 
@@ -92,6 +96,10 @@ class Sites:
     def group_sizes(self) -> Ints:
         return np.bincount(self.groups)
 
+    def apart(self) -> Floats:
+        """Points with one more axis, along which the groups are farther apart than any sites."""
+        return np.column_stack([self.local_points, (2 * self.diagonal or 1.0) * self.groups])
+
     def time_order(self, times: Floats | Ints) -> Ints:
         """The rows by group and by `times`, which must differ within a group."""
         order = np.lexsort((times, self.groups))
@@ -137,7 +145,7 @@ class Sites:
         text = counted(len(self), "row")
         if self.group_names is not None:
             groups = counted(np.count_nonzero(self.group_sizes), "group")
-            text += f" in {groups} of {self.group_names.name}"
+            text += f" in {groups} by {str(self.group_names.name).strip('()')}"
         if self.dropped:
             text += f"; {counted(self.dropped, 'row')} dropped for missing {listed(self.missing)}"
         return text
@@ -149,16 +157,15 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
     `gaps` tells, for each other column that the caller needs, which rows lack it.
     """
     check_frame(frame)
-    if unknown := set(where) - set(Where.__annotations__):
-        raise TypeError(f"unexpected keyword {listed(map(repr, sorted(unknown)))}")
+    check_keywords(where)
     gaps = dict(gaps or {})
     located = read_coordinates(frame, where.get("coords"), where.get("crs"))
     if located is not None:
         gaps["coordinates"] = np.isnan(located.values).any(axis=1)
-    groups, group_names = _read_groups(frame, where.get("groups"))
+    groups, group_names = read_groups(frame, where, located and located.values)
     if group_names is not None:
         gaps[str(group_names.name)] = groups < 0
-    times, origin = _read_time(frame, where.get("time"), groups)
+    times, origin = read_time(frame, where.get("time"), groups)
     untimed = times.isna().to_numpy()
     if untimed.any():
         gaps[str(times.name or "time")] = untimed
@@ -185,6 +192,12 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
     )
 
 
+def check_keywords(where: Where) -> None:
+    """Refuse a misspelt keyword, as a function with a plain signature would."""
+    if unknown := set(where) - set(Where.__annotations__):
+        raise TypeError(f"unexpected keyword {listed(map(repr, sorted(unknown)))}")
+
+
 def check_frame(frame: object) -> None:
     """Refuse what is not a table with rows."""
     if not isinstance(frame, pd.DataFrame):
@@ -195,17 +208,28 @@ def check_frame(frame: object) -> None:
         raise SpatialResError("The data have no rows.")
 
 
-def _read_groups(frame: pd.DataFrame, name: str | None) -> tuple[Ints, pd.Index | None]:
+def read_groups(
+    frame: pd.DataFrame, where: Where, coordinates: Floats | None
+) -> tuple[Ints, pd.Index | None]:
+    """Each row's group as a code, −1 where it has none, and the groups' names."""
+    name = where.get("groups")
     if name is None:
         return np.zeros(len(frame), dtype=np.int64), None
     if not isinstance(name, str | int):
         raise SpatialResError("groups takes the name of one column.")
-    values = column(frame, name)
+    if name == BY_SITE and coordinates is not None:
+        axes = pd.DataFrame(coordinates)
+        values = pd.util.hash_pandas_object(axes + 0.0, index=False).astype("UInt64")
+        values = values.mask(axes.isna().any(axis=1))
+    elif name == BY_TIME:
+        values = read_time(frame, where.get("time"), np.zeros(len(frame), dtype=np.int64))[0]
+    else:
+        values = column(frame, name)
     codes, names = pd.factorize(values.mask(blank(values)), sort=True)
     return codes.astype(np.int64), pd.Index(np.asarray(names), name=name)
 
 
-def _read_time(frame: pd.DataFrame, name: str | None, groups: Ints) -> tuple[pd.Series, str]:
+def read_time(frame: pd.DataFrame, name: str | None, groups: Ints) -> tuple[pd.Series, str]:
     if name is not None:
         if not isinstance(name, str | int):
             raise SpatialResError("time takes the name of one column.")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Ints
 from spatialres.errors import SpatialResError, check_choice, listed
 from spatialres.sites.columns import column, numbers, rows_named
 from spatialres.sites.sites import Sites, Where, read_sites
@@ -23,6 +23,23 @@ class Sample:
     values: Floats
     label: str  # What the values are, for results and axes.
     arma_parameters: int = 0  # How many were estimated on the way to these residuals.
+    predictors: Floats | None = None  # The columns that these residuals are orthogonal to.
+
+    def basis(self) -> Floats:
+        """An orthonormal basis of what was fitted to the values: a mean, if nothing else."""
+        if self.predictors is None:
+            return np.full((len(self.values), 1), len(self.values) ** -0.5)
+        vectors, sizes, _ = np.linalg.svd(self.predictors, full_matrices=False)
+        return vectors[:, sizes > 1e-12 * sizes[0]]
+
+    def subset(self, which: Ints) -> Sample:
+        """Some of the sites, by increasing position."""
+        predictors = None if self.predictors is None else self.predictors[which]
+        sites, values = self.sites.subset(which), self.values[which]
+        return replace(self, sites=sites, values=values, predictors=predictors)
+
+    def _sample(self, residuals: str | None, where: Where) -> Sample:
+        return self
 
     def varying(self) -> Sample:
         """This sample, unless its values are all the same."""
@@ -55,12 +72,14 @@ def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -
     else:
         frame, values = None, source
 
-    label, parameters = None, 0
+    label, parameters, predictors = None, 0, None
     if isinstance(values, Model):
         inner = values._sample(residuals, {})
         values, label = inner.sites.series(inner.values), inner.label
         parameters = inner.arma_parameters
     elif hasattr(values, "model") and hasattr(values, "params"):
+        if type(values.model).__name__ == "OLS":
+            predictors = np.asarray(values.model.exog, dtype=float)
         values, label, parameters, model_frame = _statsmodels_residuals(values, residuals)
         frame = model_frame if frame is None else frame
     elif residuals is not None:
@@ -77,7 +96,13 @@ def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -
     label = label or ("values" if values.name is None else str(values.name))
     aligned = numbers(_aligned(values, frame).rename(label))
     sites = read_sites(frame, where, {label: np.isnan(aligned)})
-    return Sample(sites, aligned[sites.rows], label, parameters)
+    if predictors is not None:
+        fitted = values.notna()
+        source_rows = _aligned(fitted.cumsum().where(fitted) - 1, frame).to_numpy()[sites.rows]
+        whole = len(source_rows) == len(predictors)
+        scales = np.linalg.norm(predictors, axis=0) + 1e-300
+        predictors = predictors[source_rows.astype(int)] / scales if whole else None
+    return Sample(sites, aligned[sites.rows], label, parameters, predictors)
 
 
 def _by_position(values: Any, frame: pd.DataFrame | None) -> pd.Series:

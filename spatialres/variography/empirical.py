@@ -115,7 +115,7 @@ def variogram(
 
 def variogram_sample(source: Any, values: Any, residuals: str | None, where: Where) -> Sample:
     """An independent fit gives response residuals, so that the sill has the response's units."""
-    if isinstance(source, Model) and getattr(source, "correlation", None) is None:
+    if isinstance(source, Model) and getattr(source, "correlation", ...) is None:
         residuals = residuals or "response"
     return read_sample(source, values, residuals, where).varying()
 
@@ -128,6 +128,14 @@ def lag_sites(sites: Sites, where: Where) -> Sites:
     return sites
 
 
+def no_pairs(sites: Sites, bins: Bins) -> SpatialResError:
+    """The error for bins that are all empty."""
+    which = " of one group" if sites.group_names is not None else ""
+    which += " in these directions" if len(bins.azimuths) else ""
+    cutoff = with_unit(bins.edges[-1], sites.located()[0].unit.name)
+    return SpatialResError(f"No pairs{which} lie within the cutoff of {cutoff}. Give a larger one.")
+
+
 def tabulate(
     sample: Sample, sites: Sites, bins: Bins, sums: Floats, gamma: Floats, estimator: str
 ) -> Variogram:
@@ -135,12 +143,7 @@ def tabulate(
     unit = sites.located()[0].unit
     direction, lag_bin = np.nonzero(sums[..., 0])
     if not len(lag_bin):
-        within = " of one group" if sites.group_names is not None else ""
-        within += " in these directions" if len(bins.azimuths) else ""
-        raise SpatialResError(
-            f"No pairs{within} lie within the cutoff of {with_unit(bins.edges[-1], unit.name)}. "
-            "Give a larger cutoff."
-        )
+        raise no_pairs(sites, bins)
     pairs, distances = sums[direction, lag_bin, :2].T
     table = pd.DataFrame(
         {

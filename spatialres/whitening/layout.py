@@ -104,8 +104,7 @@ class Layout:
 
         order, site = self._by_site
         distinct = order[np.diff(site, prepend=-1) > 0]
-        apart = 2 * self.sites.diagonal * self.sites.groups[distinct]
-        points = np.column_stack([self.sites.local_points[distinct], apart])
+        points = self.sites.apart()[distinct]
         tree = KDTree(points, leafsize=64, balanced_tree=False, compact_nodes=False)
         probes = points[:: len(points) // 10_000 + 1]
         nearest = tree.query(probes, k=2, distance_upper_bound=1.5 * self.sites.diagonal)[0][:, 1]

@@ -1,0 +1,1 @@
+"""Evidence of correlation in residuals: ACF and PACF, tests, Moran's I and envelopes."""

@@ -1,0 +1,150 @@
+"""The sample ACF and PACF, with lags counted in real time and within groups."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from spatialres.arrays import Floats, Ints
+from spatialres.compiled import kernel
+from spatialres.correlation.temporal import partial_autocorrelations
+from spatialres.display import Displayed
+from spatialres.errors import SpatialResError, check_choice, check_count, check_share
+from spatialres.multiplicity import bonferroni, sidak
+from spatialres.sites.sites import Where
+from spatialres.sites.sources import Sample, read_sample
+
+ENOUGH_PAIRS = 5
+MOST_LAGS = 2000
+BANDS = {"bonferroni": "Bonferroni", "sidak": "Dunn–Šidák", "none": "pointwise"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Autocorrelation(Displayed):
+    """A sample ACF or PACF.
+
+    `table` has, for lags 1 and up: `lag`, `value`, `pairs`, the half-widths of the corrected
+    `band` and of the `pointwise` one, and whether the lag has enough pairs to be `tested`.
+    """
+
+    table: pd.DataFrame
+    kind: str
+    label: str
+    alpha: float
+    adjust: str
+    step: str | None
+    season: int | None  # The steps in a year, week or day, where the times are dates.
+    rows: str
+
+    @property
+    def beyond(self) -> list[int]:
+        """The tested lags whose value lies beyond the band."""
+        table = self.table
+        return table["lag"][table["tested"] & (table["value"].abs() > table["band"])].tolist()
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        band = f"{1 - self.alpha:.0%} {BANDS[self.adjust]} band"
+        return [f"{self.kind} of {self.label}", f"{self.rows}; {band}", self.table]
+
+
+def acf(
+    source: Any,
+    values: Any = None,
+    *,
+    lags: int | None = None,
+    alpha: float = 0.05,
+    adjust: str | None = "bonferroni",
+    residuals: str | None = None,
+    **where: Unpack[Where],
+) -> Autocorrelation:
+    """The autocorrelation function of a fit's residuals, a frame's `values`, or a bare series.
+
+    `adjust` corrects the band for the number of lags: "bonferroni", "sidak", or None for the
+    pointwise band.
+    """
+    check_share("alpha", alpha)
+    adjust = check_choice("adjust", None if adjust == "pointwise" else adjust, BANDS)
+    sample = read_sample(source, values, residuals, where).varying()
+    sites, clock = sample.sites, sample.sites.clock
+    season = _season(sample)
+    if lags is None:
+        lags = max(int(10 * np.log10(len(sites))), 2 * (season or 0) if (season or 0) <= 24 else 0)
+        lags = max(min(lags, longest_lag(sample)), 1)
+    if check_count("lags", lags) > MOST_LAGS:
+        raise SpatialResError(f"lags can be at most {MOST_LAGS:,}, not {lags:,}.")
+    value, pairs = lagged(sample, int(lags))
+    if not pairs.any():
+        raise SpatialResError(f"No two rows of one group lie within {lags} steps of each other.")
+    lag, tested = np.arange(1, len(pairs) + 1), pairs >= ENOUGH_PAIRS
+    correction = {"bonferroni": bonferroni, "sidak": sidak}.get(adjust)
+    each = correction(alpha, max(int(tested.sum()), 1)) if correction else alpha
+    error = np.where(pairs > 0, 1 / np.sqrt(pairs + lag), np.nan)
+    table = pd.DataFrame({"lag": lag, "value": value, "pairs": pairs}).assign(
+        band=-special.ndtri(each / 2) * error,
+        pointwise=-special.ndtri(alpha / 2) * error,
+        tested=tested,
+    )
+    step = None if clock.origin == "position" else str(clock.step)
+    rows = f"{sites.describe()}; time: {clock.describe()}"
+    return Autocorrelation(table, "ACF", sample.label, alpha, adjust, step, season, rows)
+
+
+def pacf(
+    source: Any,
+    values: Any = None,
+    *,
+    lags: int | None = None,
+    alpha: float = 0.05,
+    adjust: str | None = "bonferroni",
+    residuals: str | None = None,
+    **where: Unpack[Where],
+) -> Autocorrelation:
+    """The partial autocorrelation function. It takes the arguments of `acf`."""
+    options: dict[str, Any] = {"lags": lags, "alpha": alpha, "adjust": adjust, **where}
+    return partial_of(acf(source, values, residuals=residuals, **options))
+
+
+def partial_of(full: Autocorrelation) -> Autocorrelation:
+    """The PACF that goes with an ACF."""
+    partials = partial_autocorrelations(full.table["value"].to_numpy())
+    return replace(full, kind="PACF", table=full.table.assign(value=partials))
+
+
+def longest_lag(sample: Sample) -> int:
+    """The most steps that any group spans."""
+    ticks = pd.Series(sample.sites.clock.ticks).groupby(sample.sites.groups)
+    return int((ticks.max() - ticks.min()).max())
+
+
+def lagged(sample: Sample, lags: int) -> tuple[Floats, Ints]:
+    """The autocorrelation and the number of pairs at lags 1 to `lags`."""
+    sites, ticks = sample.sites, sample.sites.clock.ticks
+    order = sites.time_order(ticks)
+    centred = sample.values[order] - sample.values[order].mean()
+    sums, pairs = _lagged_sums(centred, ticks[order], sites.groups[order], lags)
+    value = sums / (pairs + np.arange(1, lags + 1)) / np.mean(centred**2)
+    return np.where(pairs > 0, np.clip(value, -1, 1), np.nan), pairs
+
+
+@kernel
+def _lagged_sums(values: Floats, ticks: Ints, groups: Ints, lags: int) -> tuple[Floats, Ints]:
+    sums, pairs = np.zeros(lags), np.zeros(lags, np.int64)
+    for i in range(len(values)):
+        for j in range(i + 1, len(values)):
+            lag = ticks[j] - ticks[i]
+            if lag > lags or groups[j] != groups[i]:
+                break
+            sums[lag - 1] += values[i] * values[j]
+            pairs[lag - 1] += 1
+    return sums, pairs
+
+
+def _season(sample: Sample) -> int | None:
+    clock = sample.sites.clock
+    seasons = {"1 month": 12, "2 months": 6, "1 quarter": 4, "2 quarters": 2, "7 days": 52}
+    seasons |= {"1 day": 7, "1 hour": 24, "3 hours": 8, "6 hours": 4}
+    return seasons.get(str(clock.step)) if clock.dated else None

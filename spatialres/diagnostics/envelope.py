@@ -1,0 +1,135 @@
+"""Envelopes for a variogram, with one test across all its lags."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats
+from spatialres.display import Displayed, p_equals
+from spatialres.errors import SpatialResError, check_count, check_memory, check_share
+from spatialres.parallel import serial_blas
+from spatialres.regression.fit import Fit
+from spatialres.sites.sites import Where
+from spatialres.sites.sources import Sample
+from spatialres.variography.bins import Bins
+from spatialres.variography.empirical import Variogram, lag_sites, tabulate, variogram_sample
+from spatialres.variography.products import replicate_sums
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Envelope(Displayed):
+    """A `variogram`, and where it should lie if the model is right.
+
+    `table` has each bin's `lag`, `gamma`, `pairs` and `direction`, the `expected` γ, and the
+    envelope `lower` to `upper`. The envelope is global: `pvalue` is at most `alpha` exactly when
+    some bin lies outside.
+    """
+
+    variogram: Variogram
+    table: pd.DataFrame
+    pvalue: float
+    alpha: float
+    simulations: int
+    method: str
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        return [
+            f"Variogram envelope of {self.variogram.label}",
+            f"{self.simulations} {self.method}; global test {p_equals(self.pvalue)}",
+            self.table if self.variogram.directions else self.table.drop(columns="direction"),
+        ]
+
+
+def envelope(
+    source: Any,
+    values: Any = None,
+    *,
+    simulations: int = 499,
+    seed: int | None = 0,
+    alpha: float = 0.05,
+    cutoff: float | None = None,
+    bins: int | Sequence[float] = 15,
+    directions: float | Sequence[float] | None = None,
+    tolerance: float | None = None,
+    bandwidth: float | None = None,
+    residuals: str | None = None,
+    **where: Unpack[Where],
+) -> Envelope:
+    """The variogram with a global envelope. It takes the binning arguments of `variogram`.
+
+    For a fit, errors are simulated from it and the coefficients refitted. Other values are
+    permuted within groups. The test's statistic is the largest standardised deviation of any bin.
+    """
+    check_share("alpha", alpha)
+    count = check_count("simulations", simulations)
+    if (outside := int(alpha * (count + 1) + 1e-9)) < 1:
+        raise SpatialResError(f"alpha={alpha} needs at least {1 / alpha - 1:.0f} simulations.")
+    sample = variogram_sample(source, values, residuals, where)
+    sites = lag_sites(sample.sites, where)
+    binning = Bins.of(sites, cutoff, bins, directions, tolerance, bandwidth)
+    check_memory(32.0 * len(sites) * count, "This envelope", "Use fewer simulations or rows.")
+    # Draws go to rows by their values, so that the order of the rows changes nothing.
+    order = np.lexsort([sample.values, *sites.points.T, sites.groups])
+    random = np.random.default_rng(seed)
+    with serial_blas():
+        if sample.predictors is None:
+            columns, method = _permuted(sample, order, count, random), "permutations"
+        else:
+            noise = np.empty((len(sites), count))
+            noise[order] = random.standard_normal(noise.shape)
+            columns, method = _refitted(source, sample, noise), "simulations from the fit"
+    sums = replicate_sums(sites, columns, binning)
+    gammas = sums[..., 2:] / np.maximum(2 * sums[..., :1], 1)
+    empirical = tabulate(sample, sites, binning, sums, gammas[..., 0], "matheron")
+
+    # The cube root makes a bin with few pairs about as symmetric as one with many.
+    curves = np.cbrt(gammas[sums[..., 0] > 0])
+    centre, spread = curves.mean(axis=1), np.maximum(curves.std(axis=1), 1e-9 * curves.max())
+    deviations = np.abs((curves.T - centre) / spread).max(axis=1)
+    limit = np.sort(deviations[1:])[-outside]
+    table = empirical.table[["lag", "gamma", "pairs", "direction"]].assign(
+        expected=(curves[:, 1:] ** 3).mean(axis=1),
+        lower=np.maximum(centre - limit * spread, 0) ** 3,
+        upper=(centre + limit * spread) ** 3,
+    )
+    p = float(np.mean(deviations >= deviations[0] * (1 - 1e-9)))
+    return Envelope(empirical, table, p, alpha, count, method)
+
+
+def _permuted(sample: Sample, order: Any, count: int, random: np.random.Generator) -> Floats:
+    """The values, and then their permutations within groups."""
+    groups, columns = sample.sites.groups[order], np.empty((len(order), count + 1))
+    columns[:, 0] = sample.values
+    for k in range(1, count + 1):
+        columns[order, k] = sample.values[order[np.argsort(groups + random.random(len(order)))]]
+    return columns
+
+
+def _refitted(source: Any, sample: Sample, noise: Floats) -> Floats:
+    """The residuals, and then those of simulated data, each scaled to the same σ."""
+    whitened = sample.label.startswith(("normalized", "standardized"))
+    if isinstance(source, Fit) and source.correlation is not None and not whitened:
+        if len(sample.values) != source.nobs:
+            raise SpatialResError("These sites lack some fitted rows; use normalized residuals.")
+        white = _unit_residuals(source._sample("normalized", {}).basis(), noise)
+        length = np.sqrt(source._solution.squares)
+        length /= source.sigma if sample.label.startswith("Pearson") else 1.0
+        return np.column_stack([sample.values, source._whitener().color(white) * length])
+    basis = sample.basis()
+    scale = np.ones(len(basis))
+    if sample.label.startswith("standardized"):
+        scale = 1 / np.sqrt(np.maximum(1 - np.sum(basis**2, axis=1), 1e-12))
+    plain = sample.values / scale
+    plain = plain - basis @ (basis.T @ plain)
+    simulated = _unit_residuals(basis, noise) * np.linalg.norm(plain)
+    return np.column_stack([plain, simulated]) * scale[:, None]
+
+
+def _unit_residuals(basis: Floats, noise: Floats) -> Floats:
+    residuals = noise - basis @ (basis.T @ noise)
+    return residuals / np.linalg.norm(residuals, axis=0)

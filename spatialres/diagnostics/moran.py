@@ -1,0 +1,138 @@
+"""Moran's I, overall and by distance, with the exact moments of regression residuals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from spatialres.arrays import Floats
+from spatialres.diagnostics import weights as spatial_weights
+from spatialres.diagnostics.autocorrelation import BANDS, ENOUGH_PAIRS
+from spatialres.diagnostics.serial_tests import Verdict
+from spatialres.display import Displayed, number
+from spatialres.errors import SpatialResError, check_choice, check_share
+from spatialres.multiplicity import bonferroni, sidak
+from spatialres.sites.sites import Where
+from spatialres.sites.sources import Sample, read_sample
+from spatialres.variography.bins import Bins
+from spatialres.variography.empirical import lag_sites, tabulate
+from spatialres.variography.products import neighbor_products
+
+
+def _residualized(sample: Sample) -> tuple[Floats, Floats]:
+    """The basis of what was fitted, and the values less that, at unit length."""
+    basis = sample.basis()
+    residual = sample.values - basis @ (basis.T @ sample.values)
+    return basis, residual / np.linalg.norm(residual)
+
+
+def _moments(inner: Floats, pushed: float, squares: float, df: int) -> tuple[float, float]:
+    """The mean and variance of eᵀUe / eᵀe, from QᵀUQ, |UQ|² and |U|² for a symmetric U."""
+    trace = -np.trace(inner)
+    second = 2 * (squares - 2 * pushed + np.sum(inner**2)) + trace**2
+    return trace / df, max(second / (df * (df + 2)) - (trace / df) ** 2, 0.0)
+
+
+def moran(
+    source: Any,
+    values: Any = None,
+    *,
+    neighbors: int = 8,
+    distance: float | tuple[float, float] | None = None,
+    weights: Any = None,
+    residuals: str | None = None,
+    **where: Unpack[Where],
+) -> Verdict:
+    """Moran's I, with `statistic`, `expected`, `variance` and a one-sided `pvalue`.
+
+    Each site's neighbours are its `neighbors` nearest, those within `distance` (a limit, or a
+    pair of them), or as in `weights` (libpysal's, or a matrix). Rows of weights are standardised.
+    For a fit, the moments are those of regression residuals.
+    """
+    sample = read_sample(source, values, residuals, where).varying()
+    if weights is not None and distance is not None:
+        raise SpatialResError("Give distance or weights, not both.")
+    if weights is not None:
+        links, method = spatial_weights.given_weights(sample.sites, weights), "given weights"
+    elif distance is not None:
+        links = spatial_weights.band_weights(sample.sites, distance)
+        method = f"neighbours within {' to '.join(map(number, np.atleast_1d(distance)))}"
+    else:
+        links = spatial_weights.nearest_weights(sample.sites, neighbors)
+        method = f"{neighbors} nearest neighbours"
+    totals = links.sum(axis=1)
+    if not totals.any():
+        raise SpatialResError("No site has a neighbour. Widen the distance, or check groups.")
+    links = sparse.diags_array(1 / np.where(totals == 0, 1, totals)) @ links
+    symmetric = (links + links.T) / 2
+    basis, residual = _residualized(sample)
+    pushed, df = symmetric @ basis, len(residual) - basis.shape[1]
+    mean, variance = _moments(basis.T @ pushed, np.sum(pushed**2), np.sum(symmetric.data**2), df)
+    if variance < 1e-14 / df:
+        raise SpatialResError("Every site neighbours every other, so Moran's I cannot vary.")
+    raw, scale = residual @ (symmetric @ residual), len(residual) / np.count_nonzero(totals)
+    p = float(special.ndtr((mean - raw) / np.sqrt(variance)))
+    moments = float(scale * mean), float(scale**2 * variance)
+    return Verdict("Moran's I", sample.label, float(scale * raw), p, *moments, method)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Correlogram(Displayed):
+    """Moran's I by distance.
+
+    `table` has `lag`, `value`, `pairs`, the bin's edges, the value `expected` of independent
+    errors, the half-widths of the corrected `band` and the `pointwise` one about that, and
+    whether the bin has enough pairs to be `tested`.
+    """
+
+    table: pd.DataFrame
+    label: str
+    unit: str | None
+    alpha: float
+    adjust: str
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        band = f"{1 - self.alpha:.0%} {BANDS[self.adjust]} band"
+        return [f"Correlogram of {self.label}", band, self.table]
+
+
+def correlogram(
+    source: Any,
+    values: Any = None,
+    *,
+    cutoff: float | None = None,
+    bins: int | Sequence[float] = 15,
+    alpha: float = 0.05,
+    adjust: str | None = "bonferroni",
+    residuals: str | None = None,
+    **where: Unpack[Where],
+) -> Correlogram:
+    """Moran's I among the pairs in each bin of distance, with a band corrected for the bins."""
+    check_share("alpha", alpha)
+    adjust = check_choice("adjust", adjust, BANDS)
+    sample = read_sample(source, values, residuals, where).varying()
+    sites = lag_sites(sample.sites, where)
+    binning = Bins.of(sites, cutoff, bins)
+    basis, residual = _residualized(sample)
+    sums, inner = neighbor_products(sites, np.column_stack([basis, residual]), binning)
+    binned = tabulate(sample, sites, binning, sums[None], inner[None, :, -1, -1], "")
+    table, df = binned.table.drop(columns="direction"), len(residual) - basis.shape[1]
+    held = np.flatnonzero(sums[:, 0])
+    moments = [_moments(inner[k, :-1, :-1], sums[k, 2], 2 * sums[k, 0], df) for k in held]
+    mean, variance = np.transpose(moments)
+    scale, tested = len(residual) / (2 * table["pairs"]), table["pairs"] >= ENOUGH_PAIRS
+    correction = {"bonferroni": bonferroni, "sidak": sidak}.get(adjust)
+    each = correction(alpha, max(int(tested.sum()), 1)) if correction else alpha
+    table = table.rename(columns={"gamma": "value"}).assign(
+        value=scale * table["gamma"],
+        expected=scale * mean,
+        band=-special.ndtri(each / 2) * scale * np.sqrt(variance),
+        pointwise=-special.ndtri(alpha / 2) * scale * np.sqrt(variance),
+        tested=tested,
+    )
+    return Correlogram(table, sample.label, binned.unit.name, alpha, adjust)

@@ -1,0 +1,124 @@
+"""Choosing the order of an ARMA process for a regression's errors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import pandas as pd
+
+from spatialres.correlation.base import Correlation
+from spatialres.correlation.temporal import AR1, ARMA
+from spatialres.diagnostics.signature import Signature, signature
+from spatialres.display import Displayed
+from spatialres.errors import SpatialResError, check_count
+from spatialres.regression.comparison import compare
+from spatialres.regression.fit import Fit
+
+Order = tuple[int, int]
+Fitter = Callable[[Sequence[Correlation]], Sequence[Fit | str]]
+
+_ROUNDS = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OrderSelection(Displayed):
+    """The orders that were fitted, ranked by AICc in `table`, and the `best` fit.
+
+    `overfit` tests the winner against one more AR term and one more MA term.
+    """
+
+    best: Fit
+    table: pd.DataFrame
+    overfit: pd.DataFrame
+    signature: Signature
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        return [
+            f"Order of the errors: {self.best.name}",
+            self.signature.reason,
+            self.table.drop(columns="note"),
+            "One more term than the winner:",
+            self.overfit,
+        ]
+
+
+def structure(order: Order) -> Correlation:
+    """The correlation to estimate for (p, q)."""
+    return AR1() if order == (1, 0) else ARMA(*order)
+
+
+def fit_orders(
+    independent: Fit, orders: Sequence[Order], fitter: Fitter
+) -> tuple[dict[Order, Fit | str], Order]:
+    """Fit these orders, then overfit the winner until it holds. A failure is its reason."""
+    fits: dict[Order, Fit | str] = {(0, 0): independent}
+
+    def add(wanted: Sequence[Order]) -> Order:
+        if new := [order for order in dict.fromkeys(wanted) if order not in fits]:
+            fits.update(zip(new, fitter([structure(order) for order in new]), strict=True))
+        return min(fits, key=lambda order: getattr(fits[order], "aicc", float("inf")))
+
+    best = add(orders)
+    for _ in range(_ROUNDS):
+        previous, best = best, add(_larger(best))
+        if best == previous:
+            break
+    return fits, best
+
+
+def _larger(order: Order) -> list[Order]:
+    return [(order[0] + 1, order[1]), (order[0], order[1] + 1)]
+
+
+def overfit_table(fits: dict[Order, Fit | str], best: Order) -> pd.DataFrame:
+    """The likelihood-ratio test, and the change in AICc, for each larger model."""
+    rows, winner = {}, fits[best]
+    for order in _larger(best):
+        if isinstance(larger := fits.get(order), Fit) and isinstance(winner, Fit):
+            test = compare(winner, larger).iloc[1]
+            rows[larger.name] = [larger.aicc - winner.aicc, test["lr"], test["p"]]
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["delta", "lr", "p"])
+
+
+def ranking(fits: dict[str, Fit | str]) -> pd.DataFrame:
+    """Fits by AICc, then the candidates that failed, each with its reason as the `note`."""
+    rows = {
+        name: [fit._parameters, fit.llf, fit.aic, fit.aicc, fit.bic, " ".join(fit.notes)]
+        if isinstance(fit, Fit)
+        else [*[float("nan")] * 5, fit]
+        for name, fit in fits.items()
+    }
+    columns = ["k", "llf", "aic", "aicc", "bic", "note"]
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("model")
+    table.insert(5, "delta", table["aicc"] - table["aicc"].min())
+    return table.sort_values("aicc", kind="stable")
+
+
+def select_order(fit: Fit, *, grid: Order | None = None) -> OrderSelection:
+    """Refit with the ARMA orders that the residuals' signature suggests, and rank them by AICc.
+
+    `grid=(p, q)` tries every order up to those instead. The winner is then overfitted with one
+    more AR and one more MA term, and gives way if either is better.
+    """
+    if not isinstance(fit, Fit):
+        raise SpatialResError("select_order takes a fit, as in select_order(gls(..., time='t')).")
+    independent = fit.refit(None)
+    pattern = signature(independent)
+    orders: Sequence[Order] = pattern.candidates
+    if grid is not None:
+        p, q = (range(check_count("grid", most, 0) + 1) for most in grid)
+        orders = list(product(p, q))
+
+    def attempt(correlation: Correlation) -> Fit | str:
+        try:
+            return independent.refit(correlation)
+        except SpatialResError as error:
+            return str(error)
+
+    fits, order = fit_orders(independent, orders, lambda wanted: [attempt(c) for c in wanted])
+    named = {structure(k).name if any(k) else "independent": found for k, found in fits.items()}
+    best = fits[order]
+    assert isinstance(best, Fit)
+    return OrderSelection(best, ranking(named), overfit_table(fits, order), pattern)

@@ -1,0 +1,133 @@
+"""Tests of a series of residuals: Ljung–Box, runs and Shapiro–Wilk."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import comb
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from spatialres.arrays import Floats
+from spatialres.diagnostics.autocorrelation import acf
+from spatialres.display import Displayed, number, p_equals
+from spatialres.errors import SpatialResError
+from spatialres.sites.sites import Where
+from spatialres.sites.sources import read_sample
+
+_EXACT_RUNS = 500
+_MOST_SHAPIRO = 5000
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict(Displayed):
+    """A test's `statistic` and `pvalue`, with the statistic's `expected` value if it has one."""
+
+    test: str
+    label: str
+    statistic: float
+    pvalue: float
+    expected: float | None = None
+    variance: float | None = None
+    method: str = ""
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        expected = "" if self.expected is None else f" (expected {number(self.expected)})"
+        return [
+            f"{self.test} of {self.label}",
+            f"statistic {number(self.statistic)}{expected}, {p_equals(self.pvalue)}; {self.method}",
+        ]
+
+
+def ljung_box(
+    source: Any,
+    values: Any = None,
+    *,
+    lags: int | None = None,
+    residuals: str | None = None,
+    **where: Unpack[Where],
+) -> pd.DataFrame:
+    """The Ljung–Box test up to each lag: a table by lag with `statistic`, `df` and `p`.
+
+    The degrees of freedom drop by the ARMA parameters of a fit or a statsmodels ARIMA result,
+    and `p` is NaN while none are left.
+    """
+    sample = read_sample(source, values, residuals, where)
+    table = acf(sample, lags=lags).table.set_index("lag")
+    span = table["pairs"] + table.index
+    statistic = (span * (span + 2) * table["value"] ** 2 / table["pairs"]).fillna(0).cumsum()
+    df = ((table["pairs"] > 0).cumsum() - sample.arma_parameters).clip(lower=0)
+    p = np.where(df > 0, special.chdtrc(df.clip(lower=1), statistic), np.nan)
+    return pd.DataFrame({"statistic": statistic, "df": df, "p": p})
+
+
+def runs_test(
+    source: Any,
+    values: Any = None,
+    *,
+    threshold: float | None = None,
+    residuals: str | None = None,
+    **where: Unpack[Where],
+) -> Verdict:
+    """The two-sided test of the number of runs above and below `threshold`, by default the median.
+
+    Runs are counted in time order within groups, and values on the threshold are left out. The
+    p-value is exact up to 500 values.
+    """
+    sample = read_sample(source, values, residuals, where).varying()
+    order = sample.sites.time_order(sample.sites.clock.elapsed)
+    level = np.median(sample.values) if threshold is None else threshold
+    order = order[sample.values[order] != level]
+    high, groups = sample.values[order] > level, sample.sites.groups[order]
+    runs = 1 + np.count_nonzero((high[1:] != high[:-1]) | (groups[1:] != groups[:-1]))
+    sizes = np.bincount(groups)
+    above = np.bincount(groups, weights=high)[sizes > 0]
+    sizes = sizes[sizes > 0].astype(float)
+    mixed = 2 * above * (sizes - above)
+    expected = float(np.sum(1 + mixed / sizes))
+    variance = float(np.sum(mixed * (mixed - sizes) / (sizes**2 * np.maximum(sizes - 1, 1))))
+    if variance <= 0:
+        raise SpatialResError("The runs test needs a series with values on both sides of the threshold.")
+    if exact := len(order) <= _EXACT_RUNS:
+        chances = np.ones(1)
+        for ups, size in zip(above, sizes, strict=True):
+            chances = np.convolve(chances, _run_chances(int(ups), int(size - ups)))
+        p = 2 * min(chances[: runs + 1].sum(), chances[runs:].sum())
+    else:
+        p = 2 * special.ndtr(-abs(runs - expected) / np.sqrt(variance))
+    method = "exact" if exact else "normal approximation"
+    return Verdict("Runs test", sample.label, runs, min(float(p), 1.0), expected, variance, method)
+
+
+def _run_chances(ups: int, downs: int) -> Floats:
+    """The probability of 0, 1, 2, … runs in a random order."""
+    if not ups or not downs:
+        return np.array([0.0, 1.0])
+
+    def ways(up_runs: int, down_runs: int) -> int:
+        return comb(ups - 1, up_runs - 1) * comb(downs - 1, down_runs - 1)
+
+    counts = [
+        ways(runs // 2, (runs + 1) // 2) + ways((runs + 1) // 2, runs // 2)
+        for runs in range(2, ups + downs + 1)
+    ]
+    return np.array([0.0, 0.0, *(count / comb(ups + downs, ups) for count in counts)])
+
+
+def shapiro(
+    source: Any, values: Any = None, *, residuals: str | None = None, **where: Unpack[Where]
+) -> Verdict:
+    """The Shapiro–Wilk test of normality; of a seeded sample if there are over 5,000 values."""
+    from scipy import stats
+
+    sample = read_sample(source, values, residuals, where).varying()
+    if len(sample.values) < 3:
+        raise SpatialResError("The Shapiro–Wilk test needs three or more values.")
+    scores, method = np.sort(sample.values) / np.std(sample.values), "all values"
+    if len(scores) > _MOST_SHAPIRO:
+        scores = np.random.default_rng(0).choice(scores, _MOST_SHAPIRO, replace=False)
+        method = f"a sample of {_MOST_SHAPIRO:,} values"
+    statistic, p = stats.shapiro(scores)
+    return Verdict("Shapiro–Wilk test", sample.label, float(statistic), float(p), method=method)

@@ -1,0 +1,163 @@
+"""Reading the pattern that an ACF and a PACF show."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from spatialres.arrays import Floats
+from spatialres.diagnostics.autocorrelation import (
+    ENOUGH_PAIRS,
+    Autocorrelation,
+    acf,
+    lagged,
+    longest_lag,
+    partial_of,
+)
+from spatialres.display import Displayed
+from spatialres.sites.sites import Where
+from spatialres.sites.sources import Sample, read_sample
+
+_LOW_ORDERS = ((1, 0), (2, 0), (1, 1), (2, 1), (1, 2))
+_HIGHEST_CUT = 4
+_LONGEST_LOOK = 400
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Signature(Displayed):
+    """What the ACF and PACF show.
+
+    `pattern` is "uncorrelated", "AR", "MA", "ARMA", "periodic" or "non-stationary". `order` is the
+    p or q at which a function cuts off, `period` is in steps, and `candidates` are the (p, q)
+    that are worth fitting.
+    """
+
+    pattern: str
+    reason: str
+    advice: str
+    candidates: tuple[tuple[int, int], ...]
+    acf: Autocorrelation
+    pacf: Autocorrelation
+    order: int | None = None
+    period: int | None = None
+
+    @property
+    def name(self) -> str:
+        """The pattern with its order, as in "AR(2)"."""
+        return self.pattern if self.order is None else f"{self.pattern}({self.order})"
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        return [f"Signature of {self.acf.label}: {self.name}", self.reason, self.advice]
+
+
+def signature(
+    source: Any,
+    values: Any = None,
+    *,
+    lags: int | None = None,
+    alpha: float = 0.05,
+    residuals: str | None = None,
+    **where: Unpack[Where],
+) -> Signature:
+    """Say which pattern the ACF and PACF show, why, and what to do about it."""
+    sample = read_sample(source, values, residuals, where)
+    full = acf(sample, lags=lags, alpha=alpha)
+    partial = partial_of(full)
+    both = (full, partial)
+    if not full.beyond and not [k for k in partial.beyond if k <= len(sample.values) // 4]:
+        reason = "No lag of the ACF or PACF lies beyond the band corrected for their number."
+        return Signature("uncorrelated", reason, "Keep the model.", ((1, 0), (0, 1)), *both)
+
+    if lasting := _lasting(sample, full):
+        advice = "Add a trend in time; if the ACF still fails to decay, difference the series."
+        if sample.sites.group_names is not None:
+            advice += " Lasting differences between groups look the same: try CompoundSymmetry."
+        reason = "The ACF fails to decay: it is still {:.2f} around lag {}.".format(*lasting)
+        return Signature("non-stationary", reason, advice, _LOW_ORDERS[:3], *both)
+    if period := _period(sample, alpha):
+        reason = f"The ACF peaks every {period} steps, and the peaks do not fade."
+        advice = f"Add sin(2*pi*t/{period}) and cos(2*pi*t/{period}), with t the time in steps."
+        return Signature("periodic", reason, advice, _LOW_ORDERS, *both, period=period)
+
+    (p, partial_tail), (q, full_tail) = _cut_off(partial, alpha), _cut_off(full, alpha)
+    if min(p, q) > _HIGHEST_CUT or (p > 2 and q > 2):
+        reason = "The ACF and the PACF both decay, and neither cuts off at a low lag."
+        longer = ((p, 0),) if 2 < p <= 6 else ()
+        return Signature("ARMA", reason, "Fit a few low orders.", _LOW_ORDERS + longer, *both)
+    if (p, partial_tail) <= (q, full_tail):
+        reason = f"The ACF decays, and the PACF cuts off after lag {p}."
+        nearby = [(p, 0), (p + 1, 0), (p - 1, 0), (p - 1, 1)]
+        pattern, order = "AR", p
+    else:
+        reason = f"The ACF cuts off after lag {q}, and the PACF decays."
+        nearby = [(0, q), (0, q + 1), (0, q - 1), (1, q - 1)]
+        pattern, order = "MA", q
+    candidates = tuple(pair for pair in nearby if any(pair))
+    advice = f"Fit {pattern}({order}) and its neighbours."
+    return Signature(pattern, reason, advice, candidates, *both, order=order)
+
+
+def _lasting(sample: Sample, full: Autocorrelation) -> tuple[float, int] | None:
+    """The ACF's late level and the lag there, if it is not far below its early level."""
+    table = full.table[full.table["tested"]]
+    longest = longest_lag(sample)
+    window = max(longest // 6, min(longest, 8)) if sample.sites.group_names is None else longest
+    table = table[table["lag"] <= window]
+    if len(table) < 3:
+        return None
+    early, late = table.iloc[: max(len(table) // 8, 1)], table.iloc[len(table) // 2 :]
+    level = late["value"].mean()
+    if level > late["pointwise"].mean() and level > 0.45 * early["value"].mean():
+        return float(level), int(late["lag"].median())
+    return None
+
+
+def _period(sample: Sample, alpha: float) -> int | None:
+    """The shortest period whose peak stands out, and stands out again in later cycles."""
+    lags = min(max(longest_lag(sample) // 2, min(longest_lag(sample), 8)), _LONGEST_LOOK)
+    value, pairs = lagged(sample, max(lags, 1))
+    span = pairs + np.arange(1, len(pairs) + 1)
+    value = np.where(pairs >= ENOUGH_PAIRS, value, np.nan)
+    unfaded = value * span / np.maximum(pairs, 1)  # Without the estimator's own taper.
+    z = -special.ndtri(alpha / max(lags // 2, 1))
+    heights = {}
+    for period in range(2, lags // 2 + 1):
+        cycles = unfaded[: lags // period * period].reshape(-1, period)
+        peaks = np.minimum(cycles[:, -1] - np.nan_to_num(cycles).mean(axis=1), cycles[:, -1])
+        # A short period must last, or any damped oscillation would pass for one.
+        first = min(max(12 // period, 1), len(peaks) // 2)
+        later = peaks[first : first + max(3, 24 // period)]
+        if np.isnan(peaks[0]) or np.isnan(later).all():
+            continue
+        height = np.nanmean(later)
+        bartlett = 1 + 2 * np.nansum(value[: min(period // 2, 10)] ** 2)
+        noise = np.sqrt(min(bartlett, 1 + len(sample.values) / 60) / span[period - 1])
+        if peaks[0] > z * noise and height > max(0.35 * peaks[0], 0.75 * z * noise):
+            heights[period] = height + peaks[0] / 3
+    if not heights:
+        return None
+    best = max(heights, key=heights.__getitem__)
+    # A multiple of the period peaks as high as the period itself.
+    near_divisors = [k for k in heights if k < 0.7 * best and heights[k] > 0.75 * heights[best]]
+    if not near_divisors:
+        return best
+    return max((k for k in near_divisors if k < 1.4 * near_divisors[0]), key=heights.__getitem__)
+
+
+def _cut_off(function: Autocorrelation, alpha: float) -> tuple[int, float]:
+    """The first lag after which the next few are noise, and how large those are together."""
+    table = function.table[function.table["tested"]]
+    value: Floats = np.nan_to_num(table["value"].to_numpy())
+    scores = value * np.sqrt(table["pairs"] + table["lag"]).to_numpy()
+    for kept in range(1, len(value)):
+        # Past an MA(q) process's last lag, the ACF's variance is Bartlett's.
+        inflation = 1 + 2 * np.sum(value[:kept] ** 2) if function.kind == "ACF" else 1.0
+        tail = scores[kept : kept + 6] ** 2 / inflation
+        alone = tail.max() < special.chdtri(1, alpha / 12) and tail[0] < special.chdtri(1, alpha / 4)
+        if alone and tail.sum() < special.chdtri(len(tail), alpha / 5):
+            return int(table["lag"].iloc[kept - 1]), float(np.sum(scores[kept : kept + 3] ** 2))
+    return max(len(value), 1), np.inf

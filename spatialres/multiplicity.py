@@ -1,0 +1,33 @@
+"""Corrections for making many tests."""
+
+import math
+
+import numpy as np
+
+from spatialres.arrays import Floats
+from spatialres.errors import check_count, check_share
+
+
+def bonferroni(alpha: float, tests: int) -> float:
+    """The level for each of `tests` tests that holds the chance of any false alarm to `alpha`."""
+    check_share("alpha", alpha)
+    return alpha / check_count("tests", tests)
+
+
+def sidak(alpha: float, tests: int) -> float:
+    """The Dunn–Šidák level for each test, which is exact for independent tests."""
+    check_share("alpha", alpha)
+    return -math.expm1(math.log1p(-alpha) / check_count("tests", tests))
+
+
+def familywise_error(alpha: float, tests: int) -> float:
+    """The chance of at least one false alarm among independent tests, each at level `alpha`."""
+    check_share("alpha", alpha)
+    return -math.expm1(math.log1p(-alpha) * check_count("tests", tests))
+
+
+def holm(p: Floats) -> Floats:
+    """Holm's step-down p-values."""
+    order, corrected = np.argsort(p), np.empty(len(p))
+    corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(corrected, 1.0)

@@ -1,0 +1,161 @@
+"""Estimated marginal means, and contrasts among them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats
+from spatialres.errors import SpatialResError, check_choice, check_memory, check_share, listed
+from spatialres.multiplicity import bonferroni, holm, sidak
+from spatialres.regression.design import Design
+from spatialres.regression.inference import two_sided
+from spatialres.regression.prediction import find_predictor
+
+if TYPE_CHECKING:
+    from spatialres.regression.fit import Fit
+
+Weights = Mapping[str, Mapping[Any, float] | Sequence[float]]
+
+
+def _variables(design: Design, term: str | Sequence[str]) -> list[Hashable]:
+    if not isinstance(term, str):
+        return [find_predictor(design, name) for name in term]
+    if term not in design.variables and ":" in term:
+        return list(design.term_variables.get(term) or _variables(design, term.split(":")))
+    return [find_predictor(design, term)]
+
+
+def reference_rows(
+    design: Design, term: str | Sequence[str], at: Mapping[str, Any]
+) -> tuple[Floats, pd.Index]:
+    """The row of X behind each marginal mean, and their labels."""
+    chosen = _variables(design, term)
+    given = {find_predictor(design, name): np.atleast_1d(values) for name, values in at.items()}
+    values: dict[Hashable, Any] = {}
+    for name in design.variables:
+        levels = design.levels(name)
+        if name in chosen and levels is None and name not in given:
+            raise SpatialResError(
+                f"{name!r} is a number, which has no levels. Give its values, as in "
+                f"at={{{name!r}: [0, 1]}}, or write factor({name}) in the formula."
+            )
+        usual = [design.variables[name].mean()] if levels is None else levels
+        values[name] = given.get(name, usual)
+
+    cells = pd.MultiIndex.from_product([values[name] for name in chosen], names=chosen)
+    x = np.empty((len(cells), len(design.names)))
+    # Each term is averaged over its own variables, so the full grid is never built.
+    for name, span in design.terms.items():
+        varied = [*chosen, *(v for v in design.term_variables[name] if v not in chosen)]
+        grid = pd.MultiIndex.from_product([values[v] for v in varied], names=varied)
+        fixed = {v: values[v][0] for v in design.variables if v not in varied}
+        frame = grid.to_frame(index=False).join(pd.DataFrame(fixed, index=range(len(grid))))
+        x[:, span] = design.rows_for(frame)[0].reshape(len(cells), -1, x.shape[1])[..., span].mean(1)
+    return x, cells.get_level_values(0) if len(chosen) == 1 else cells
+
+
+def marginal_means(
+    fit: Fit, term: str | Sequence[str], at: Mapping[str, Any], alpha: float, adjusted: bool
+) -> pd.DataFrame:
+    """`mean`, `se`, `lower` and `upper` by level."""
+    table = fit._mixture(adjusted).table(*reference_rows(fit._design, term, at), alpha)
+    table = table.drop(columns="p").rename(columns={"estimate": "mean"})
+    table.attrs = {"response": fit._design.response, "alpha": alpha}
+    return table
+
+
+def contrasts(
+    fit: Fit,
+    term: str | Sequence[str],
+    weights: Weights | None,
+    control: Any,
+    adjust: str | None,
+    at: Mapping[str, Any],
+    alpha: float,
+    adjusted: bool,
+) -> pd.DataFrame:
+    """Contrasts of the means, corrected for their number."""
+    check_share("alpha", alpha)
+    x, levels = reference_rows(fit._design, term, at)
+    pairwise = weights is None and control is None
+    methods = ("auto", "tukey", "holm", "bonferroni", "sidak", "none")
+    adjust = check_choice("adjust", adjust, methods)
+    if adjust == "auto":
+        adjust = "tukey" if pairwise else "holm"
+    if adjust == "tukey" and not pairwise:
+        raise SpatialResError("Tukey's correction is for all pairs. Use adjust='holm'.")
+    if weights is not None and control is not None:
+        raise SpatialResError("Give weights or a control, not both.")
+    if weights is not None:
+        names, rows = list(weights), _weight_matrix(weights, levels) @ x
+    else:
+        check_memory(4.0 * len(x) ** 2 * (x.shape[1] + 1000), "This many pairs", "Give a control.")
+        pairs = list(combinations(range(len(x)), 2))
+        if control is not None:
+            base = _position(levels, control)
+            pairs = [(k, base) for k in range(len(x)) if k != base]
+        shown = [" ".join(map(str, v)) if isinstance(v, tuple) else str(v) for v in levels]
+        names = [f"{shown[a]} - {shown[b]}" for a, b in pairs]
+        rows = np.array([x[a] - x[b] for a, b in pairs])
+    if not len(rows) or not np.abs(rows).max(axis=1).all():
+        raise SpatialResError("A contrast is empty: it needs two different means, or a weight.")
+
+    count, df = len(rows), fit.df_resid
+    if adjust == "tukey":
+        from scipy.stats import studentized_range
+
+        limit = studentized_range.isf(alpha, len(x), df) / np.sqrt(2)
+        each = float(two_sided(np.array(limit), df))
+    else:  # Holm's steps have no intervals of their own, so Bonferroni's serve.
+        each = alpha if adjust == "none" else (sidak if adjust == "sidak" else bonferroni)(alpha, count)
+    table = fit._mixture(adjusted).table(rows, pd.Index(names, name="contrast"), each)
+    p = table["p"].to_numpy()
+    if adjust == "tukey":
+        table["p"] = _tukey(p, len(x), df)
+    elif adjust == "sidak":
+        table["p"] = -np.expm1(count * np.log1p(-np.minimum(p, 1 - 1e-16)))
+    elif adjust != "none":
+        table["p"] = holm(p) if adjust == "holm" else np.minimum(p * count, 1.0)
+    table.attrs = {"response": fit._design.response, "alpha": alpha}
+    return table
+
+
+def _position(levels: pd.Index, level: Any) -> int:
+    for position, known in enumerate(levels):
+        if known == level or str(known) == str(level):
+            return position
+    raise SpatialResError(f"{level!r} is not one of the levels: {listed(levels, 12)}.")
+
+
+def _weight_matrix(weights: Weights, levels: pd.Index) -> Floats:
+    matrix = np.zeros((len(weights), len(levels)))
+    for row, (name, given) in zip(matrix, weights.items(), strict=True):
+        if isinstance(given, Mapping | pd.Series):
+            for level, weight in given.items():
+                row[_position(levels, level)] = weight
+        elif np.shape(given) == row.shape:
+            row[:] = given
+        else:
+            raise SpatialResError(f"{name!r} needs a weight for each of {len(levels)} levels.")
+    return matrix
+
+
+def _tukey(p: Floats, means: int, df: int) -> Floats:
+    """Tukey's p-values for the t statistics that have these plain ones."""
+    from scipy.interpolate import CubicSpline
+    from scipy.special import stdtrit
+    from scipy.stats import studentized_range
+
+    floor, pairs = 1e-9, means * (means - 1) / 2
+    spread = -np.sqrt(2) * stdtrit(df, np.maximum(p, floor) / 2)
+    # Each value is a double integral, so many are interpolated from a few.
+    knots = spread if len(p) <= 60 else np.sinh(np.linspace(0, np.arcsinh(spread.max()), 60))
+    tails = np.maximum(studentized_range.sf(knots, means, df), 1e-300)
+    if knots is not spread:
+        tails = np.exp(CubicSpline(knots, np.log(tails))(spread))
+    return np.clip(tails, p, np.minimum(p * pairs, 1.0))

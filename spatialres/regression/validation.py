@@ -1,0 +1,66 @@
+"""Leave-one-out prediction, in closed form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from spatialres.display import Displayed, number
+from spatialres.parallel import serial_blas
+from spatialres.regression.inference import critical
+from spatialres.regression.solvers import plan_for
+from spatialres.whitening.layout import REACHES
+
+if TYPE_CHECKING:
+    from spatialres.regression.fit import Fit
+
+_MOST_STORED = 2e7  # Entries of W.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Displayed):
+    """Each row predicted from all the others.
+
+    `table` has `observed`, `predicted`, `residual`, its `se`, and their ratio `z`; they are NaN
+    for a row that has a coefficient to itself. `coverage` is the share of rows within their
+    1 − `alpha` prediction interval.
+    """
+
+    table: pd.DataFrame
+    rmse: float
+    coverage: float
+    alpha: float
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        return [
+            "Leave-one-out prediction",
+            f"RMSE {number(self.rmse)}; the {1 - self.alpha:.0%} intervals cover {self.coverage:.1%}",
+        ]
+
+
+def leave_one_out(fit: Fit, alpha: float) -> CrossValidation:
+    """With P = R⁻¹ − R⁻¹X(XᵀR⁻¹X)⁻¹XᵀR⁻¹, row i's error is (Py)ᵢ / Pᵢᵢ."""
+    regression, layout, reach = fit._setting.regression, fit._setting.layout, fit._estimate.reach
+    whitener = fit._whitener()
+    if fit.correlation and reach and layout.blocks(reach).neighbors * fit.nobs > _MOST_STORED:
+        # One row's prediction needs few neighbours, and the wide plan's W would be large.
+        whitener = fit.correlation._whitener(layout, plan_for(fit.correlation, layout, REACHES[0]))
+    with serial_blas():
+        solved, diagonal = whitener.precision(regression.columns)
+        gram = regression.columns.T @ solved
+        weights = np.linalg.solve(gram[:-1, :-1], solved[:, :-1].T).T
+    projected = solved[:, -1] - weights @ gram[:-1, -1]
+    precision = diagonal - np.einsum("ij,ij->i", weights, solved[:, :-1])
+    precision[precision < 1e-9 * diagonal] = np.nan
+    residual = projected * regression.back[-1, -1] / precision
+    se = np.sqrt(fit._solution.squares / fit.df_resid / precision)
+    observed = fit._design.y
+    table = pd.DataFrame(
+        {"observed": observed, "predicted": observed - residual, "residual": residual, "se": se},
+        index=fit._sites.labels,
+    ).assign(z=residual / se)
+    covered = table["z"].dropna().abs() <= critical(alpha, fit.df_resid)
+    return CrossValidation(table, float(np.nanmean(residual**2) ** 0.5), float(covered.mean()), alpha)

@@ -1,0 +1,93 @@
+"""Placing new rows in the space, groups and time of existing sites."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats, Ints
+from spatialres.errors import SpatialResError
+from spatialres.sites.columns import find_column, rows_named
+from spatialres.sites.coordinates import geometry_of, read_coordinates
+from spatialres.sites.sites import BY_SITE, Sites, Where, read_groups, read_time
+
+
+def new_coordinates(sites: Sites, fitted: Where, new: pd.DataFrame, given: Where) -> Floats:
+    """The new rows' coordinates in the CRS of `sites`, with NaN where they have none."""
+    space, geometry = sites.located()[0], geometry_of(new)
+    coords, crs = given.get("coords"), given.get("crs")
+    has_columns = all(find_column(new, axis) is not None for axis in space.axes)
+    reprojectable = geometry is not None and geometry.crs is not None and space.crs is not None
+    by_columns = has_columns and not reprojectable and fitted.get("coords") is not None
+    if coords is None and (geometry is None or by_columns):
+        coords = space.axes
+    if crs is None and (coords is not None or geometry.crs is None):
+        crs = space.crs or "planar"
+    located = read_coordinates(new, coords, crs)
+    assert located is not None
+    values, dimensions = located.values, len(space.axes)
+    if coords is None and dimensions == 3 and values.shape[1] == 2 and geometry.has_z.all():
+        values = np.column_stack([values, geometry.z])
+    if values.shape[1] < dimensions or (coords is not None and values.shape[1] > dimensions):
+        raise SpatialResError(
+            f"The fit has {dimensions} coordinates and the new rows have {values.shape[1]}."
+        )
+    values = values[:, :dimensions].copy()
+    if located.crs is not None and space.crs is None and located.crs.is_geographic:
+        raise SpatialResError(
+            "The new rows are in degrees, and the fit has no CRS to reproject them to. Fit "
+            "again with crs=."
+        )
+    if located.crs is not None and space.crs is not None and located.crs != space.crs:
+        from pyproj import Transformer
+
+        transformer = Transformer.from_crs(located.crs, space.crs, always_xy=True)
+        values[:, 0], values[:, 1] = transformer.transform(values[:, 0], values[:, 1])
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def new_groups(sites: Sites, fitted: Where, new: pd.DataFrame, given: Where) -> Ints:
+    """The codes that `sites` use, higher ones for groups that they lack, and −1 for none."""
+    if sites.group_names is None:
+        return np.zeros(len(new), dtype=np.int64)
+    where = fitted | given
+    by_site = where.get("groups") == BY_SITE
+    codes, names = read_groups(new, where, new_coordinates(sites, fitted, new, given) if by_site else None)
+    assert names is not None
+    known = sites.group_names.get_indexer(names)
+    if (known < 0).any():  # A file may hold as text what the fit had as numbers.
+        as_text = sites.group_names.astype(str).get_indexer(names.astype(str))
+        known = np.where(known < 0, as_text, known)
+    known = np.where(known < 0, len(sites.group_names) + np.arange(len(known)), known)
+    return np.append(known, -1)[codes]
+
+
+def new_times(
+    sites: Sites, fitted: Where, new: pd.DataFrame, given: Where, groups: Ints, stepped: bool
+) -> Floats:
+    """The new rows' times on the clock of `sites`: in steps, or elapsed; NaN for none."""
+    clock = sites.clock
+    times, origin = read_time(new, (fitted | given).get("time"), groups)
+    if clock.origin == "position":  # Each group's new rows follow its last.
+        ends = np.bincount(clock.groups, minlength=groups.max() + 1)
+        return pd.Series(groups).groupby(groups).cumcount().to_numpy() + 1.0 * ends[groups]
+    zoned = [getattr(series.dtype, "tz", None) for series in (times, clock.times)]
+    same_kind = times.dtype.kind == clock.times.dtype.kind and bool(zoned[0]) == bool(zoned[1])
+    if origin == "position" or not same_kind:
+        raise SpatialResError(
+            f"The new rows need times like those of the fit's {clock.name!r} "
+            f"({clock.times.dtype}). Name their column with time=."
+        )
+    times = times.dt.tz_convert(zoned[1]) if zoned[1] else times
+    present, result = times.notna().to_numpy(), np.full(len(new), np.nan)
+    if not stepped:
+        result[present] = clock.continuous(times[present])
+        return result
+    result[present] = clock.lags_from_start(times[present], groups[present])
+    between = np.abs(result - np.rint(result)) > 0.05
+    if between.any() and clock.given_step is None:
+        raise SpatialResError(
+            f"Some new times ({rows_named(new.index, between)}) fall between the fit's steps of "
+            f"{clock.step}. Use CAR1 to predict at any time."
+        )
+    return np.floor(result + 0.5)
