@@ -57,11 +57,11 @@ class Solution:
 
     @cached_property
     def _inverse(self) -> Floats:
-        return solve_triangular(self.factor[:-1, :-1], np.eye(len(self.factor) - 1))
+        return lapack.dtrtri(self.factor[:-1, :-1])[0]
 
     @cached_property
     def beta(self) -> Floats:
-        return solve_triangular(self.factor[:-1, :-1], self.factor[:-1, -1])
+        return lapack.dtrtrs(self.factor[:-1, :-1], self.factor[:-1, -1])[0]
 
     @cached_property
     def root(self) -> Floats:

@@ -227,8 +227,8 @@ class _Walk:
                 self._scan(sign, root)
             else:
                 break
-        if self.name == "sigma" and sign > 0 and self._runs_off(root):
-            return np.inf
+        if (self.name, sign) in (("sigma", 1), ("nugget", -1)) and self._runs_off(root):
+            return self.axis.limits[sign > 0]
         return float(self.axis.value(root))
 
     def _true_drop(self, t: float) -> float:
@@ -238,7 +238,7 @@ class _Walk:
         return there(np.zeros(0)) - problem.objective(self.pinned, plan)(np.zeros(0))
 
     def _runs_off(self, t: float) -> bool:
-        """Whether σ's limit was set by the end of the search for the range, not by the data."""
+        """Whether a limit was set by the end of the search for the range, not by the data."""
         if self.surface is None or t not in self.best:
             return False
         space = space_of(self.template, self.pinned.layout)

@@ -200,7 +200,7 @@ class ARMASpace(ParameterSpace):
         size = self.box.shape[1]
         partials = np.random.default_rng(0).uniform(-1, 1, (min(12 * 2**size, 200), size))
         spread = np.where(np.arange(size) < self.split, 2.0 if self.whole_ar else 1.0, np.pi / 2)
-        scattered = _best_apart(f, partials * spread, 1 + size, 0.6)
+        scattered = _best_apart(f, partials * spread, 2 * size, 0.6)
         return [np.zeros(size), *scattered, *self._cancelling_starts(f)]
 
     def _cancelling_starts(self, f: Function) -> list[Floats]:

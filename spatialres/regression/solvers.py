@@ -13,14 +13,16 @@ from spatialres.regression.descent import Minimum
 from spatialres.regression.likelihood import Solution
 from spatialres.regression.search import Problem, space_of
 from spatialres.whitening.layout import REACHES, Layout, Plan
-from spatialres.whitening.plan import BlockPlan, Reach
+from spatialres.whitening.plan import Reach
 
 SOLVERS = ("auto", "exact", "vecchia")
 
 _EXACT_TOLERANCE, _VECCHIA_TOLERANCE = 1e-6, 1e-3
-_SETTLED_SHIFT, _SETTLED_ERROR = 0.1, 0.02
+_SETTLED_SHIFT, _SETTLED_ERROR = 0.25, 0.03
+_GROWTH = 5  # From the cost of one reach to that of the next.
 # Costs of one evaluation, in floating-point operations; a core does about 3e10 a second.
-_CHEAP, _SEARCHABLE, _AFFORDABLE = 4e7, 1.2e11, 1.5e12
+_CHEAP, _REFINABLE, _SEARCHABLE, _AFFORDABLE = 4e7, 2.5e10, 1.5e11, 3e12
+_MODERATE_ROWS = 30_000
 
 
 class Estimate(NamedTuple):
@@ -89,7 +91,7 @@ def estimate(
         near = min(check_count("neighbors", neighbors), len(layout.sites))
         check_memory(32.0 * near * len(layout.sites), f"A plan of {near:,} neighbours", "Use fewer.")
         return _on_plan(problem, template, REACHES[0]._replace(near=near))
-    return _settled(problem, template, may_be_exact=solver == "auto")
+    return settle(problem, template, _on_plan(problem, template, REACHES[0]), solver == "auto")
 
 
 def _on_plan(problem: Problem, template: Correlation, reach: Reach | None) -> Estimate:
@@ -105,37 +107,43 @@ def _on_plan(problem: Problem, template: Correlation, reach: Reach | None) -> Es
 
 def _tolerance(plan: Plan, reach: Reach | None) -> float:
     if reach is not None:
-        return _VECCHIA_TOLERANCE
+        return _VECCHIA_TOLERANCE * (1 if plan.cost < 2e10 else 5)
     return _EXACT_TOLERANCE if plan.cost < _CHEAP else 5e-5
 
 
-def _settled(problem: Problem, template: SpatialCorrelation, may_be_exact: bool) -> Estimate:
-    """Widen the reach until the coefficients and their errors stop moving."""
+def settle(
+    problem: Problem, template: SpatialCorrelation, current: Estimate, may_be_exact: bool
+) -> Estimate:
+    """Widen a Vecchia estimate's reach until the coefficients and their errors stop moving."""
     layout = problem.layout
-    exact_cost = BlockPlan.exact(layout.order, layout.sites.groups).cost
-    may_be_exact = may_be_exact and exact_cost <= _SEARCHABLE
-    current, change = _on_plan(problem, template, REACHES[0]), (np.inf, np.inf)
-    # No set of near neighbours sees the ripples that decide a compact family's range.
+    may_be_exact = may_be_exact and layout.blocks(None).cost <= _SEARCHABLE
+    # No set of near neighbours sees all the ripples that decide a compact family's range.
     rippled = template.family.compact and "range" in template.free
+    if rippled and may_be_exact:
+        return _widened(problem, template, _widened(problem, template, current, REACHES[2]), None)
+    # A smooth family converges unevenly, and two reaches may agree by chance.
+    wary = rippled or template.family.power > 1
+    unrest = earlier = np.inf
     for reach in REACHES[1:]:
-        if layout.blocks(current.reach).cost * 6 > _AFFORDABLE:
+        before, current = current, _widened(problem, template, current, reach)
+        shift, error = _change(before.solution, current.solution)
+        earlier, unrest = unrest, max(shift / _SETTLED_SHIFT, error / _SETTLED_ERROR)
+        if len(layout.sites) > _MODERATE_ROWS:  # The change is the narrower reach's error.
+            settled = unrest < 1
+        else:  # More is cheap, so ask for more.
+            settled = unrest < 0.4 and not rippled and (earlier < 1 or not wary)
+        if settled:
+            return current
+        if layout.blocks(reach).cost * _GROWTH > _AFFORDABLE:
             break
-        wider = _widened(problem, template, current, reach)
-        current, change = wider, _change(current.solution, wider.solution)
-        if change[0] < _SETTLED_SHIFT and change[1] < _SETTLED_ERROR:
-            if not (rippled and layout.blocks(reach).cost * 6 < _SEARCHABLE):
-                break
-        if may_be_exact and rippled:
-            break
-    settled = change[0] < _SETTLED_SHIFT and change[1] < _SETTLED_ERROR
-    if may_be_exact and (rippled or not settled):
+    if may_be_exact:
         return _widened(problem, template, current, None)
-    if settled or change[0] == np.inf:
+    if unrest < 1:
         return current
     note = (
         "The Vecchia approximation had not settled at the most neighbours that are affordable: "
-        f"the last increase moved the coefficients by up to {change[0]:.2f} standard errors, and "
-        f"the standard errors by up to {change[1]:.0%}."
+        f"the last increase moved the coefficients by up to {shift:.2f} standard errors, and "
+        f"the standard errors by up to {error:.0%}."
     )
     return current._replace(notes=(note,))
 
@@ -146,7 +154,8 @@ def _widened(
     """The estimate on a better plan, with the parameters refined if that is affordable."""
     plan = problem.layout.blocks(reach)
     correlation, maxima = current.correlation, current.maxima
-    if template.free and plan.cost <= _SEARCHABLE:
+    moderate = len(problem.layout.sites) <= _MODERATE_ROWS
+    if template.free and plan.cost <= (_SEARCHABLE if moderate or reach is None else _REFINABLE):
         space = space_of(template, problem.layout)
         guide = problem.objective(space, leading_plans(template, problem, plan)[-2:][0])
         f = problem.objective(space, plan)

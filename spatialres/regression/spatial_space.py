@@ -18,7 +18,9 @@ from spatialres.whitening.layout import Layout
 
 FARTHEST = 1000  # The range is searched to this many times the extent of the data.
 _THINNEST = 0.01  # The least axis ratio.
-_NUGGET_SHARES = np.array([0.01, 0.12, 0.4, 0.8])
+# The grid's step in log range and its nuggets. Few rows make for more maxima, and cost little.
+_COARSE_GRID = (0.7, [0.01, 0.12, 0.4, 0.8])
+_FINE_GRID = (0.45, [0.0, 0.04, 0.2, 0.5, 0.8, 0.95])
 
 
 class SpatialSpace(ParameterSpace):
@@ -107,9 +109,11 @@ class SpatialSpace(ParameterSpace):
         plain = {"smoothness": 1.0, "azimuth": 0.0, "axis_ratio": 1.0}
         shape = {name: value for name, value in plain.items() if name in free}
         shortest = max(self.closest, self.spacing / 20) / 2
-        count = min(math.ceil(math.log(2 * self.extent / shortest) / 0.6), 18) + 1
+        step, shares = _FINE_GRID if len(self.layout.sites) <= 400 else _COARSE_GRID
+        count = min(math.ceil(math.log(2 * self.extent / shortest) / step), 20) + 1
         scales = [*np.geomspace(shortest, 2 * self.extent, count), 10 * self.extent]
-        shares = np.append([1e-7, 1e-4] if self.repeats else [], _NUGGET_SHARES)
+        if self.repeats:
+            shares = [1e-7, 1e-4, *filter(None, shares)]
         points = np.array(
             [
                 [self._point(scale, share, shape) for share in shares[: None if "nugget" in free else 1]]
@@ -120,10 +124,12 @@ class SpatialSpace(ParameterSpace):
         if self.repeats or not self.valid:
             # A singular edge may hide a proper maximum from the grid, so start at each nugget.
             best = [points[row, k] for k, row in enumerate(values.argmin(axis=0))]
-            return [points[index] for index in dips(values, 6, np.inf)] + best[-4:]
+            return [points[index] for index in dips(values, 6, np.inf)] + best[-5:]
         # A narrow valley can run between the grid's nuggets, so look along its floor too.
         floor = _valley_floor(values)
         found = dips(values, 3, 8.0) + [(k, values[k].argmin()) for (k,) in dips(floor, 3, 4.0)]
+        for k, column in enumerate(values.T):
+            found += [(row, k) for (row,) in dips(column, 2, 1.0) if column[row] < values.min() + 0.7]
         return [points[index] for index in dict.fromkeys(found)]
 
     def explore(self, f: Function, tolerance: float) -> list[Minimum]:
@@ -164,7 +170,10 @@ class SpatialSpace(ParameterSpace):
             chosen = dips(values, 25, np.inf)
         else:
             chosen = [(k,) for (k,) in dips(values, 5, 1.0) if values[k] < best.value + 1.0]
-        return [self._settle(f, points[k], step, tolerance) for (k,) in chosen]
+        if f is guide:
+            return [self._settle(f, points[k], step, tolerance) for (k,) in chosen]
+        others = [points[k] for (k,) in chosen if abs(logs[k] - best.x[0]) > step][:3]
+        return [descend(f, x, self.box, tolerance, best.hessian, [best]) for x in others]
 
     def _ridge(self, f: Function, x: Floats, logs: Floats, step: float) -> tuple[Floats, Floats]:
         """Walk both ways from x through the ranges, keeping near the best nugget."""

@@ -11,13 +11,9 @@ import pandas as pd
 from spatialres.display import Displayed, number
 from spatialres.parallel import serial_blas
 from spatialres.regression.inference import critical
-from spatialres.regression.solvers import plan_for
-from spatialres.whitening.layout import REACHES
 
 if TYPE_CHECKING:
     from spatialres.regression.fit import Fit
-
-_MOST_STORED = 2e7  # Entries of W.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,13 +39,9 @@ class CrossValidation(Displayed):
 
 def leave_one_out(fit: Fit, alpha: float) -> CrossValidation:
     """With P = R⁻¹ − R⁻¹X(XᵀR⁻¹X)⁻¹XᵀR⁻¹, row i's error is (Py)ᵢ / Pᵢᵢ."""
-    regression, layout, reach = fit._setting.regression, fit._setting.layout, fit._estimate.reach
-    whitener = fit._whitener()
-    if fit.correlation and reach and layout.blocks(reach).neighbors * fit.nobs > _MOST_STORED:
-        # One row's prediction needs few neighbours, and the wide plan's W would be large.
-        whitener = fit.correlation._whitener(layout, plan_for(fit.correlation, layout, REACHES[0]))
+    regression = fit._setting.regression
     with serial_blas():
-        solved, diagonal = whitener.precision(regression.columns)
+        solved, diagonal = fit._whitener().precision(regression.columns)
         gram = regression.columns.T @ solved
         weights = np.linalg.solve(gram[:-1, :-1], solved[:, :-1].T).T
     projected = solved[:, -1] - weights @ gram[:-1, -1]

@@ -36,7 +36,7 @@ def in_three_dimensions(points: Floats) -> Floats:
 
 
 def build_tree(points: Floats, groups: Ints, leaf_size: int) -> Tree:
-    """Halve each group along its widest side until no leaf has more than `leaf_size` points."""
+    """Cut each group across its widest side into equal leaves of at most `leaf_size` points."""
     order = np.argsort(groups, kind="stable")
     bounds = np.concatenate([[0], np.cumsum(np.bincount(groups))])
     placed = in_three_dimensions(points[order])
@@ -65,7 +65,8 @@ def _split(
             if most - least > high[node, widest] - low[node, widest]:
                 widest = axis
         if stop - start > leaf_size:
-            middle = (start + stop) // 2
+            leaves = -(-(stop - start) // leaf_size)
+            middle = start + (stop - start) * (leaves // 2) // leaves
             _select(points, order, start, stop - 1, middle, widest)
             child[node] = count
             first[count], last[count] = start, middle
@@ -77,7 +78,7 @@ def _split(
 
 @kernel
 def _select(points: Floats, order: Ints, left: int, right: int, middle: int, axis: int) -> None:
-    """Quickselect: move the points below the median along `axis` before `middle`."""
+    """Quickselect: move the points that are lowest along `axis` before `middle`."""
     state = 12345
     while left < right:
         state = (state * 1103515245 + 12345) % 2**31  # Sorted input must not be the worst case.

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from spatialres.arrays import Floats, Ints
 from spatialres.compiled import kernel
-from spatialres.errors import check_memory
 from spatialres.parallel import map_tiles, serial_blas
 from spatialres.whitening import blas, dense
 from spatialres.whitening.dense import Covariance
 from spatialres.whitening.plan import BlockPlan, Blocks
-from spatialres.whitening.stored import StoredFactor, take, unit_rows
+from spatialres.whitening.rows import Rows, add_precision, invert_rows, solve_rows, take
 
 
 @dataclass(frozen=True, eq=False)
 class BlockWhitener:
-    """Whitening streams through the blocks; the other operations store W."""
+    """Every operation streams through the blocks, so W is never held whole."""
 
     plan: BlockPlan
     covariance: Covariance
@@ -33,25 +32,23 @@ class BlockWhitener:
         return whitened, logdet
 
     def color(self, noise: Floats) -> Floats:
-        return self.stored.solve(noise)
+        noise, colored = np.ascontiguousarray(noise), np.zeros(noise.shape)
+        with serial_blas():
+            for rows in self._rows_of_w():
+                solve_rows(rows, noise, colored)
+        return colored
 
     def precision(self, columns: Floats) -> tuple[Floats, Floats]:
-        return self.stored.precision(columns)
-
-    @cached_property
-    def stored(self) -> StoredFactor:
-        """W itself."""
-        plan = self.plan
-        offsets = np.concatenate([[0], np.cumsum(plan.sizes * (plan.sizes - plan.blocks.given))])
-        check_memory(
-            8.0 * (offsets[-1] + plan.sizes.max() ** 2),
-            "Storing the factor of the correlation matrix",
-            "Use solver='vecchia', or fewer rows.",
-        )
-        stored = StoredFactor(plan.blocks, offsets, np.zeros(offsets[-1]))
+        columns = np.ascontiguousarray(columns)
+        solved, diagonal = np.zeros(columns.shape), np.zeros(len(columns))
         with serial_blas():
-            list(map_tiles(_store_tile, (self.covariance, stored), plan.tiles, label="Factoring"))
-        return stored
+            for rows in self._rows_of_w():
+                add_precision(rows, columns, solved, diagonal)
+        return solved, diagonal
+
+    def _rows_of_w(self) -> Iterator[Rows]:
+        dense.check_dense(self.plan.sizes.max(), copies=2)
+        return map_tiles(_tile_rows, self, self.plan.tiles, label="Factoring")
 
 
 def _whiten_tile(shared: tuple[Covariance, Blocks, Floats, Floats], tile: tuple[int, int]) -> float:
@@ -66,10 +63,14 @@ def _whiten_tile(shared: tuple[Covariance, Blocks, Floats, Floats], tile: tuple[
     return logdet
 
 
-def _store_tile(shared: tuple[Covariance, StoredFactor], tile: tuple[int, int]) -> None:
-    covariance, stored = shared
-    for block in range(*tile):
-        unit_rows(dense.factor(covariance, _index(stored.blocks, block)), stored, block)
+def _tile_rows(whitener: BlockWhitener, tile: tuple[int, int]) -> Rows:
+    blocks, (first, last) = whitener.plan.blocks, tile
+    sizes = whitener.plan.sizes[first:last]
+    offsets = np.concatenate([[0], np.cumsum(sizes * (sizes - blocks.given[first:last]))])
+    rows = Rows(blocks, first, offsets, np.zeros(offsets[-1]))
+    for block in range(first, last):
+        invert_rows(dense.factor(whitener.covariance, _index(blocks, block)), rows, block)
+    return rows
 
 
 def _index(blocks: Blocks, block: int) -> Ints:

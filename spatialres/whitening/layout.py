@@ -17,8 +17,8 @@ from spatialres.whitening.series import SeriesPlan
 
 Plan = BlockPlan | SeriesPlan
 
-# From the cheapest to the most accurate; each costs about four times the one before.
-REACHES = (Reach(48, 6, 4), Reach(128, 16, 12), Reach(320, 40, 32), Reach(800, 100, 80))
+# From the cheapest to the most accurate; each costs about five times the one before.
+REACHES = (Reach(32, 6, 4), Reach(96, 16, 10), Reach(224, 40, 24), Reach(500, 90, 56))
 EXACT_ROWS = 3000
 
 

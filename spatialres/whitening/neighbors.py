@@ -85,8 +85,7 @@ def conditioning_set(
     """
     start = search.tree.first[group]
     found = np.empty(len(targets) * near + 32 * far, np.int64)
-    count = _add_nearest(search, group, targets, before, near, found, 0)
-    centre = np.zeros((1, 3))
+    centre, count = np.zeros((1, 3)), 0
     for target in range(len(targets)):
         for axis in range(3):
             centre[0, axis] += targets[target, axis]
@@ -95,8 +94,14 @@ def conditioning_set(
     while far and coarse >= far:
         count = _add_nearest(search, group, centre, start + coarse, far, found, count)
         coarse //= LEVEL_GROWTH
+    nearest = np.empty(len(targets) * near, np.int64)
+    each = _add_nearest(search, group, targets, before, near, nearest, 0) // len(targets)
+    for rank in range(each):
+        for target in range(len(targets)):
+            found[count] = nearest[target * each + rank]
+            count += 1
 
-    # Drop repeats with a small hash table, keeping the order of discovery.
+    # Drop repeats with a small hash table, keeping the most useful points first.
     mask = 1
     while mask < 2 * count:
         mask = 2 * mask + 1

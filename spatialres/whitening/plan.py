@@ -60,15 +60,17 @@ class BlockPlan:
         grid, groups = in_three_dimensions(snapped(points))[order], groups[order]
         groups = np.concatenate([[0], np.cumsum(np.diff(groups) != 0)])
         rank = np.arange(len(order)) - np.searchsorted(groups, groups)
-        level_ends = reach.block * LEVEL_GROWTH ** np.arange(20)
-        level = np.searchsorted(level_ends, rank, side="right")
+        # Levels are counted back from the last row, so each is as dense as the ones before it.
+        powers, size = LEVEL_GROWTH ** np.arange(24), np.bincount(groups)[groups]
+        depth = np.searchsorted(powers * reach.block, size)
+        level = np.maximum(depth - np.searchsorted(powers, size // (rank + 1), "right") + 1, 0)
         layers = np.cumsum((np.diff(level, prepend=0) != 0) | (np.diff(groups, prepend=0) != 0))
         tiling = build_tree(grid, layers, reach.block)
         firsts = tiling.first[tiling.leaves()]
         order, grid = order[tiling.order], tiling.points
 
         spans = list(pairwise([*firsts.tolist(), len(order)]))
-        coarse = np.where(level > 0, level_ends[level - 1], 0) // LEVEL_GROWTH
+        coarse = np.where(level > 0, size // powers[depth - level + 2], 0)
         shared = (Search.of(grid, groups), grid, groups, coarse, reach)
         tiles = [spans[i : i + 256] for i in range(0, len(spans), 256)]
         found = list(map_tiles(_find_blocks, shared, tiles, label="Finding neighbours"))
@@ -140,7 +142,7 @@ def _find_blocks(
     for first, last in spans:
         given = conditioning_set(
             search, groups[first], grid[first:last], first, coarse[first], reach.near, reach.far
-        )
+        )[: 2 * reach.block + 6 * (reach.near + reach.far)]  # A scattered block has too many.
         pieces += [given, np.arange(first, last)]
         sizes.append(len(given) + last - first)
     return np.concatenate(pieces), np.array(sizes)

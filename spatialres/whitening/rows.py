@@ -1,4 +1,4 @@
-"""A plan's W held in memory, for simulation and for products with R⁻¹."""
+"""The rows of W for a run of blocks, for simulation and for products with R⁻¹."""
 
 from typing import NamedTuple
 
@@ -10,20 +10,13 @@ from spatialres.whitening import blas
 from spatialres.whitening.plan import Blocks
 
 
-class StoredFactor(NamedTuple):
-    """From `offsets[b]`, `weights` holds the row of W for each of block b's own rows."""
+class Rows(NamedTuple):
+    """From `offsets[k]`, `weights` holds the row of W for each own row of block `first + k`."""
 
     blocks: Blocks
+    first: int
     offsets: Ints
     weights: Floats
-
-    def solve(self, columns: Floats) -> Floats:
-        """W⁻¹·columns."""
-        return _solve(self, np.ascontiguousarray(columns))
-
-    def precision(self, columns: Floats) -> tuple[Floats, Floats]:
-        """WᵀW·columns, and the diagonal of WᵀW."""
-        return _precision(self, np.ascontiguousarray(columns))
 
 
 @kernel
@@ -38,44 +31,44 @@ def take(columns: Floats, index: Ints) -> Floats:
 
 
 @kernel
-def unit_rows(factor: Floats, stored: StoredFactor, block: int) -> None:
+def invert_rows(factor: Floats, rows: Rows, block: int) -> None:
     """Store the last rows of the inverse of a block's Cholesky factor."""
-    size = stored.blocks.bounds[block + 1] - stored.blocks.bounds[block]
-    given = stored.blocks.given[block]
-    weights = stored.weights[stored.offsets[block] :]
+    size = rows.blocks.bounds[block + 1] - rows.blocks.bounds[block]
+    given = rows.blocks.given[block]
+    weights = rows.weights[rows.offsets[block - rows.first] :]
     for i in range(size - given):
         weights[i * size + given + i] = 1.0
     blas.solve_lower(blas.L, blas.T, factor, size, weights, size, size - given, size)
 
 
 @summing_kernel
-def _solve(stored: StoredFactor, source: Floats) -> Floats:
-    blocks, offsets, weights = stored
-    result = np.zeros_like(source)
-    for block in range(len(blocks.given)):
+def solve_rows(rows: Rows, source: Floats, result: Floats) -> None:
+    """Fill in these rows of W⁻¹·source, given the earlier ones."""
+    blocks, first, offsets, weights = rows
+    for block in range(first, first + len(offsets) - 1):
         index = blocks.index[blocks.bounds[block] : blocks.bounds[block + 1]]
         size, given = len(index), blocks.given[block]
         values = take(result, index)
         for i in range(given, size):
-            row, own = np.uint64(offsets[block] + (i - given) * size), np.uint64(i)
+            row, own = np.uint64(offsets[block - first] + (i - given) * size), np.uint64(i)
             for k in range(source.shape[1]):
                 total, column = 0.0, np.uint64(k * size)
                 for j in range(own):
                     total += weights[row + j] * values[column + j]
                 values[column + own] = (source[index[i], k] - total) / weights[row + own]
                 result[index[i], k] = values[column + own]
-    return result
 
 
 @summing_kernel
-def _precision(stored: StoredFactor, source: Floats) -> tuple[Floats, Floats]:
-    blocks, offsets, weights = stored
-    result, diagonal, width = np.zeros_like(source), np.zeros(len(source)), source.shape[1]
-    for block in range(len(blocks.given)):
+def add_precision(rows: Rows, source: Floats, result: Floats, diagonal: Floats) -> None:
+    """Add these rows' part of WᵀW·source, and of the diagonal of WᵀW."""
+    blocks, first, offsets, weights = rows
+    width = source.shape[1]
+    for block in range(first, first + len(offsets) - 1):
         index = blocks.index[blocks.bounds[block] : blocks.bounds[block + 1]]
         size = len(index)
         values, sums = take(source, index), np.zeros(size * width)
-        for start in range(offsets[block], offsets[block + 1], size):
+        for start in range(offsets[block - first], offsets[block - first + 1], size):
             row = np.uint64(start)
             for k in range(width):
                 whitened, column = 0.0, np.uint64(k * size)
@@ -88,4 +81,3 @@ def _precision(stored: StoredFactor, source: Floats) -> tuple[Floats, Floats]:
         for i in range(size):
             for k in range(width):
                 result[index[i], k] += sums[k * size + i]
-    return result, diagonal
