@@ -27,6 +27,7 @@ _HOMES = {
     "diagnostics.moran": ["correlogram", "moran"],
     "diagnostics.envelope": ["envelope"],
     "multiplicity": ["bonferroni", "familywise_error", "sidak"],
+    "files.reading": ["read"],
     "report.analysis": ["Analysis", "analyze"],
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from itertools import islice
 
-import psutil
-
 
 class SpatialResError(ValueError):
     """A problem with the data or the request. The message names the cause and the remedy."""
@@ -47,7 +45,11 @@ def check_count(name: str, value: float, least: int = 1) -> int:
 
 def check_memory(size: float, job: str, alternative: str) -> None:
     """Refuse a job of `size` bytes that would take over half of this machine's memory."""
-    if size > 2**28 and size > (limit := psutil.virtual_memory().total / 2):
+    if size < 2**28:
+        return
+    import psutil
+
+    if size > (limit := psutil.virtual_memory().total / 2):
         raise TooLargeError(
             f"{job} needs {size / 1e9:,.1f} GB, and the limit is half of this machine's memory "
             f"({limit / 1e9:,.1f} GB). {alternative}"

@@ -7,6 +7,7 @@ depends on the number of workers.
 import os
 import sys
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -77,9 +78,7 @@ def map_tiles(
         if executor is None:
             executor, ahead = _pool(threads, os.getpid()), 4 * threads
         elif hasattr(executor, "scatter"):
-            # A task rather than scattered data: the scheduler can redo it if its worker dies.
-            shared = executor.submit(_Parcel.open, _Parcel(shared), pure=False)
-            options = {"pure": False}
+            shared, options = share(shared, executor), {"pure": False}
         submitted = (executor.submit(work, shared, tile, **options) for tile in tiles)
         pending: deque[Future[Result]] = deque()
         try:
@@ -93,6 +92,16 @@ def map_tiles(
         finally:
             for future in pending:
                 future.cancel()
+
+
+def share(value: Any, executor: Any) -> Any:
+    """What to pass as `shared` in several calls, so that a Dask cluster is sent it only once."""
+    if not hasattr(executor, "scatter") or hasattr(value, "cancel"):
+        return value
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        # A task rather than scattered data: the scheduler can redo it if its worker dies.
+        return executor.submit(_Parcel.open, _Parcel(value), pure=False)
 
 
 class _Parcel:

@@ -89,7 +89,9 @@ def runs_test(
     expected = float(np.sum(1 + mixed / sizes))
     variance = float(np.sum(mixed * (mixed - sizes) / (sizes**2 * np.maximum(sizes - 1, 1))))
     if variance <= 0:
-        raise SpatialResError("The runs test needs a series with values on both sides of the threshold.")
+        raise SpatialResError(
+            "The runs test needs a series with values on both sides of the threshold."
+        )
     if exact := len(order) <= _EXACT_RUNS:
         chances = np.ones(1)
         for ups, size in zip(above, sizes, strict=True):

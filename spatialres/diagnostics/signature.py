@@ -124,7 +124,7 @@ def _period(sample: Sample, alpha: float) -> int | None:
     value = np.where(pairs >= ENOUGH_PAIRS, value, np.nan)
     unfaded = value * span / np.maximum(pairs, 1)  # Without the estimator's own taper.
     z = -special.ndtri(alpha / max(lags // 2, 1))
-    heights = {}
+    heights, levels = {}, dict.fromkeys(range(lags), 0.0)
     for period in range(2, lags // 2 + 1):
         cycles = unfaded[: lags // period * period].reshape(-1, period)
         peaks = np.minimum(cycles[:, -1] - np.nan_to_num(cycles).mean(axis=1), cycles[:, -1])
@@ -133,7 +133,7 @@ def _period(sample: Sample, alpha: float) -> int | None:
         later = peaks[first : first + max(3, 24 // period)]
         if np.isnan(peaks[0]) or np.isnan(later).all():
             continue
-        height = np.nanmean(later)
+        height, levels[period] = np.nanmean(later), np.nanmean(peaks[: first + len(later)])
         bartlett = 1 + 2 * np.nansum(value[: min(period // 2, 10)] ** 2)
         noise = np.sqrt(min(bartlett, 1 + len(sample.values) / 60) / span[period - 1])
         if peaks[0] > z * noise and height > max(0.35 * peaks[0], 0.75 * z * noise):
@@ -142,10 +142,9 @@ def _period(sample: Sample, alpha: float) -> int | None:
         return None
     best = max(heights, key=heights.__getitem__)
     # A multiple of the period peaks as high as the period itself.
-    near_divisors = [k for k in heights if k < 0.7 * best and heights[k] > 0.75 * heights[best]]
-    if not near_divisors:
-        return best
-    return max((k for k in near_divisors if k < 1.4 * near_divisors[0]), key=heights.__getitem__)
+    likely = [k for k in range(2, best + 1) if best % k == 0 or k in heights]
+    likely = [k for k in likely if levels[k] >= 0.65 * levels[best]] or [best]
+    return max((k for k in likely if k < 1.4 * likely[0]), key=levels.__getitem__)
 
 
 def _cut_off(function: Autocorrelation, alpha: float) -> tuple[int, float]:
@@ -157,7 +156,9 @@ def _cut_off(function: Autocorrelation, alpha: float) -> tuple[int, float]:
         # Past an MA(q) process's last lag, the ACF's variance is Bartlett's.
         inflation = 1 + 2 * np.sum(value[:kept] ** 2) if function.kind == "ACF" else 1.0
         tail = scores[kept : kept + 6] ** 2 / inflation
-        alone = tail.max() < special.chdtri(1, alpha / 12) and tail[0] < special.chdtri(1, alpha / 4)
+        alone = tail.max() < special.chdtri(1, alpha / 12) and tail[0] < special.chdtri(
+            1, alpha / 4
+        )
         if alone and tail.sum() < special.chdtri(len(tail), alpha / 5):
             return int(table["lag"].iloc[kept - 1]), float(np.sum(scores[kept : kept + 3] ** 2))
     return max(len(value), 1), np.inf

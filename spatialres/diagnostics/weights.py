@@ -24,7 +24,9 @@ def nearest_weights(sites: Sites, neighbors: int) -> sparse.csr_array:
     reach = 1.5 * sites.diagonal or 0.5
     waiting, asked, links = tree.indices, wanted + 2, []
     while len(waiting):
-        check_memory(40.0 * len(waiting) * asked, "Listing tied neighbours", "Average repeated rows.")
+        check_memory(
+            40.0 * len(waiting) * asked, "Listing tied neighbours", "Average repeated rows."
+        )
         distances, found = tree.query(points[waiting], asked, 0, 2, reach, thread_count())
         close = distances <= np.minimum(distances[:, wanted, None] + sites.rounding, reach)
         settled = ~close[:, -1]

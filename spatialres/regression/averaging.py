@@ -46,7 +46,9 @@ def average_over_correlations(fit: Fit) -> Mixture:
     kept = np.flatnonzero(weights > 1e-9)
     if not len(kept):
         return Mixture.of(fit._solution)
-    return Mixture(fit._solution, tuple(nodes[k] for k in kept), weights[kept] / weights[kept].sum())
+    return Mixture(
+        fit._solution, tuple(nodes[k] for k in kept), weights[kept] / weights[kept].sum()
+    )
 
 
 def _effective(weights: Floats) -> float:
@@ -91,7 +93,9 @@ def _importance_sample(
     for _ in range(3):
         points = centre + draws @ np.linalg.cholesky(spread).T
         inside = ((points >= box[0]) & (points <= box[1])).all(axis=1)
-        prior = [space.log_prior(x) if ok else -np.inf for x, ok in zip(points, inside, strict=True)]
+        prior = [
+            space.log_prior(x) if ok else -np.inf for x, ok in zip(points, inside, strict=True)
+        ]
         nodes, weights = _weigh(surface, space, points, prior - density)
         best = max(best, (nodes, weights), key=lambda sample: _effective(sample[1]))
         if _effective(weights) > 0.4 * len(points) or not weights.any():

@@ -29,7 +29,9 @@ def compare(*fits: Fit) -> pd.DataFrame:
     orders = [_matching_rows(fits[0], fit) for fit in fits]
     if len({fit.method for fit in fits}) > 1:
         raise SpatialResError("REML and ML fits cannot be compared. Use refit(method='ML').")
-    bases = [fit._setting.regression.columns[rows, :-1] for fit, rows in zip(fits, orders, strict=True)]
+    bases = [
+        fit._setting.regression.columns[rows, :-1] for fit, rows in zip(fits, orders, strict=True)
+    ]
     if fits[0].method == "REML":
         _check_same_predictors(fits, bases)
     fits = tuple(on_common_plan(fits))
@@ -46,7 +48,9 @@ def compare(*fits: Fit) -> pd.DataFrame:
         for earlier in reversed(range(later)):
             small, large = sorted((earlier, later), key=lambda k: fits[k]._parameters)
             df = fits[large]._parameters - fits[small]._parameters
-            nested = df > 0 and _errors_nested(fits[small], fits[large], orders[small], orders[large])
+            nested = df > 0 and _errors_nested(
+                fits[small], fits[large], orders[small], orders[large]
+            )
             if nested and _spans(bases[large], bases[small]):
                 ratio = max(2 * (fits[large].llf - fits[small].llf), 0.0)
                 test = (labels[earlier], ratio, df, special.chdtrc(df, ratio))
@@ -161,4 +165,6 @@ def _same_sites(one: Fit, other: Fit, one_rows: Ints, other_rows: Ints) -> bool:
         located = theirs.space is not None
         return located and np.array_equal(mine.points[one_rows], theirs.points[other_rows])
     unordered = getattr(one.correlation, "_scale", None) == "none"
-    return unordered or np.array_equal(mine.clock.elapsed[one_rows], theirs.clock.elapsed[other_rows])
+    return unordered or np.array_equal(
+        mine.clock.elapsed[one_rows], theirs.clock.elapsed[other_rows]
+    )

@@ -16,6 +16,7 @@ from spatialres.regression.likelihood import Regression
 from spatialres.regression.search import Problem, space_of
 from spatialres.regression.solvers import SOLVERS, Estimate, estimate
 from spatialres.sites.sites import Where
+from spatialres.variography.model import VariogramModel
 from spatialres.whitening.base import Independent
 from spatialres.whitening.layout import Layout
 from spatialres.whitening.plan import Reach
@@ -34,7 +35,8 @@ def gls(
     """Fit `formula` to `data`, with errors that follow `correlation` or are independent.
 
     `correlation` is a structure such as `Exponential()` or `AR1()`, whose parameters left as None
-    are estimated at the global optimum, or a variogram model. `method` is "REML" or "ML".
+    are estimated at the global optimum, or a variogram model, ours or scikit-gstat's.
+    `method` is "REML" or "ML".
     `solver` is "exact", "vecchia", or "auto", which is exact up to 3,000 rows in a group.
     Vecchia adds neighbours until the answer settles, unless `neighbors` fixes their number.
     """
@@ -55,6 +57,8 @@ def fit_setting(
     """Fit prepared data."""
     method = check_choice("method", method, ("REML", "ML"))
     solver = check_choice("solver", solver, SOLVERS)
+    if type(correlation).__module__.startswith("skgstat"):
+        correlation = VariogramModel.from_skgstat(correlation)
     template = as_correlation(correlation)
     layout, regression = setting.layout, setting.regression
     with serial_blas():

@@ -36,7 +36,9 @@ def krige(fit: Fit, new: pd.DataFrame, alpha: float, where: Where) -> pd.DataFra
             raise _invalid()
         places = new_coordinates(sites, fitted, new, where)
     elif isinstance(correlation, SeriesCorrelation) and correlation._scale != "none":
-        places = new_times(sites, fitted, new, where, groups, correlation._scale == "steps")[:, None]
+        places = new_times(sites, fitted, new, where, groups, correlation._scale == "steps")[
+            :, None
+        ]
     complete = has_predictors & (groups >= 0) & ~np.isnan(places).any(axis=1)
     x, groups, places = x[complete[has_predictors]], groups[complete], places[complete]
 

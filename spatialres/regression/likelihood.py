@@ -112,7 +112,9 @@ def _check_rank(factor: Floats, design: Design) -> None:
     if dependent[:-1].any():
         k = int(np.argmax(dependent))
         shares = np.abs(solve_triangular(factor[:k, :k], factor[:k, k])) if k else np.zeros(0)
-        partners = [design.names[j] for j in np.flatnonzero(shares * lengths[:k] > 1e-6 * lengths[k])]
+        partners = [
+            design.names[j] for j in np.flatnonzero(shares * lengths[:k] > 1e-6 * lengths[k])
+        ]
         cause = f"is collinear with {listed(partners)}" if partners else "is 0 in every row"
         raise SpatialResError(
             f"The predictor {design.names[k]} {cause}, so its effect cannot be told. Take it out "

@@ -55,7 +55,9 @@ def reference_rows(
         grid = pd.MultiIndex.from_product([values[v] for v in varied], names=varied)
         fixed = {v: values[v][0] for v in design.variables if v not in varied}
         frame = grid.to_frame(index=False).join(pd.DataFrame(fixed, index=range(len(grid))))
-        x[:, span] = design.rows_for(frame)[0].reshape(len(cells), -1, x.shape[1])[..., span].mean(1)
+        x[:, span] = (
+            design.rows_for(frame)[0].reshape(len(cells), -1, x.shape[1])[..., span].mean(1)
+        )
     return x, cells.get_level_values(0) if len(chosen) == 1 else cells
 
 
@@ -112,7 +114,11 @@ def contrasts(
         limit = studentized_range.isf(alpha, len(x), df) / np.sqrt(2)
         each = float(two_sided(np.array(limit), df))
     else:  # Holm's steps have no intervals of their own, so Bonferroni's serve.
-        each = alpha if adjust == "none" else (sidak if adjust == "sidak" else bonferroni)(alpha, count)
+        each = (
+            alpha
+            if adjust == "none"
+            else (sidak if adjust == "sidak" else bonferroni)(alpha, count)
+        )
     table = fit._mixture(adjusted).table(rows, pd.Index(names, name="contrast"), each)
     p = table["p"].to_numpy()
     if adjust == "tukey":

@@ -12,6 +12,7 @@ from spatialres.arrays import Floats, Mask
 from spatialres.errors import SpatialResError, listed
 from spatialres.regression.design import Design
 from spatialres.regression.inference import critical
+from spatialres.sites.columns import column
 
 if TYPE_CHECKING:
     from spatialres.regression.fit import Fit
@@ -53,14 +54,17 @@ class Effect(NamedTuple):
     curve: pd.DataFrame
     observed: pd.Series
     partial: Floats
+    dated: bool  # Whether the predictor's values are days since 1970.
 
 
-def effect(fit: Fit, name: Hashable, alpha: float) -> Effect:
+def effect(fit: Fit, name: Hashable, alpha: float, adjusted: bool) -> Effect:
     """The mean with one predictor set to each value in turn, averaged over the fitted rows."""
     design = fit._design
     variable = find_predictor(design, name)
     observed, levels = design.variables[variable], design.levels(variable)
-    values = pd.Index(np.linspace(observed.min(), observed.max(), 101)) if levels is None else levels
+    values = (
+        pd.Index(np.linspace(observed.min(), observed.max(), 101)) if levels is None else levels
+    )
     spans = [s for term, s in design.terms.items() if variable in design.term_variables[term]]
     involved = np.concatenate([np.arange(span.start, span.stop) for span in spans])
     alone = all(len(v) == 1 for v in design.term_variables.values() if variable in v)
@@ -73,7 +77,7 @@ def effect(fit: Fit, name: Hashable, alpha: float) -> Effect:
     x[:, involved] = rows[:, involved]
 
     beta = fit._solution.beta
-    curve = band(fit, x @ beta, fit._solution.errors(x), alpha, values)
+    curve = fit._mixture(adjusted).table(x, values, alpha).rename(columns={"estimate": "mean"})
     if levels is not None:
         at_rows = curve["mean"].to_numpy()[observed.cat.codes]
     elif alone:
@@ -81,4 +85,5 @@ def effect(fit: Fit, name: Hashable, alpha: float) -> Effect:
         at_rows = own - own.mean() + design.x.mean(axis=0) @ beta
     else:
         at_rows = np.interp(observed, values, curve["mean"])
-    return Effect(variable, curve, observed, at_rows + design.y - design.x @ beta)
+    dated = column(fit._setting.data, variable).dtype.kind == "M"
+    return Effect(variable, curve, observed, at_rows + design.y - design.x @ beta, dated)

@@ -185,7 +185,7 @@ class _Walk:
         """Step outward until the likelihood is far below the threshold, or the axis ends."""
         axis, end = self.axis, self.axis.ends[sign > 0]
         ripples = self.name == "range" and self.surface is not None and self.rippled
-        t, step = start, axis.stride * min(0.5, 8 / np.sqrt(self.fit.nobs))
+        t, step = start, axis.stride * min(0.3, 2 / np.sqrt(self.fit.nobs))
         height = np.sqrt(self.drop(t))
         while sign * (end - t) > 0:
             t = t + sign * step if sign * (end - t) > step else end
@@ -203,7 +203,9 @@ class _Walk:
         self._scan(sign, self.axis.centre)
         threshold, root = self.threshold, self.axis.centre
         for _ in range(6):
-            side = sorted((t for t in self.drops if sign * (t - self.axis.centre) >= 0), reverse=sign < 0)
+            side = sorted(
+                (t for t in self.drops if sign * (t - self.axis.centre) >= 0), reverse=sign < 0
+            )
             last = max(k for k, t in enumerate(side) if self.drops[t] <= threshold)
             if last == len(side) - 1:
                 return self.axis.limits[sign > 0]

@@ -114,12 +114,16 @@ class Problem:
         proper = [end for end in found if not space.degenerate(f, end.x)]
         if found and guide is not None:
             rivals = space.rivals(f, guide, (proper or found)[0], tolerance)
-            proper += [end for end in rivals if end.value < np.inf and not space.degenerate(f, end.x)]
+            proper += [
+                end for end in rivals if end.value < np.inf and not space.degenerate(f, end.x)
+            ]
         if not proper:
             raise space.no_fit()
         return sorted(proper, key=lambda end: end.value)
 
-    def _follow(self, space: ParameterSpace, f: Function, end: Minimum, tolerance: float) -> Minimum:
+    def _follow(
+        self, space: ParameterSpace, f: Function, end: Minimum, tolerance: float
+    ) -> Minimum:
         return descend(f, end.x, space.box, tolerance, end.hessian)
 
 

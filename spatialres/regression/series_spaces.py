@@ -13,7 +13,7 @@ from spatialres.correlation.arma import from_partials, to_partials
 from spatialres.correlation.temporal import AR1, ARMA, CAR1, CompoundSymmetry
 from spatialres.errors import SingularError, SpatialResError
 from spatialres.regression.descent import Function, Minimum
-from spatialres.regression.spaces import ParameterSpace, dips, midpoints
+from spatialres.regression.spaces import ParameterSpace, best_apart, dips, midpoints
 from spatialres.whitening.layout import Layout
 
 _NEAR_UNIT = 9.0  # atanh of the largest partial autocorrelation, 1 − 3e-8.
@@ -200,7 +200,7 @@ class ARMASpace(ParameterSpace):
         size = self.box.shape[1]
         partials = np.random.default_rng(0).uniform(-1, 1, (min(12 * 2**size, 200), size))
         spread = np.where(np.arange(size) < self.split, 2.0 if self.whole_ar else 1.0, np.pi / 2)
-        scattered = _best_apart(f, partials * spread, 2 * size, 0.6)
+        scattered = best_apart(f, partials * spread, 2 * size, 0.6)
         return [np.zeros(size), *scattered, *self._cancelling_starts(f)]
 
     def _cancelling_starts(self, f: Function) -> list[Floats]:
@@ -228,7 +228,7 @@ class ARMASpace(ParameterSpace):
                 for pole, zero in (radii if order == 1 else [(0.88, 1), (0.96, 1), (0.97, 0.9)])
             ]
             halves = np.array_split(points, 2)
-            starts += [x for half in halves for x in _best_apart(f, half, 1 + order, 0.25)]
+            starts += [x for half in halves for x in best_apart(f, half, 1 + order, 0.25)]
         return starts
 
     def locate_polynomials(self, ar: Floats, ma: Floats) -> Floats:
@@ -282,12 +282,3 @@ def _factor(radius: float, angle: float, order: int) -> list[float]:
     if order == 1:
         return [1, -radius * math.cos(angle)]
     return [1, -2 * radius * math.cos(angle), radius**2]
-
-
-def _best_apart(f: Function, points: Floats, most: int, apart: float) -> list[Floats]:
-    """The lowest points that lie some way from each other."""
-    chosen: list[Floats] = []
-    for k in np.argsort([f(x) for x in points], kind="stable"):
-        if len(chosen) < most and all(np.abs(points[k] - x).max() > apart for x in chosen):
-            chosen.append(points[k])
-    return chosen

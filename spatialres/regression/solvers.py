@@ -21,7 +21,7 @@ _EXACT_TOLERANCE, _VECCHIA_TOLERANCE = 1e-6, 1e-3
 _SETTLED_SHIFT, _SETTLED_ERROR = 0.25, 0.03
 _GROWTH = 5  # From the cost of one reach to that of the next.
 # Costs of one evaluation, in floating-point operations; a core does about 3e10 a second.
-_CHEAP, _REFINABLE, _SEARCHABLE, _AFFORDABLE = 4e7, 2.5e10, 1.5e11, 3e12
+_CHEAP, _REFINABLE, _SEARCHABLE, _AFFORDABLE = 4e7, 2.5e10, 1.5e11, 1.6e12
 _MODERATE_ROWS = 30_000
 
 
@@ -72,7 +72,9 @@ def estimate(
     if neighbors is not None and solver == "exact":
         raise SpatialResError("neighbors applies to solver='vecchia', not to solver='exact'.")
     approximate = solver == "vecchia" or neighbors is not None
-    if not template._valid_for(layout.sites) and (approximate or not (layout.small or solver == "exact")):
+    if not template._valid_for(layout.sites) and (
+        approximate or not (layout.small or solver == "exact")
+    ):
         raise SpatialResError(
             "Linear is not a valid correlation in two or more dimensions, so it has no Vecchia "
             "approximation, which data of this size need. Use Spherical."
@@ -89,7 +91,9 @@ def estimate(
         return _on_plan(problem, template, neighbors)
     if neighbors is not None:
         near = min(check_count("neighbors", neighbors), len(layout.sites))
-        check_memory(32.0 * near * len(layout.sites), f"A plan of {near:,} neighbours", "Use fewer.")
+        check_memory(
+            32.0 * near * len(layout.sites), f"A plan of {near:,} neighbours", "Use fewer."
+        )
         return _on_plan(problem, template, REACHES[0]._replace(near=near))
     return settle(problem, template, _on_plan(problem, template, REACHES[0]), solver == "auto")
 

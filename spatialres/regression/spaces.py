@@ -37,13 +37,17 @@ class ParameterSpace:
         """The local minima of f."""
         return self.descend_from(f, self.starts(f), tolerance)
 
-    def descend_from(self, f: Function, starts: Iterable[Floats], tolerance: float) -> list[Minimum]:
+    def descend_from(
+        self, f: Function, starts: Iterable[Floats], tolerance: float
+    ) -> list[Minimum]:
         found: list[Minimum] = []
         for start in starts:
             found.append(descend(f, start, self.box, tolerance, known=found))
         return found
 
-    def rivals(self, f: Function, guide: Function, best: Minimum, tolerance: float) -> list[Minimum]:
+    def rivals(
+        self, f: Function, guide: Function, best: Minimum, tolerance: float
+    ) -> list[Minimum]:
         """Minima of f that `guide`, a cheaper likelihood or f itself, may have missed."""
         return []
 
@@ -107,3 +111,12 @@ def dips(values: Floats, most: int, margin: float) -> list[tuple[int, ...]]:
         if not on_plateau and values[index] <= values.min() + margin:
             found.append(index)
     return found[:most]
+
+
+def best_apart(f: Function, points: Floats, most: int, apart: float) -> list[Floats]:
+    """The lowest points that lie some way from each other."""
+    chosen: list[Floats] = []
+    for k in np.argsort([f(x) for x in points], kind="stable"):
+        if len(chosen) < most and all(np.abs(points[k] - x).max() > apart for x in chosen):
+            chosen.append(points[k])
+    return chosen

@@ -13,7 +13,7 @@ from spatialres.display import with_unit
 from spatialres.errors import SpatialResError
 from spatialres.families import SMOOTHNESS_SEARCHED
 from spatialres.regression.descent import Function, Minimum, descend
-from spatialres.regression.spaces import ParameterSpace, dips, midpoints
+from spatialres.regression.spaces import ParameterSpace, best_apart, dips, midpoints
 from spatialres.whitening.layout import Layout
 
 FARTHEST = 1000  # The range is searched to this many times the extent of the data.
@@ -45,7 +45,9 @@ class SpatialSpace(ParameterSpace):
             self.names[-2:] = ["stretch_cos", "stretch_sin"]
         widest = -math.log(_THINNEST)
         bounds = {
-            "range": np.log([self.closest / 50 / self.spacing, FARTHEST * self.extent / self.spacing]),
+            "range": np.log(
+                [self.closest / 50 / self.spacing, FARTHEST * self.extent / self.spacing]
+            ),
             "nugget": (1.0 if self.repeats else 0.0, 50.0),
             "smoothness": np.log(SMOOTHNESS_SEARCHED),
             "azimuth": (-20.0, 20.0),
@@ -116,7 +118,10 @@ class SpatialSpace(ParameterSpace):
             shares = [1e-7, 1e-4, *filter(None, shares)]
         points = np.array(
             [
-                [self._point(scale, share, shape) for share in shares[: None if "nugget" in free else 1]]
+                [
+                    self._point(scale, share, shape)
+                    for share in shares[: None if "nugget" in free else 1]
+                ]
                 for scale in scales[: None if "range" in free else 1]
             ]
         )
@@ -129,7 +134,9 @@ class SpatialSpace(ParameterSpace):
         floor = _valley_floor(values)
         found = dips(values, 3, 8.0) + [(k, values[k].argmin()) for (k,) in dips(floor, 3, 4.0)]
         for k, column in enumerate(values.T):
-            found += [(row, k) for (row,) in dips(column, 2, 1.0) if column[row] < values.min() + 0.7]
+            found += [
+                (row, k) for (row,) in dips(column, 2, 1.0) if column[row] < values.min() + 0.7
+            ]
         return [points[index] for index in dict.fromkeys(found)]
 
     def explore(self, f: Function, tolerance: float) -> list[Minimum]:
@@ -152,9 +159,32 @@ class SpatialSpace(ParameterSpace):
             points = [self.locate(correlation) for correlation in ring]
             starts = [points[k] for (k,) in dips(np.array([f(x) for x in points]), 3, np.inf)]
             found += [descend(f, start, self.box, tolerance, known=found) for start in starts]
+        if "azimuth" in free or "axis_ratio" in free:
+            few = len(self.layout.sites) <= 400
+            points = self._scattered(512 if few else 64)
+            for start in best_apart(f, points, 12 if few else 2, 0.7):
+                found.append(descend(f, start, self.box, tolerance, known=found))
         return found
 
-    def rivals(self, f: Function, guide: Function, best: Minimum, tolerance: float) -> list[Minimum]:
+    def _scattered(self, count: int) -> Floats:
+        """Thin ellipses that happen to line up with some sites make maxima far from isotropy."""
+        from scipy.stats import qmc
+
+        points = []
+        for length, share, turn, thinness, smooth in qmc.Sobol(5, scramble=False).random(count):
+            shape = {
+                "azimuth": 180 * turn,
+                "axis_ratio": 0.03**thinness,
+                "smoothness": 0.4 + 3 * smooth,
+            }
+            shape = {name: value for name, value in shape.items() if name in self.template.free}
+            scale = self.spacing * (2 * self.extent / self.spacing) ** length
+            points.append(self._point(scale, max(0.9 * share**2 - 0.03, 1e-4), shape))
+        return np.array(points)
+
+    def rivals(
+        self, f: Function, guide: Function, best: Minimum, tolerance: float
+    ) -> list[Minimum]:
         """A compact family's likelihood ripples as the range passes the sites' distances."""
         if not self.template.family.compact or self.names[0] != "range":
             return []
@@ -165,7 +195,9 @@ class SpatialSpace(ParameterSpace):
         points, values = self._ridge(guide, best.x, logs, step)
         if f is not guide:
             close = values <= min(values.min(), guide(best.x)) + 6
-            values = np.array([f(x) if keep else np.inf for x, keep in zip(points, close, strict=True)])
+            values = np.array(
+                [f(x) if keep else np.inf for x, keep in zip(points, close, strict=True)]
+            )
         if not self.valid or self.repeats:
             chosen = dips(values, 25, np.inf)
         else:
@@ -214,7 +246,9 @@ class SpatialSpace(ParameterSpace):
             simplex = np.clip(np.vstack([end.x, end.x + step * np.eye(len(x))]), *self.box)
             options = {"initial_simplex": simplex, "fatol": tolerance, "xatol": 1e-4}
             with np.errstate(invalid="ignore"):
-                result = minimize(f, end.x, method="Nelder-Mead", bounds=self.box.T, options=options)
+                result = minimize(
+                    f, end.x, method="Nelder-Mead", bounds=self.box.T, options=options
+                )
             return Minimum(result.x, result.fun, end.hessian)
         return end
 

@@ -55,4 +55,6 @@ def leave_one_out(fit: Fit, alpha: float) -> CrossValidation:
         index=fit._sites.labels,
     ).assign(z=residual / se)
     covered = table["z"].dropna().abs() <= critical(alpha, fit.df_resid)
-    return CrossValidation(table, float(np.nanmean(residual**2) ** 0.5), float(covered.mean()), alpha)
+    return CrossValidation(
+        table, float(np.nanmean(residual**2) ** 0.5), float(covered.mean()), alpha
+    )

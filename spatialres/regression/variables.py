@@ -5,7 +5,7 @@ import pandas as pd
 from pandas.api import types
 
 from spatialres.errors import SpatialResError
-from spatialres.sites.columns import blank, numbers
+from spatialres.sites.columns import blank, check_spellings, numbers
 
 _NUMBER_LIKE = r"\s*[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*"
 _MOST_CODES = 20
@@ -22,6 +22,7 @@ def read_variable(values: pd.Series, role: str | None) -> pd.Series:
         if isinstance(values.dtype, pd.CategoricalDtype):
             return values
         present = ~blank(values)
+        check_spellings(values)
         if values.dtype.kind == "f" and (values[present] % 1 == 0).all():
             values = values.astype("Int64")
         return values.astype(object).where(present).astype("category")

@@ -10,6 +10,9 @@ from pandas.api import types
 from spatialres.arrays import Floats, Mask
 from spatialres.errors import SpatialResError, listed
 
+# In a frame's attrs: the columns that a file left ambiguous, each with the message for its use.
+UNREAD = "spatialres_unread"
+
 
 def _plain(name: Hashable) -> str:
     return "_".join(str(name).casefold().split())
@@ -31,6 +34,8 @@ def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     """A column, or a level of the index, by name."""
     found = find_column(frame, name)
     if found is not None:
+        if found in frame.attrs.get(UNREAD, {}):
+            raise SpatialResError(frame.attrs[UNREAD][found])
         return frame[found].rename(name)
     if name in frame.index.names:
         return pd.Series(frame.index.get_level_values(name), index=frame.index, name=name)
@@ -56,6 +61,24 @@ def blank(values: pd.Series) -> Mask:
     return missing
 
 
+def check_spellings(values: pd.Series) -> None:
+    """Refuse a rare level that differs from a common one only in case or a full stop.
+
+    Levels of like frequency, such as the genotypes AA and Aa, are taken to be meant.
+    """
+    if not (types.is_object_dtype(values) or isinstance(values.dtype, pd.StringDtype)):
+        return
+    counts, usual = values.value_counts(), {}
+    for level, count in zip(counts.index.tolist(), counts.tolist(), strict=True):
+        common, most = usual.setdefault(str(level).casefold().strip(" ."), (level, count))
+        if count <= 2 and most >= 4 * count:
+            raise SpatialResError(
+                f"Column {values.name!r} has both {common!r} and {level!r} (in "
+                f"{rows_named(values.index, values.isin([level]).to_numpy())}). Spell them alike "
+                "or, if they differ, rename one."
+            )
+
+
 def numbers(values: pd.Series, remedy: str = "Correct or empty those cells.") -> Floats:
     """A column as floats, with NaN where it is missing. Text and infinities are errors."""
     if values.dtype.kind in "mMc":
@@ -65,6 +88,8 @@ def numbers(values: pd.Series, remedy: str = "Correct or empty those cells.") ->
         parsed = pd.to_numeric(values.astype(object), errors="coerce")
         text = parsed.isna().to_numpy() & ~blank(values)
         if text.any():
+            if text[0] and text.sum() == 1:
+                remedy = "If that is a row of units, delete it; if not, correct or empty the cell."
             raise SpatialResError(
                 f"Column {values.name!r} should hold numbers, but has text "
                 f"({listed(map(repr, values[text].unique()), 3)}) in "

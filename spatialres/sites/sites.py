@@ -14,7 +14,7 @@ from spatialres.arrays import Floats, Ints, Mask
 from spatialres.display import counted
 from spatialres.errors import SpatialResError, listed
 from spatialres.sites.clock import Clock, read_times
-from spatialres.sites.columns import blank, column, rows_named
+from spatialres.sites.columns import blank, check_spellings, column, rows_named
 from spatialres.sites.coordinates import read_coordinates
 from spatialres.sites.space import Space, Unit
 
@@ -225,6 +225,7 @@ def read_groups(
         values = read_time(frame, where.get("time"), np.zeros(len(frame), dtype=np.int64))[0]
     else:
         values = column(frame, name)
+        check_spellings(values)
     codes, names = pd.factorize(values.mask(blank(values)), sort=True)
     return codes.astype(np.int64), pd.Index(np.asarray(names), name=name)
 

@@ -52,7 +52,9 @@ def new_groups(sites: Sites, fitted: Where, new: pd.DataFrame, given: Where) -> 
         return np.zeros(len(new), dtype=np.int64)
     where = fitted | given
     by_site = where.get("groups") == BY_SITE
-    codes, names = read_groups(new, where, new_coordinates(sites, fitted, new, given) if by_site else None)
+    codes, names = read_groups(
+        new, where, new_coordinates(sites, fitted, new, given) if by_site else None
+    )
     assert names is not None
     known = sites.group_names.get_indexer(names)
     if (known < 0).any():  # A file may hold as text what the fit had as numbers.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spatialres.arrays import Floats
+from spatialres.display import with_unit
 from spatialres.errors import SpatialResError, check_count
 from spatialres.sites.sites import Sites
 
@@ -62,6 +63,14 @@ class Bins(NamedTuple):
     @property
     def shape(self) -> tuple[int, int]:
         return max(len(self.azimuths), 1), len(self.edges) - 1
+
+
+def no_pairs(sites: Sites, bins: Bins) -> SpatialResError:
+    """The error for bins that are all empty."""
+    which = " of one group" if sites.group_names is not None else ""
+    which += " in these directions" if len(bins.azimuths) else ""
+    cutoff = with_unit(bins.edges[-1], sites.located()[0].unit.name)
+    return SpatialResError(f"No pairs{which} lie within the cutoff of {cutoff}. Give a larger one.")
 
 
 def default_cutoff(sites: Sites, cutoff: float | None) -> float:

@@ -13,9 +13,8 @@ from spatialres.display import Displayed
 from spatialres.errors import TooLargeError
 from spatialres.sites.sites import Sites, Where
 from spatialres.variography.bins import Bins
-from spatialres.variography.empirical import lag_sites, no_pairs, variogram_sample
-
-MOST_PAIRS = 5_000_000
+from spatialres.variography.empirical import lag_sites, variogram_sample
+from spatialres.variography.listing import list_pairs
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,26 +28,6 @@ class VariogramCloud(Displayed):
     def _parts(self) -> list[str | pd.DataFrame]:
         title = f"Variogram cloud of {self.label}"
         return [title, f"{len(self.table):,} pairs; the largest:", self.table.head(10)]
-
-
-def list_pairs(sites: Sites, bins: Bins, purpose: str) -> tuple[Ints, Ints, Floats]:
-    """Both rows and the distance of every pair within the cutoff, up to a limit."""
-    from scipy.spatial import KDTree
-
-    points = sites.apart()
-    tree, reach = KDTree(points), min(bins.limits[-1], 1.5 * sites.diagonal)
-    probes = points[:: len(points) // 500 + 1]
-    count = (tree.query_ball_point(probes, reach, return_length=True).mean() - 1) * len(points) / 2
-    if count > MOST_PAIRS:
-        raise TooLargeError(
-            f"{purpose} stores every pair, and is limited to {MOST_PAIRS:,}; these data have "
-            f"about {count:,.0f}. Use a shorter cutoff or fewer rows, or the default variogram, "
-            "which has no limit."
-        )
-    one, other = tree.query_pairs(reach, output_type="ndarray").T
-    if not len(one):
-        raise no_pairs(sites, bins)
-    return one, other, np.linalg.norm(points[one] - points[other], axis=1)
 
 
 def variogram_cloud(
@@ -65,6 +44,8 @@ def variogram_cloud(
     one, other, lag = list_pairs(sites, Bins.of(sites, cutoff), "The cloud")
     gamma = (sample.values[one] - sample.values[other]) ** 2 / 2
     labels = sites.labels.to_flat_index()
-    table = pd.DataFrame({"first": labels[one], "second": labels[other], "lag": lag, "gamma": gamma})
+    table = pd.DataFrame(
+        {"first": labels[one], "second": labels[other], "lag": lag, "gamma": gamma}
+    )
     table = table.sort_values(["gamma", "lag"], ascending=[False, True], ignore_index=True)
     return VariogramCloud(table, sample.label, sites.located()[0].unit.name)

@@ -205,7 +205,9 @@ def _fit_family(
 ) -> VariogramModel:
     table = empirical.table
     lag, direction, gamma = (table[name].to_numpy() for name in ("lag", "direction", "gamma"))
-    curve = _Curve(family, held, lag, direction, gamma, _weights(empirical, weights), empirical.cutoff)
+    curve = _Curve(
+        family, held, lag, direction, gamma, _weights(empirical, weights), empirical.cutoff
+    )
     shapes = ["smoothness"] * (family.name == "matern") + ["azimuth", "axis_ratio"] * anisotropic
     shapes = [name for name in shapes if getattr(held, name) is None]
     needed = 1 + len({"azimuth", "axis_ratio"} & set(shapes))
@@ -239,7 +241,7 @@ def _fit_family(
 
 
 def _notes(model: VariogramModel, empirical: Variogram) -> list[str]:
-    lag, notes = empirical.table["lag"], []
+    lag, notes = empirical.table["lag"], list(empirical.notes)
     if model.partial_sill <= 1e-9 * model.sill or model.practical_range < lag[lag > 0].min():
         notes.append("The variogram is flat from its first bin: no correlation is in view.")
     elif model.practical_range > empirical.cutoff:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -11,17 +11,21 @@ import pandas as pd
 
 from spatialres.arrays import Floats
 from spatialres.display import Displayed, with_unit
-from spatialres.errors import SpatialResError, check_choice
+from spatialres.errors import check_choice, check_count
 from spatialres.sites.sites import Sites, Where
 from spatialres.sites.sources import Model, Sample, read_sample
 from spatialres.sites.space import Unit
-from spatialres.variography.bins import Bins
+from spatialres.variography.bins import Bins, no_pairs
 from spatialres.variography.pairs import pair_sums
 
 if TYPE_CHECKING:
     from spatialres.variography.model import VariogramModel
 
-ESTIMATORS = ("matheron", "cressie")
+ESTIMATORS = ("matheron", "cressie", "dowd", "genton", "genton_signed")
+_GENTON = (
+    "scikit-gstat's Genton estimator takes absolute differences, which makes γ about 0.3 of its "
+    "true size. Use estimator='genton_signed' for the right sill."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +46,7 @@ class Variogram(Displayed):
     dimensions: int
     in_time: bool
     rows: str
+    notes: tuple[str, ...] = ()
 
     def fit(
         self,
@@ -76,6 +81,7 @@ class Variogram(Displayed):
             f"Semivariogram of {self.label}",
             f"{self.rows}; {self.estimator.capitalize()} estimator; cutoff {cutoff}",
             self.table if self.directions else self.table.drop(columns="direction"),
+            *(f"Note: {note}" for note in self.notes),
         ]
 
 
@@ -84,7 +90,7 @@ def variogram(
     values: Any = None,
     *,
     cutoff: float | None = None,
-    bins: int | str | Sequence[float] = 15,
+    bins: int | Sequence[float] | str | tuple[str, int] = 15,
     directions: float | Sequence[float] | None = None,
     tolerance: float | None = None,
     bandwidth: float | None = None,
@@ -100,11 +106,27 @@ def variogram(
     each, and `bandwidth` the greatest distance from its axis. `estimator` is "matheron" or
     "cressie". With `time=` and no `coords=`, lags are in time. `executor` is a Dask client or a
     `concurrent.futures` executor to run on.
+
+    For up to five million pairs, scikit-gstat adds the estimators "dowd", "genton" and
+    "genton_signed", and rules for `bins`: "sturges", "scott", "fd", "sqrt" and "doane"; or
+    "uniform", "kmeans", "ward" and "stable_entropy", which take a count as in `("uniform", 10)`.
     """
     sample = variogram_sample(source, values, residuals, where)
     sites = lag_sites(sample.sites, where)
     estimator = check_choice("estimator", estimator, ESTIMATORS)
-    binning = Bins.of(sites, cutoff, bins, directions, tolerance, bandwidth)
+    edges: Any = bins
+    if isinstance(bins, str) or (isinstance(bins, tuple) and bins and isinstance(bins[0], str)):
+        from spatialres.variography.skgstat_bridge import edges_by_rule
+
+        rule, count = (edges, 15) if isinstance(edges, str) else edges
+        edges, cutoff = edges_by_rule(sites, rule, cutoff, check_count("bins", count)), None
+    binning = Bins.of(sites, cutoff, edges, directions, tolerance, bandwidth)
+    if estimator not in ("matheron", "cressie"):
+        from spatialres.variography.skgstat_bridge import estimate
+
+        sums, gamma = estimate(sites, sample.values, binning, estimator)
+        result = tabulate(sample, sites, binning, sums, gamma, estimator)
+        return replace(result, notes=(_GENTON,) if estimator == "genton" else ())
     sums = pair_sums(sites, sample.values, binning, estimator == "cressie", executor)
     pairs = np.maximum(sums[..., 0], 1)
     gamma = sums[..., 2] / pairs / 2
@@ -126,14 +148,6 @@ def lag_sites(sites: Sites, where: Where) -> Sites:
     if asked or (sites.space is None and sites.clock.origin != "position"):
         return sites.along_time()
     return sites
-
-
-def no_pairs(sites: Sites, bins: Bins) -> SpatialResError:
-    """The error for bins that are all empty."""
-    which = " of one group" if sites.group_names is not None else ""
-    which += " in these directions" if len(bins.azimuths) else ""
-    cutoff = with_unit(bins.edges[-1], sites.located()[0].unit.name)
-    return SpatialResError(f"No pairs{which} lie within the cutoff of {cutoff}. Give a larger one.")
 
 
 def tabulate(

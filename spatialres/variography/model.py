@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -89,6 +90,20 @@ class VariogramModel(Displayed):
             estimated=correlation.estimated,
             unit=correlation.unit,
         )
+
+    def to_skgstat(self) -> dict[str, Any]:
+        """The model as scikit-gstat describes one, ready for its
+        `OrdinaryKriging(description, coordinates=..., values=...)`."""
+        from spatialres.variography.skgstat_bridge import to_description
+
+        return to_description(self)
+
+    @staticmethod
+    def from_skgstat(variogram: Any) -> VariogramModel:
+        """The model of a fitted `skgstat.Variogram`, or of its description."""
+        from spatialres.variography.skgstat_bridge import from_description
+
+        return from_description(variogram)
 
     def __call__(self, distance: ArrayLike, direction: ArrayLike | None = None) -> Floats:
         """γ at these distances, along the long axis unless `direction` gives an azimuth."""

@@ -14,8 +14,8 @@ from spatialres.display import Displayed, with_unit
 from spatialres.errors import SpatialResError, check_count
 from spatialres.parallel import map_tiles
 from spatialres.sites.sites import Where
-from spatialres.variography.bins import Bins
-from spatialres.variography.empirical import no_pairs, variogram_sample
+from spatialres.variography.bins import Bins, no_pairs
+from spatialres.variography.empirical import variogram_sample
 from spatialres.variography.pairs import LEAF, Leaves, leaves_within, orient
 
 

@@ -65,7 +65,9 @@ class SeriesPlan:
         gaps = self.gaps[self.kinds[kept]]
         gaps[::length] = np.inf
         distinct, kinds = np.unique(gaps, return_inverse=True)
-        return SeriesPlan(np.arange(len(kept)), kinds, distinct, total / len(kept), self.order[kept])
+        return SeriesPlan(
+            np.arange(len(kept)), kinds, distinct, total / len(kept), self.order[kept]
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,22 @@
+"""The command line. Nothing heavy is imported until a command runs, so that help is instant."""
+
+import click
+
+from spatialres.cli.analyze import analyze
+from spatialres.cli.shared import Commands
+from spatialres.cli.tools import acf, bubble, matrix, variogram
+
+
+@click.group(
+    cls=Commands,
+    commands=[analyze, variogram, bubble, acf, matrix],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="spatialres")
+def main() -> None:
+    """Find, model and correct for residuals that are correlated in space or time.
+
+    \b
+    Example:
+      spatialres analyze meuse.csv "log(zinc) ~ sqrt(dist)" --coords x y --crs 28992
+    """

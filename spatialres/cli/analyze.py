@@ -1,0 +1,101 @@
+"""The `analyze` command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from spatialres.cli import shared
+from spatialres.cli.shared import PATH
+from spatialres.errors import SpatialResError
+
+
+@click.command()
+@click.argument("file", type=PATH)
+@click.argument("formula")
+@shared.in_space
+@shared.in_time
+@shared.in_groups
+@click.option(
+    "-o", "--output", type=PATH, default="report.html", show_default=True, help="The report."
+)
+@click.option("--no-report", is_flag=True, help="Write no report.")
+@shared.as_json
+@click.option(
+    "--export", type=PATH, metavar="FOLDER", help="Write each figure and table as a file."
+)
+@click.option(
+    "--format", "suffix", type=click.Choice(["png", "svg", "pdf"], case_sensitive=False),
+    default="png", show_default=True, help="Of the exported figures.",
+)  # fmt: skip
+@click.option(
+    "--residuals", type=PATH, metavar="FILE", help="The rows with their residuals: .gpkg or .csv."
+)
+@click.option(
+    "--krige", type=PATH, nargs=2, metavar="NEW OUTPUT",
+    help="Predict at the rows of the file NEW, and write them to a .gpkg or .csv.",
+)  # fmt: skip
+@click.option("--krige-layer", metavar="NAME", help="The layer or sheet of NEW.")
+@shared.outline_file
+@click.option("--method", type=click.Choice(["REML", "ML"], case_sensitive=False), default="REML")
+@click.option(
+    "--solver",
+    type=click.Choice(["auto", "exact", "vecchia"], case_sensitive=False),
+    default="auto",
+)
+@click.option("--seed", type=click.IntRange(0), default=0, help="For the envelopes and samples.")
+@shared.reading
+def analyze(file: Path, formula: str, **given: Any) -> None:
+    """Fit a regression, choose its errors' correlation, and write a report.
+
+    \b
+    Examples:
+      spatialres analyze meuse.csv "log(zinc) ~ sqrt(dist)" --coords x y --crs 28992
+      spatialres analyze ovary.csv "follicles ~ sin(2*pi*Time)" --time visit --groups Mare
+    """
+    from spatialres.files.writing import LAYERS, TABLES, staged, write_figure, write_table
+    from spatialres.report import analysis, exports, figures, page, tables
+
+    report, folder = None if given["no_report"] else given["output"], given["export"]
+    new_file, kriged_file = given["krige"] or (None, None)
+    inputs = [file, new_file, given["outline"]]
+    shared.check_outputs(
+        inputs,
+        (report, (".html", ".htm")),
+        (given["residuals"], LAYERS + TABLES),
+        (kriged_file, LAYERS + TABLES),
+    )
+    if folder is not None and folder.exists() and not folder.is_dir():
+        raise SpatialResError(f"{folder} is a file; --export takes a folder.")
+    data, outline = shared.load(file, given), shared.load_outline(given["outline"], given)
+    new = new_file and shared.load(new_file, given, layer=given["krige_layer"])
+    choices = {name: given[name] for name in ("method", "solver", "seed")}
+    result = analysis.analyze(formula, data, outline=outline, **choices, **shared.where(given))
+
+    with staged() as stage:
+        drawings = list(figures.drawings(result)) if report or folder else []
+        if given["residuals"]:
+            rows = exports.residual_rows(result, given["residuals"].suffix.lower() in LAYERS)
+            write_table(rows, stage(given["residuals"]))
+        if kriged_file:
+            rows = exports.kriged_rows(result, new, kriged_file.suffix.lower() in LAYERS)
+            write_table(rows, stage(kriged_file))
+            drawings += figures.kriged(result, new, rows)
+        if report:
+            stage(report).write_text(page.render(result, drawings), encoding="utf-8")
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            files = [
+                (f"{name}.csv", write_table, table)
+                for name, table in tables.all_tables(result).items()
+            ]
+            files += [
+                (f"{each.name}.{given['suffix']}", write_figure, each.figure) for each in drawings
+            ]
+            for name, write, content in files:
+                shared.check_outputs(inputs, (folder / name, [Path(name).suffix]))
+                write(content, stage(folder / name))
+    numbers = (lambda: tables.as_json(result)) if given["as_json"] else None
+    shared.finish(numbers, [result], [report, given["residuals"], kriged_file, folder])

@@ -1,0 +1,150 @@
+"""The options, input and output that the commands share."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from spatialres.errors import SpatialResError
+
+Decorator = Callable[[Any], Any]
+PATH = click.Path(path_type=Path)
+
+
+class Commands(click.Group):
+    """Turns what a user can mend into one short message and a non-zero exit."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if hasattr(stream, "reconfigure"):  # A console may have no σ.
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (SpatialResError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+        except MemoryError:
+            raise click.ClickException("The job ran out of memory.") from None
+
+
+def options(*decorators: Decorator) -> Decorator:
+    """Several options as one, shown in this order."""
+
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+in_space = options(
+    click.option(
+        "--coords", nargs=2, metavar="X Y", help="Coordinate columns, x or longitude first."
+    ),
+    click.option("--z", metavar="COLUMN", help="A third coordinate."),
+    click.option("--along", metavar="COLUMN", help="The one coordinate of a transect."),
+    click.option("--crs", metavar="CRS", help="Such as 4326 for degrees, or 'planar'."),
+)
+in_time = options(
+    click.option("--time", metavar="COLUMN", help="A column of numbers or dates."),
+    click.option(
+        "--step", metavar="STEP", help="Round times to this step, such as 7 or '1 month'."
+    ),
+)
+in_groups = click.option(
+    "--groups", metavar="COLUMN", help="Rows of different groups are uncorrelated."
+)
+reading = options(
+    click.option(
+        "--layer", "--sheet", metavar="NAME", help="The layer or sheet, if there are several."
+    ),
+    click.option("--encoding", metavar="NAME", help="The file's encoding, if it is not UTF-8."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if in doubt."),
+    click.option(
+        "--dayfirst/--monthfirst", default=None, help="The order in dates such as 01/02/2024."
+    ),
+)
+as_json = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object instead of text."
+)
+outline_file = click.option(
+    "--outline", type=PATH, metavar="FILE", help="A layer to draw behind maps."
+)
+
+
+def load(path: Path, given: dict[str, Any], **overrides: Any) -> Any:
+    """Read a file with the reading options."""
+    from spatialres.files.cells import Spelling
+    from spatialres.files.reading import read_file
+
+    given = given | overrides
+    spelling = Spelling(given["decimal"], given["dayfirst"])
+    return read_file(path, given["layer"], given["encoding"], spelling)
+
+
+def load_outline(path: Path | None, given: dict[str, Any]) -> Any:
+    """The outline's geometry, if one was asked for."""
+    from spatialres.sites.coordinates import geometry_of
+
+    if path is None:
+        return None
+    if (geometry := geometry_of(load(path, given, layer=None))) is None:
+        raise SpatialResError(
+            f"{path} has no geometry. An outline is a GeoPackage, Shapefile or GeoJSON."
+        )
+    return geometry
+
+
+def where(given: dict[str, Any]) -> Any:
+    """The site keywords among the options."""
+    coords = list(given.get("coords") or [])
+    if given.get("along") and (coords or given.get("z")):
+        raise SpatialResError("--along stands in place of --coords; give one of them.")
+    if given.get("z") and not coords:
+        raise SpatialResError("--z needs --coords too.")
+    coords += [name for name in (given.get("z"), given.get("along")) if name]
+    found = {name: given.get(name) for name in ("crs", "time", "groups", "step")}
+    return {name: value for name, value in (found | {"coords": coords}).items() if value}
+
+
+def check_outputs(
+    inputs: Iterable[Path | None], *outputs: tuple[Path | None, Iterable[str]]
+) -> None:
+    """Check each output that was asked for against its allowed suffixes, and the inputs."""
+    from spatialres.files.writing import check_output
+
+    inputs = list(inputs)
+    for path, suffixes in outputs:
+        if path is not None:
+            check_output(path, suffixes, inputs)
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, dict):
+        return {str(key): _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    value = value.item() if hasattr(value, "item") else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def finish(
+    numbers: Callable[[], Any] | None, text: Iterable[object], written: Iterable[Path | None]
+) -> None:
+    """Print the JSON or the text; and, apart from those, what was written."""
+    if numbers is not None:
+        click.echo(json.dumps(_plain(numbers()), indent=2, allow_nan=False))
+    else:
+        for part in text:
+            click.echo(f"{part}\n")
+    for path in filter(None, written):
+        click.echo(f"Wrote {path}", err=numbers is not None)

@@ -1,0 +1,1 @@
+"""Reading users' files as they really save them, and writing results safely."""

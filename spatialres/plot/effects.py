@@ -1,0 +1,147 @@
+"""Figures of estimates and their uncertainty: effects, marginal means and profiles."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from spatialres.display import number
+from spatialres.errors import SpatialResError
+from spatialres.plot import style
+from spatialres.plot.panels import spread_out
+from spatialres.regression import prediction, profiles
+from spatialres.regression.fit import Fit
+
+
+def effect(
+    fit: Fit, predictor: str, *, alpha: float = 0.05, adjusted: bool = False, ax: Axes | None = None
+) -> Axes:
+    """The mean along one predictor, averaged over the others, with partial residuals.
+
+    With `adjusted=True`, the confidence band allows for the correlation having been estimated.
+    """
+    found, ax = prediction.effect(fit, predictor, alpha, adjusted), style.one_panel(ax)
+    curve, band, color = found.curve, f"{1 - alpha:.0%} confidence", style.color(0)
+    if isinstance(found.observed.dtype, pd.CategoricalDtype):
+        style.dots(
+            ax,
+            spread_out(found.observed.cat.codes.to_numpy()),
+            found.partial,
+            label="Partial residuals",
+            alpha=0.35,
+        )
+        bars = [curve["mean"] - curve["lower"], curve["upper"] - curve["mean"]]
+        ax.errorbar(
+            range(len(curve)),
+            curve["mean"],
+            np.abs(bars),
+            fmt="o",
+            color=color,
+            label=f"Mean and {band} interval",
+        )
+        style.name_ticks(ax.xaxis, range(len(curve)), curve.index)
+    else:
+        observed, along = found.observed.to_numpy(), curve.index.to_numpy()
+        if found.dated:
+            observed, along = (
+                (days * 86_400).astype("datetime64[s]") for days in (observed, along)
+            )
+            style.date_ticks(ax)
+        style.dots(ax, observed, found.partial, label="Partial residuals")
+        ax.plot(along, curve["mean"], color=color, label="Mean")
+        ax.fill_between(
+            along,
+            curve["lower"],
+            curve["upper"],
+            color=color,
+            alpha=0.2,
+            lw=0,
+            label=f"{band} band",
+        )
+    style.label(ax, str(found.variable), fit._design.response)
+    style.legend(
+        ax,
+        frameon=False,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=3,
+        borderaxespad=0,
+        columnspacing=1,
+        handletextpad=0.4,
+    )
+    return ax
+
+
+def means(table: pd.DataFrame, *, sort: bool = False, ax: Axes | None = None) -> Axes:
+    """Marginal means or contrasts with their intervals; `sort` puts them in order of size."""
+    if not isinstance(table, pd.DataFrame) or not {"lower", "upper"} <= set(table):
+        raise SpatialResError("This figure takes the table of fit.marginal_means or fit.contrasts.")
+    if len(table) > 200:
+        raise SpatialResError(f"The table has {len(table):,} rows; choose up to 200 to draw.")
+    centre, attributes = "mean" if "mean" in table else "estimate", table.attrs
+    table = table.sort_values(centre, ascending=False) if sort else table
+    fresh, ax, rows = ax is None, style.one_panel(ax), np.arange(len(table))
+    if fresh:
+        ax.figure.set_figheight(max(2.2, 1 + 0.15 * len(table)))  # type: ignore[union-attr]
+    if centre == "estimate":
+        ax.axvline(0, color=style.GREY, linewidth=0.8)
+    ax.hlines(rows, table["lower"], table["upper"], color=style.color(0), linewidth=1.3)
+    ax.plot(table[centre], rows, "o", color=style.color(0), markersize=4.5)
+    style.name_ticks(ax.yaxis, rows, table.index)
+    ax.set_ylim(len(table) - 0.4, -0.6)
+    what = "Mean of" if centre == "mean" else "Difference in"
+    level = f"{1 - attributes.get('alpha', 0.05):.0%} interval"
+    names = " and ".join(str(name) for name in table.index.names if name not in (None, "contrast"))
+    style.label(ax, f"{what} {attributes.get('response', 'the response')}, with {level}", names)
+    return ax
+
+
+def profile(
+    fit: Fit | profiles.Profile,
+    parameter: str | None = None,
+    *,
+    alpha: float = 0.05,
+    ax: Any = None,
+) -> Any:
+    """Profile likelihoods with their intervals: of one parameter, or a panel for each."""
+    if isinstance(fit, profiles.Profile):
+        found = [fit]
+    else:
+        names = profiles.parameters(fit) if parameter is None else (parameter,)
+        found = [fit.profile(name, alpha) for name in names]
+    axes = style.panels(ax, len(found), 2 if len(found) == 4 else 3, sharey=True)
+    for panel, each in zip(axes, found, strict=True):
+        _profile(panel, each)
+        if panel is axes[0] or (spec := panel.get_subplotspec()) is None or spec.is_first_col():
+            style.label(panel, y="Log-likelihood below maximum")
+    return axes[0] if len(axes) == 1 else axes
+
+
+def _profile(ax: Axes, found: profiles.Profile) -> None:
+    table, depth = found.table, 3 * found.threshold
+    near = (table["drop"] < depth).rolling(3, center=True, min_periods=1).max() > 0
+    table = table.loc[near.idxmax() : near[::-1].idxmax()]
+    low, high = table["value"].min(), table["value"].max()
+    ax.axvspan(
+        max(found.lower, low), min(found.upper, high), color=style.color(0), alpha=0.12, lw=0
+    )
+    ax.axhline(-found.threshold, color=style.GREY, linewidth=0.8, linestyle="--")
+    ax.plot(table["value"], -table["drop"], color=style.color(0))
+    ax.plot(found.estimate, 0, "o", color=style.color(0), clip_on=False)
+    if found.parameter in ("range", "sigma", "smoothness") and high > 8 * low:
+        ax.set_xscale("log")
+        ax.xaxis.set_major_locator(
+            LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=4)
+        )
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value, 3)))
+        ax.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        ax.locator_params(axis="x", nbins=4)
+    ax.set(ylim=(-depth, 0.08 * depth), xlim=(low, high))
+    name = "σ" if found.parameter == "sigma" else found.parameter.replace("_", " ")
+    limits = f"{1 - found.alpha:.0%}: {number(found.lower, 3)} to {number(found.upper, 3)}"
+    style.label(ax, style.measured(name, found.unit), title=limits)

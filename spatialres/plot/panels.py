@@ -1,0 +1,219 @@
+"""The usual panels of a regression's residuals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy import special
+
+from spatialres.arrays import Floats
+from spatialres.errors import SpatialResError, check_choice
+from spatialres.plot import style
+from spatialres.regression.fit import Fit
+from spatialres.sites.columns import column
+from spatialres.sites.sites import Where
+from spatialres.sites.sources import read_sample
+
+PANELS = ("fitted", "qq", "scale", "cooks", "leverage", "cooks_leverage")
+
+
+def regression(fit: Fit, which: str | Sequence[str] = PANELS, *, ax: Any = None) -> Any:
+    """R's six panels, for the whitened regression; the three most extreme rows are named.
+
+    `which` picks among "fitted", "qq", "scale", "cooks", "leverage" and "cooks_leverage".
+    """
+    if not isinstance(fit, Fit):
+        raise SpatialResError("These panels take a fit from gls().")
+    names = [check_choice("which", name, PANELS) for name in np.atleast_1d(which)]
+    axes = style.panels(ax, len(names), 3 if len(names) > 4 else 2)
+    drawer = _Panels(fit)
+    for panel, name in zip(axes, names, strict=True):
+        getattr(drawer, name)(panel)
+    return axes[0] if len(axes) == 1 else axes
+
+
+class _Panels:
+    def __init__(self, fit: Fit) -> None:
+        self.fit, self.labels = fit, fit._sites.labels
+        self.means = fit.fittedvalues.to_numpy()
+        self.standardized = fit.residuals("standardized").to_numpy()
+        self.hat, self.distance = fit.influence().to_numpy().T
+        self.response = f"Fitted {fit._design.response}"
+
+    def _scatter(self, ax: Axes, x: Floats, y: Floats, extreme: Floats) -> None:
+        _trend(ax, x, y, style.dots(ax, x, y))
+        _name_extremes(ax, x, y, extreme, self.labels)
+
+    def fitted(self, ax: Axes) -> None:
+        kind = "response" if self.fit.correlation is None else "normalized"
+        values = self.fit.residuals(kind).to_numpy()
+        style.zero_line(ax)
+        self._scatter(ax, self.means, values, values)
+        style.label(ax, self.response, f"{kind.capitalize()} residuals", "Residuals against fitted")
+
+    def qq(self, ax: Axes) -> None:
+        draw_qq(ax, self.standardized, self.labels, "Standardized residuals")
+
+    def scale(self, ax: Axes) -> None:
+        self._scatter(ax, self.means, np.sqrt(np.abs(self.standardized)), self.standardized)
+        ax.set_ylim(bottom=0)
+        style.label(ax, self.response, "√|standardized residuals|", "Scale and location")
+
+    def cooks(self, ax: Axes) -> None:
+        position, shown = np.arange(1, len(self.labels) + 1), style.drawable(self.distance)
+        ax.vlines(
+            position[shown],
+            0,
+            self.distance[shown],
+            color=style.ink(),
+            linewidth=0.7,
+            rasterized=len(shown) > 500,
+        )
+        _name_extremes(ax, position, self.distance, self.distance, self.labels)
+        ax.set_ylim(bottom=0)
+        style.label(ax, "Row, in the data's order", "Cook's distance", "Cook's distance")
+
+    def leverage(self, ax: Axes) -> None:
+        style.zero_line(ax)
+        self._scatter(ax, self.hat, self.standardized, self.distance)
+        ax.set(xlim=(0, min(1.08 * self.hat.max(), 1)), ylim=ax.get_ylim())
+        hat = np.linspace(1e-3, 1, 200) * min(ax.get_xlim()[1], 0.999)
+        for level, dash in ((0.5, "--"), (1.0, ":")):
+            contour = np.sqrt(level * len(self.fit.params) * (1 - hat) / hat)
+            if contour.min() < max(np.abs(ax.get_ylim())):
+                ax.plot(hat, contour, dash, color=style.GREY, lw=0.8, label=f"Cook's {level:g}")
+                ax.plot(hat, -contour, dash, color=style.GREY, lw=0.8)
+        if ax.get_legend_handles_labels()[0]:
+            style.legend(ax, frameon=False, fontsize="x-small")
+        style.label(ax, "Leverage", "Standardized residuals", "Residuals against leverage")
+
+    def cooks_leverage(self, ax: Axes) -> None:
+        odds = np.where(
+            np.isnan(self.distance), np.nan, self.hat / np.maximum(1 - self.hat, 1e-300)
+        )
+        style.dots(ax, odds, self.distance)
+        _name_extremes(ax, odds, self.distance, self.distance, self.labels)
+        right, top = 1.15 * np.nanmax(odds), 1.15 * np.nanmax(self.distance)
+        ax.set(xlim=(0, right), ylim=(0, top))
+        for size in (1, 2, 3):  # Lines of equal standardised residual.
+            slope = size**2 / len(self.fit.params)
+            end = min(right, top / slope)
+            ax.plot([0, end], [0, end * slope], "--", color=style.GREY, linewidth=0.8)
+            place = {"xytext": (-2, -2), "textcoords": "offset points", "ha": "right", "va": "top"}
+            ax.annotate(f"±{size}", (end, end * slope), color=style.GREY, size="x-small", **place)
+        ax.locator_params(axis="x", nbins=5)
+        style.label(ax, "Leverage / (1 − leverage)", "Cook's distance", "Cook's against leverage")
+
+
+def _trend(ax: Axes, x: Floats, y: Floats, shown: Any) -> None:
+    """A lowess curve, where x varies enough to have one."""
+    from statsmodels.nonparametric.smoothers_lowess import lowess
+
+    shown = shown[np.isfinite(y[shown])]
+    spread = np.ptp(x[shown])
+    if spread > 1e-9 * np.abs(x[shown]).max() and len(np.unique(x[shown])) > 5:
+        with np.errstate(all="ignore"):
+            curve = lowess(y[shown], x[shown], delta=spread / 100)
+        ax.plot(*curve.T, color=style.color(1), linewidth=1.3)
+
+
+def _name_extremes(ax: Axes, x: Any, y: Floats, size: Floats, labels: pd.Index) -> None:
+    ax.margins(y=0.1)
+    middle = (np.nanmin(x) + np.nanmax(x)) / 2
+    named: list[int] = []
+    for k in np.argsort(-np.abs(np.nan_to_num(size)))[:3]:
+        crowded = sum(
+            abs(x[k] - x[j]) < 0.2 * (np.nanmax(x) - middle)
+            and abs(y[k] - y[j]) < 0.06 * (np.nanmax(y) - np.nanmin(y))
+            for j in named
+        )
+        side = (1 if x[k] < middle else -1) * (-1 if crowded == 1 else 1)
+        place = {
+            "xytext": (3 * side, 2 - 9 * (crowded == 2)),
+            "ha": "left" if side > 0 else "right",
+        }
+        text = str(labels[k]).removesuffix(" 00:00:00")
+        ax.annotate(
+            text, (x[k], y[k]), textcoords="offset points", size="x-small", **place, **style.LITERAL
+        )
+        named.append(k)
+
+
+def draw_qq(ax: Axes, values: Floats, labels: pd.Index, name: str) -> None:
+    """Sorted values against normal quantiles, with the line through the quartiles."""
+    order = np.argsort(values)[: np.isfinite(values).sum()]
+    count, offset = len(order), 0.375 if len(order) <= 10 else 0.5
+    normal = special.ndtri((np.arange(1, count + 1) - offset) / (count + 1 - 2 * offset))
+    if count > style.MOST_POINTS:  # Even in the normal score, which keeps all of both tails.
+        kept = np.unique(np.searchsorted(normal, np.linspace(normal[0], normal[-1], 2000)))
+        order, normal = order[kept], normal[kept]
+    low, high = np.nanquantile(values, [0.25, 0.75])
+    slope = (high - low) / (2 * special.ndtri(0.75))
+    ax.axline((0, (low + high) / 2), slope=slope, color=style.GREY, linewidth=0.8, linestyle="--")
+    style.dots(ax, normal, values[order])
+    _name_extremes(ax, normal, values[order], values[order] - (low + high) / 2, labels[order])
+    style.label(ax, "Normal quantiles", name, "Normal Q-Q")
+
+
+def qq(
+    source: Any,
+    values: Any = None,
+    *,
+    residuals: str | None = None,
+    ax: Axes | None = None,
+    **where: Unpack[Where],
+) -> Axes:
+    """The normal Q-Q plot of a fit's residuals, a frame's `values`, or a bare series."""
+    sample, ax = read_sample(source, values, residuals, where), style.one_panel(ax)
+    draw_qq(ax, sample.values, sample.sites.labels, style.sentence(sample.label))
+    return ax
+
+
+def residuals(
+    source: Any,
+    values: Any = None,
+    *,
+    against: str | None = None,
+    residuals: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Residuals against any column of the data, or else a fit's against its fitted values.
+
+    For a fit, the column may come second: `residuals(fit, "elev")`.
+    """
+    if isinstance(source, Fit) and against is None:
+        against, values = values, None
+    sample = read_sample(source, values, residuals, {})
+    if isinstance(source, Fit) and against is None:
+        x = source.fittedvalues.rename(f"Fitted {source._design.response}")
+    elif against is None or not isinstance(source, Fit | pd.DataFrame):
+        raise SpatialResError("Pass a fit or a frame, and name a column with against=.")
+    else:
+        frame = source._setting.data if isinstance(source, Fit) else source
+        x = column(frame, against).iloc[sample.sites.rows]
+    x = x.dt.to_timestamp() if isinstance(x.dtype, pd.PeriodDtype) else x
+    ax, y, x = style.one_panel(ax), sample.values[x.notna()], x.dropna()
+    style.zero_line(ax)
+    if x.dtype.kind in "iuf":
+        _trend(ax, x.to_numpy(float), y, style.dots(ax, x.to_numpy(float), y))
+    elif x.dtype.kind == "M":
+        style.dots(ax, x.dt.tz_localize(None).to_numpy(), y)
+    else:
+        codes, levels = pd.factorize(x, sort=True)
+        if len(levels) > 200:
+            raise SpatialResError(f"{against!r} has {len(levels):,} levels; 200 can be drawn.")
+        style.dots(ax, spread_out(codes), y)
+        medians = pd.Series(y).groupby(codes).median()
+        ax.hlines(medians, medians.index - 0.3, medians.index + 0.3, color=style.color(1))
+        style.name_ticks(ax.xaxis, range(len(levels)), levels)
+    style.label(ax, str(x.name), style.sentence(sample.label))
+    return ax
+
+
+def spread_out(codes: Any) -> Floats:
+    """Positions for the levels of a factor, a little apart so that points do not hide each other."""
+    return codes + np.random.default_rng(0).uniform(-0.15, 0.15, len(codes))

@@ -1,0 +1,140 @@
+"""Axes, colours and text for all figures. The user's matplotlib style is read, never changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+from spatialres.arrays import Floats, Ints
+from spatialres.errors import SpatialResError
+
+# Okabe and Ito's colours, which stay distinct under the common colour-vision deficiencies.
+BLUE, VERMILION = "#0072B2", "#D55E00"
+_PALETTE = (BLUE, VERMILION, "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
+DIVERGING = LinearSegmentedColormap.from_list(
+    "signed", ["#003f63", BLUE, "#f7f7f7", VERMILION, "#7a3500"]
+)
+GREY = "#808080"
+MOST_POINTS = 5000
+
+# Names from users' data are never read as TeX or mathtext.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def color(position: int) -> Any:
+    """A series' colour: from the user's own cycle, if they have set one."""
+    cycle = mpl.rcParams["axes.prop_cycle"]
+    custom = cycle != mpl.rcParamsDefault["axes.prop_cycle"] and "color" in cycle.keys
+    colors = cycle.by_key()["color"] if custom else _PALETTE
+    return colors[position % len(colors)]
+
+
+def ink() -> Any:
+    """The colour of data that belong to no series."""
+    return mpl.rcParams["text.color"]
+
+
+def one_panel(ax: Axes | None) -> Axes:
+    """The given axes, or new ones."""
+    return panels(ax, 1)[0]
+
+
+def panels(ax: Any, count: int, columns: int = 2, **sharing: bool) -> Any:
+    """An array of `count` axes: the given ones, or a new figure's."""
+    if ax is not None:
+        axes = np.array(ax, dtype=object).ravel()
+        if len(axes) < count:
+            raise SpatialResError(f"This figure has {count} panels; pass that many axes as ax=.")
+        return axes[:count]
+    import matplotlib.pyplot as plt
+
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    width, height = mpl.rcParams["figure.figsize"]
+    size = (width, height) if count == 1 else (0.62 * width * columns, 0.68 * height * rows)
+    options: dict[str, Any] = {"figsize": size, "layout": "constrained", **sharing}
+    axes = plt.subplots(rows, columns, squeeze=False, **options)[1].ravel()
+    for spare in axes[count:]:
+        spare.remove()
+    return axes[:count]
+
+
+def measured(name: object, unit: str | None) -> str:
+    """An axis label with its unit."""
+    return f"{name} ({unit})" if unit else str(name)
+
+
+def sentence(text: str) -> str:
+    """Our own labels start with a capital; a user's column name stays as it is."""
+    return text[0].upper() + text[1:] if text.endswith(" residuals") else text
+
+
+def label(ax: Axes, x: str | None = None, y: str | None = None, title: str | None = None) -> None:
+    """Name the axes and the panel."""
+    if x is not None:
+        ax.set_xlabel(x, **LITERAL)
+    if y is not None:
+        ax.set_ylabel(y, **LITERAL)
+    if title is not None:
+        ax.set_title(title, fontsize="medium", loc="left", **LITERAL)
+
+
+def legend(ax: Axes, *entries: Any, **options: Any) -> None:
+    """A small legend, with its text kept literal."""
+    box = ax.legend(*entries, **{"fontsize": "small", "title_fontsize": "small"} | options)
+    for text in [*box.get_texts(), box.get_title()]:
+        text.update(LITERAL)
+
+
+def colorbar(ax: Axes, image: Any, text: str, **options: Any) -> None:
+    """A colour scale as tall as the axes, whatever their aspect."""
+    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)), **options)
+    bar.set_label(text, **LITERAL)
+
+
+def name_ticks(axis: Any, positions: Iterable[float], names: Iterable[object]) -> None:
+    """Ticks with the user's names, turned if they would collide along x."""
+    texts = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in names]
+    crowded = axis.axis_name == "x" and len(texts) * max(map(len, texts)) > 45
+    size = {"fontsize": "x-small" if len(texts) <= 60 else 4} if len(texts) > 20 else {}
+    axis.set_ticks(list(positions), texts, rotation=90 if crowded else 0, **size, **LITERAL)
+
+
+def date_ticks(ax: Axes) -> None:
+    """Few and short dates along x."""
+    locator = AutoDateLocator(minticks=3, maxticks=7)
+    ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+
+
+def zero_line(ax: Axes) -> None:
+    """A quiet horizontal reference."""
+    ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
+
+
+def drawable(*extremes: Floats) -> Ints:
+    """Which points to draw: all, or a seeded sample and the most extreme of each array."""
+    count = len(extremes[0])
+    if count <= MOST_POINTS:
+        return np.arange(count)
+    chosen = [np.random.default_rng(0).choice(count, MOST_POINTS, replace=False)]
+    chosen += [np.argpartition(-np.abs(np.nan_to_num(values)), 20)[:20] for values in extremes]
+    return np.unique(np.concatenate(chosen))
+
+
+def dots(ax: Axes, x: Any, y: Floats, **options: Any) -> Ints:
+    """Scatter plain data, thinned if there is too much; return which points were drawn."""
+    shown = drawable(y - np.nanmedian(y), *([x] if x.dtype.kind == "f" else []))
+    many = len(shown) > 500
+    style = {"s": 5 if many else 14, "color": ink(), "alpha": 0.3 if many else 0.55} | options
+    ax.scatter(x[shown], y[shown], linewidths=0, rasterized=many, **style)
+    if len(shown) < len(y):
+        note = f"{len(shown):,} of {len(y):,} points"
+        ax.text(0.99, 0.01, note, transform=ax.transAxes, ha="right", va="bottom", size="x-small")
+    return shown

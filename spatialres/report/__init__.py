@@ -1,0 +1,1 @@
+"""The whole loop in one call, and its HTML page."""

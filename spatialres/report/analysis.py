@@ -1,0 +1,126 @@
+"""Fit, diagnose, refit with every suitable structure, rank them and check the winner."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Unpack
+
+import pandas as pd
+
+from spatialres.diagnostics.orders import ranking
+from spatialres.display import Displayed
+from spatialres.errors import SpatialResError, check_choice
+from spatialres.regression.fit import Fit
+from spatialres.regression.gls import fit_setting, prepare
+from spatialres.regression.solvers import SOLVERS
+from spatialres.report.candidates import Candidates
+from spatialres.report.evidence import Evidence
+from spatialres.report.finding import finding
+from spatialres.report.tables import terms
+from spatialres.report.views import views_of
+from spatialres.sites.sites import Where
+
+_MOST_SHOWN = 15
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis(Displayed):
+    """The result of `analyze`.
+
+    `table` ranks the candidates by AICc; one that could not be fitted has the reason as its
+    `note`. `fits` holds the others by name, `best` is the first, and `independent` is the fit
+    without correlation.
+    """
+
+    best: Fit
+    independent: Fit
+    table: pd.DataFrame
+    fits: dict[str, Fit]
+    _before: Evidence
+    _after: Evidence
+    _overfit: pd.DataFrame | None
+    _outline: Any
+
+    @property
+    def name(self) -> str:
+        """The name of the best model in `table`."""
+        return str(self.table.index[0])
+
+    @cached_property
+    def coefficients(self) -> pd.DataFrame:
+        """The best fit's adjusted table, with its classical and the independent fit's figures."""
+        ols = self.independent
+        return self.best.adjusted().assign(
+            se_classical=self.best.bse,
+            p_classical=self.best.pvalues,
+            estimate_independent=ols.params,
+            se_independent=ols.bse,
+            p_independent=ols.pvalues,
+        )
+
+    @cached_property
+    def finding(self) -> tuple[str, ...]:
+        """The outcome in plain words, a paragraph at a time."""
+        return tuple(finding(self))
+
+    def save(self, path: str | PathLike[str]) -> Path:
+        """Write the report, one self-contained HTML page, whole or not at all."""
+        from spatialres.files.writing import staged
+        from spatialres.report.page import render
+
+        with staged() as stage:
+            stage(path).write_text(render(self), encoding="utf-8")
+        return Path(path)
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        fitted = self.table.dropna(subset="aicc").astype({"k": int})
+        shown = self.coefficients[["estimate", "se", "lower", "upper", "p", "p_classical"]]
+        more = f"… and {len(shown) - 5} more. Each term, after all the others:"
+        return [
+            f"{self.best.formula}: {self.independent._sites.describe()}",
+            *self.finding,
+            fitted[["k", "llf", "aicc", "delta"]].rename_axis(None),
+            f"Coefficients ({self.name}), with p adjusted for estimating the correlation:",
+            *([shown] if len(shown) <= _MOST_SHOWN else [shown.head(5), more, terms(self)]),
+            *(f"Note: {note}" for note in self.best.notes),
+        ]
+
+
+def analyze(
+    formula: str,
+    data: pd.DataFrame,
+    *,
+    method: str = "REML",
+    solver: str = "auto",
+    outline: Any = None,
+    seed: int = 0,
+    executor: Any = None,
+    **where: Unpack[Where],
+) -> Analysis:
+    """Run the whole loop: the independent fit, every structure that suits the data, and checks.
+
+    Coordinates bring the spatial families, with anisotropy tried on the best. `time` brings the
+    ARMA orders that the ACF suggests, or CAR1 for irregular times. `groups` brings
+    CompoundSymmetry. `outline` is drawn behind the maps, `seed` fixes the envelopes and samples,
+    and `executor` is a Dask client or `concurrent.futures` executor to run the fits on.
+    """
+    setting = prepare(formula, data, where)
+    independent, views = fit_setting(setting, None, method, "auto", None), views_of(setting)
+    candidates = Candidates(independent, views, check_choice("solver", solver, SOLVERS), executor)
+    candidates.fit_all()
+    fits = dict(candidates.ranked())
+    if len(fits) == 1:
+        reasons = [fit for fit in candidates.fits.values() if isinstance(fit, str)]
+        raise SpatialResError(f"No correlation structure could be fitted. {reasons[0]}")
+    best = next(iter(fits.values()))
+    # With repeated surveys, space is judged within each, where time cannot pass for it.
+    space, time = ({view.kind: view for view in views}.get(kind) for kind in ("space", "time"))
+    before = Evidence(independent, space, time, seed, executor)
+    after = before if best is independent else Evidence(best, space, time, seed, executor)
+    if executor is not None:  # While the cluster is still there.
+        _ = before.variogram, before.directional
+    table = ranking(candidates.fits)
+    return Analysis(best, independent, table, fits, before, after, candidates.overfit, outline)

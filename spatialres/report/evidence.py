@@ -1,0 +1,156 @@
+"""The tests and diagnostics of one fit's residuals, in space and in time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from spatialres.diagnostics.envelope import Envelope, envelope
+from spatialres.diagnostics.moran import Correlogram, correlogram, moran
+from spatialres.diagnostics.serial_tests import Verdict, ljung_box, runs_test, shapiro
+from spatialres.diagnostics.signature import Signature, signature
+from spatialres.errors import SpatialResError
+from spatialres.regression.fit import Fit
+from spatialres.report.views import View
+from spatialres.sites.sites import Where
+from spatialres.sites.sources import Sample
+from spatialres.variography.empirical import Variogram, variogram
+from spatialres.variography.surface import VariogramMap, variogram_map
+from spatialres.variography.thinning import keep_close_pairs
+
+Result = TypeVar("Result")
+
+VARIOGRAM_ROWS, ENVELOPE_ROWS = 20_000, 3000
+_LJUNG_BOX_LAGS = 10
+
+
+def attempt(work: Callable[[], Result]) -> Result | None:
+    """The result, or None where these data do not allow it."""
+    try:
+        return work()
+    except SpatialResError:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Each piece is computed when first asked for, and is None where it does not apply."""
+
+    fit: Fit
+    space: View | None
+    time: View | None
+    seed: int
+    executor: Any = None
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Evidence, (self.fit, self.space, self.time, self.seed)  # A client does not pickle.
+
+    def _sample(self, view: View, most: int) -> Sample:
+        kind = "response" if self.fit.correlation is None else "normalized"
+        sample = view.sample(self.fit, kind)
+        sites = view.sites if view.kind == "space" else view.sites.along_time()
+        return keep_close_pairs(sample, sites, most, self.seed)
+
+    @cached_property
+    def _spatial(self) -> Sample:
+        assert self.space is not None
+        return self._sample(self.space, VARIOGRAM_ROWS)
+
+    @cached_property
+    def _cutoff(self) -> float:
+        """A third of the largest group's extent, since only rows of one group are paired."""
+        assert self.space is not None
+        return self.space.setting.layout.extent / 3
+
+    def _in_space(self, work: Callable[..., Result], **options: Any) -> Result | None:
+        if self.space is None:
+            return None
+        return attempt(lambda: work(self._spatial, cutoff=self._cutoff, **options))
+
+    @cached_property
+    def variogram(self) -> Variogram | None:
+        return self._in_space(variogram, executor=self.executor)
+
+    @cached_property
+    def directional(self) -> Variogram | None:
+        if self.space is None or self.space.sites.dimensions < 2:
+            return None
+        return self._in_space(
+            variogram, directions=[0, 45, 90, 135], bins=10, executor=self.executor
+        )
+
+    @cached_property
+    def variogram_map(self) -> VariogramMap | None:
+        bins = 4 if self.fit.nobs < 400 else 8
+        return self._in_space(variogram_map, bins=bins) if self.directional else None
+
+    @cached_property
+    def correlogram(self) -> Correlogram | None:
+        return self._in_space(correlogram)
+
+    @cached_property
+    def moran(self) -> Verdict | None:
+        view = self.space
+        return view and attempt(lambda: moran(view.sample(self.fit)))
+
+    @cached_property
+    def envelope(self) -> Envelope | None:
+        view = self.space
+        return view and attempt(
+            lambda: envelope(self._sample(view, ENVELOPE_ROWS), cutoff=self._cutoff, seed=self.seed)
+        )
+
+    @cached_property
+    def time_envelope(self) -> Envelope | None:
+        """For irregular times, which have no ACF."""
+        view = self.time
+        if view is None or view.sites.clock.step.regular:
+            return None
+        where: Where = {"time": view.sites.clock.name}
+        spans = pd.Series(view.sites.clock.elapsed).groupby(view.sites.groups)
+        cutoff = (spans.max() - spans.min()).max() / (3 if view.sites.group_names is None else 1.5)
+        sample = self._sample(view, ENVELOPE_ROWS)
+        return attempt(lambda: envelope(sample, cutoff=cutoff, seed=self.seed, **where))
+
+    @cached_property
+    def signature(self) -> Signature | None:
+        view = self.time
+        return view and attempt(lambda: signature(view.sample(self.fit)))
+
+    @cached_property
+    def ljung_box(self) -> tuple[int, float] | None:
+        """The lag and the p-value of one test, at a lag chosen without looking."""
+        if self.time is None or self.signature is None:
+            return None
+        sample, season = self.time.sample(self.fit), self.signature.acf.season or 0
+        lags = max(_LJUNG_BOX_LAGS, season, sample.arma_parameters + 3)
+        p = ljung_box(sample, lags=min(lags, len(self.signature.acf.table)))["p"]
+        return None if pd.isna(p.iloc[-1]) else (int(p.index[-1]), float(p.iloc[-1]))
+
+    @cached_property
+    def runs(self) -> Verdict | None:
+        view = self.time
+        return view and attempt(lambda: runs_test(view.sample(self.fit)))
+
+    @cached_property
+    def normality(self) -> Verdict | None:
+        return attempt(lambda: shapiro(self.fit))
+
+    def in_space(self) -> dict[str, float]:
+        """The p-value of each test for correlation in space."""
+        tests = {"Moran's I": self.moran, "variogram envelope": self.envelope}
+        return {name: test.pvalue for name, test in tests.items() if test is not None}
+
+    def in_time(self) -> dict[str, float]:
+        """The p-value of each test for correlation in time."""
+        if self.ljung_box:
+            return {f"Ljung–Box to lag {self.ljung_box[0]}": self.ljung_box[1]}
+        return (
+            {"envelope of the variogram in time": self.time_envelope.pvalue}
+            if self.time_envelope
+            else {}
+        )

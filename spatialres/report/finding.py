@@ -1,0 +1,172 @@
+"""The outcome of an analysis in plain words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from spatialres.correlation.spatial import SpatialCorrelation
+from spatialres.correlation.temporal import CAR1, CompoundSymmetry, SteppedCorrelation
+from spatialres.display import counted, number, p_equals, with_unit
+from spatialres.regression.comparison import compare
+from spatialres.regression.fit import Fit
+
+if TYPE_CHECKING:
+    from spatialres.report.analysis import Analysis
+    from spatialres.report.evidence import Evidence
+
+ALPHA = 0.05
+ABOUT_AS_GOOD = 2.0  # In AICc.
+_MOST_TERMS = 4
+
+
+def finding(analysis: Analysis) -> Iterator[str]:
+    """Is it there; which model, over what distance; is it gone; and what it changes."""
+    yield " ".join(_presence(analysis))
+    yield " ".join([*_choice(analysis), *_reach(analysis.best)])
+    if analysis.best is not analysis.independent:
+        if leftover := " ".join(_leftover(analysis)):
+            yield leftover
+        yield " ".join(_changes(analysis))
+
+
+def _tests(evidence: Evidence) -> dict[str, dict[str, float]]:
+    found = {"in space": evidence.in_space(), "in time": evidence.in_time()}
+    return {where: tests for where, tests in found.items() if tests}
+
+
+def _rejects(tests: dict[str, float]) -> bool:
+    """Several tests of one question share the level."""
+    return min(tests.values()) <= ALPHA / len(tests)
+
+
+def _cited(tests: dict[str, float]) -> str:
+    return "; ".join(f"{name}, {p_equals(p)}" for name, p in tests.items())
+
+
+def _and(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def _presence(analysis: Analysis) -> Iterator[str]:
+    tests = _tests(analysis._before)
+    if "in time" not in tests and (shared := analysis.fits.get("CompoundSymmetry")):
+        p = compare(analysis.independent, shared)["p"].iloc[1]
+        tests["within groups"] = {"likelihood-ratio test": p}
+    for where, found in tests.items():
+        if _rejects(found):
+            yield f"The residuals are correlated {where} ({_cited(found)})."
+        else:
+            clear = "clear " if min(found.values()) < 0.1 else ""
+            yield f"There is no {clear}sign of correlation {where} ({_cited(found)})."
+    if not tests:
+        yield "There are too few pairs of rows to test for correlation."
+    pattern = analysis._before.signature
+    if pattern is not None and pattern.pattern != "uncorrelated":
+        yield pattern.reason
+        if pattern.pattern in ("periodic", "non-stationary"):
+            yield f"That points to a term missing from the formula. {pattern.advice}"
+
+
+def _choice(analysis: Analysis) -> Iterator[str]:
+    deltas = analysis.table["delta"].dropna()
+    rivals = [str(name) for name in deltas.index[1:] if deltas[name] <= ABOUT_AS_GOOD]
+    if analysis.best is analysis.independent:
+        yield "No correlation structure beats the independent fit by AICc, so that fit stands."
+        if any(map(_rejects, _tests(analysis._before).values())):
+            yield "What the tests see may be a missing predictor, outliers or uneven variance."
+        return
+    gain = deltas["independent"]
+    yield f"The best model is {analysis.name}, {gain:,.1f} AICc units better than independence."
+    if rivals:
+        names = _and(["the independent fit" if name == "independent" else name for name in rivals])
+        verb = "is" if len(rivals) == 1 else "are"
+        yield f"{names[0].upper()}{names[1:]} {verb} about as good (within 2 units)."
+
+
+def _reach(fit: Fit) -> Iterator[str]:
+    correlation, sites = fit.correlation, fit._sites
+    if isinstance(correlation, SpatialCorrelation):
+        unit, reach = sites.located()[0].unit.name or "units", correlation.practical_range
+        if reach > fit._setting.layout.extent:
+            yield "The correlation reaches beyond the whole study area, so its range is uncertain."
+            return
+        text = f"The correlation fades out by about {with_unit(_rounded(reach), unit)}"
+        if correlation.axis_ratio is not None:
+            across = with_unit(_rounded(reach * correlation.axis_ratio), unit)
+            text += f" along the bearing {correlation.azimuth:.0f}°, and {across} across it"
+        yield f"{text}; {correlation.nugget:.0%} of the variance is nugget, shared with no neighbour."
+    elif isinstance(correlation, SteppedCorrelation):
+        longest = int(min(sites.clock.ticks.max(), 2000))
+        values = correlation.acf(longest)
+        last = int(np.flatnonzero(np.append(True, np.abs(values) >= 0.05))[-1])
+        step = f" ({sites.clock.step})" if str(sites.clock.step) != "1" else ""
+        fading = "it lasts as long as the series"
+        if last < longest:
+            fading = f"it fades out after about {counted(max(last, 1), 'step')}"
+        yield f"Rows one step{step} apart have a correlation of {values[0]:.2f}, and {fading}."
+    elif isinstance(correlation, CAR1):
+        unit = "days" if sites.clock.dated else f"units of {sites.clock.name}"
+        reach = with_unit(_rounded(correlation.practical_range), unit)
+        yield f"The times are irregular, and the correlation fades out over about {reach}."
+    elif isinstance(correlation, CompoundSymmetry):
+        yield f"Any two rows of one group have a correlation of {correlation.rho:.2f}."
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+def _leftover(analysis: Analysis) -> Iterator[str]:
+    correlation, tests = analysis.best.correlation, _tests(analysis._after)
+    modelled = "in space" if isinstance(correlation, SpatialCorrelation) else "in time"
+    for where, found in tests.items():
+        neighbors = found.get("Moran's I")
+        if not _rejects(found):
+            yield f"Its residuals show no correlation left {where} ({_cited(found)})."
+        elif neighbors is not None and neighbors > ALPHA:
+            yield (
+                f"Neighbouring residuals are no longer alike, but their variogram still strays "
+                f"from its envelope ({_cited(found)}). Look for a broad pattern, outliers or "
+                "uneven variance."
+            )
+        elif where != modelled or isinstance(correlation, CompoundSymmetry):
+            yield (
+                f"It leaves the correlation {where} unexplained ({_cited(found)}). No structure "
+                "here models both at once, so the standard errors may still be too small."
+            )
+        else:
+            yield (
+                f"Some correlation is left {where} ({_cited(found)}), so the standard errors may "
+                "still be too small. A predictor or a trend may be missing."
+            )
+
+
+def _changes(analysis: Analysis) -> Iterator[str]:
+    table, design = analysis.coefficients, analysis.best._design
+    terms = [term for term in design.terms if term != "Intercept"] or ["Intercept"]
+    before = analysis.independent.anova("marginal")["p"]
+    after = analysis.best.anova("marginal", adjusted=True)["p"]
+    flipped = {term: (before[term] <= ALPHA) != (after[term] <= ALPHA) for term in terms}
+    shown = sorted(terms, key=lambda term: not flipped[term])[:_MOST_TERMS]
+    yield "Allowing for the correlation,"
+    for position, term in enumerate(term for term in terms if term in shown):
+        rows, opening = table.iloc[design.terms[term]], "The" if position else "the"
+        verdict = f"{p_equals(after[term])}; independent fit: {p_equals(before[term])}"
+        if len(rows) == 1:
+            row = rows.iloc[0]
+            text = (
+                f"{opening} coefficient of {rows.index[0]} goes from "
+                f"{number(row['estimate_independent'], 3)} to {number(row['estimate'], 3)}, and its "
+                f"standard error from {number(row['se_independent'], 3)} to {number(row['se'], 3)}"
+            )
+        else:
+            ratio = (rows["se"] / rows["se_independent"]).median()
+            text = f"{opening} standard errors of {term} are about {ratio:.2f} times what they were"
+        yield f"{text} ({verdict})."
+        if flipped[term]:
+            yield f"It is {'now' if after[term] <= ALPHA else 'no longer'} significant at 5%."
+    if len(terms) > len(shown):
+        yield f"The table has the other {counted(len(terms) - len(shown), 'term')}."

@@ -1,0 +1,68 @@
+"""The report: one HTML page that needs no other file."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from spatialres.display import number, p_value
+from spatialres.regression.summary import describe_distances, describe_solver
+from spatialres.report import tables
+from spatialres.report.figures import Drawing, drawings
+from spatialres.report.finding import ABOUT_AS_GOOD
+
+if TYPE_CHECKING:
+    from spatialres.report.analysis import Analysis
+
+
+def _embedded(drawing: Drawing) -> dict[str, Any]:
+    """As an image rather than inline, so that a figure can never be taken for the page's markup."""
+    buffer = io.BytesIO()
+    drawing.figure.savefig(
+        buffer, format="svg", dpi=150, metadata={"Date": None}, bbox_inches="tight"
+    )
+    return {
+        "section": drawing.section,
+        "name": drawing.name.replace("-", " "),
+        "caption": drawing.caption,
+        "wide": drawing.figure.get_figwidth() > 6,
+        "source": "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode(),
+    }
+
+
+def render(analysis: Analysis, figures: Iterable[Drawing] | None = None) -> str:
+    """The page's text. `figures` saves drawing them again."""
+    environment = Environment(
+        loader=PackageLoader("spatialres.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number=lambda value, digits=4: number(value, digits).replace("-", "−"),
+        fixed=lambda value: f"{value:,.2f}".replace("-", "−"),
+        p=p_value,
+    )
+    best, time = analysis.best, analysis._before.time
+    space = analysis._before.space and best._sites.space
+    return environment.get_template("report.html.jinja").render(
+        analysis=analysis,
+        best=best,
+        refitted=best is not analysis.independent,
+        rows=analysis.independent._sites.describe(),
+        unit=space and space.unit.name,
+        distances=space and describe_distances(best),
+        solver=describe_solver(best),
+        clock=time and time.sites.clock.describe(),
+        tables=tables.all_tables(analysis),
+        overfit=analysis._overfit if time and hasattr(best.correlation, "acf") else None,
+        figures=[_embedded(drawing) for drawing in figures or drawings(analysis)],
+        about_as_good=ABOUT_AS_GOOD,
+        version=version("spatialres"),
+    )

@@ -1,0 +1,131 @@
+"""All that touches scikit-gstat: its estimators, its binning rules, and models both ways.
+
+Only its plain functions are called, so the versions whose `DirectionalVariogram` fails serve too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from spatialres.arrays import Floats
+from spatialres.errors import SpatialResError, TooLargeError, check_choice, listed
+from spatialres.sites.sites import Sites
+from spatialres.variography.bins import Bins
+from spatialres.variography.listing import list_pairs, pairs_by_direction
+from spatialres.variography.model import VariogramModel
+
+HISTOGRAM_RULES = ("sturges", "scott", "fd", "sqrt", "doane")
+RULES = ("uniform", "kmeans", "ward", "stable_entropy", *HISTOGRAM_RULES)
+
+# Clustering and Genton's estimator take time, or memory, in the square of the pairs.
+_MOST_PAIRS = {"ward": 15_000, "kmeans": 200_000, "stable_entropy": 200_000}
+_MOST_GENTON_PAIRS = 2500
+_RANGE_FACTORS = {"exponential": 3.0, "gaussian": 2.0, "spherical": 1.0, "matern": 4.0}
+
+
+def edges_by_rule(sites: Sites, rule: str, cutoff: float | None, count: int) -> Floats:
+    """Bin edges by one of scikit-gstat's rules; `count` is for those that need one."""
+    from skgstat import binning
+
+    rule = check_choice("bins", rule, RULES)
+    whole = Bins.of(sites, cutoff, 1)
+    distances = np.sort(list_pairs(sites, whole, f"The rule {rule!r}")[2])
+    if len(distances) > _MOST_PAIRS.get(rule, np.inf):
+        raise TooLargeError(
+            f"The rule {rule!r} is limited to {_MOST_PAIRS[rule]:,} pairs, and these data have "
+            f"{len(distances):,}. Use bins='uniform', or a shorter cutoff."
+        )
+    try:
+        if rule in HISTOGRAM_RULES:
+            upper = binning.auto_derived_lags(distances, rule, None)[0]
+        else:
+            name = {"uniform": "uniform_count_lags", "stable_entropy": "stable_entropy_lags"}
+            upper = getattr(binning, name.get(rule, rule))(distances, count, None)[0]
+    except ValueError as error:
+        raise SpatialResError(f"The rule {rule!r} fails on these distances: {error}") from None
+    return np.unique(np.append(0.0, upper))
+
+
+def estimate(sites: Sites, values: Floats, bins: Bins, estimator: str) -> tuple[Floats, Floats]:
+    """Each direction's and bin's pairs and summed distance, and its γ by a robust estimator."""
+    from skgstat import estimators
+
+    one, other, distances = list_pairs(sites, bins, f"The {estimator} estimator")
+    lag = np.searchsorted(bins.limits, distances) - 1
+    differences = values[one] - values[other]
+    if estimator == "genton_signed":  # Each pair points the same way along the first axis it spans.
+        steps = sites.local_points[one] - sites.local_points[other]
+        spanned = np.abs(steps) > sites.rounding
+        first = np.sign(steps[np.arange(len(steps)), spanned.argmax(axis=1)])
+        differences = np.where(spanned.any(axis=1), first * differences, np.abs(differences))
+    else:
+        differences = np.abs(differences)
+    sums, gamma, cells = np.zeros((*bins.shape, 2)), np.zeros(bins.shape), {}
+    for direction, inside in enumerate(pairs_by_direction(sites, bins, one, other, distances)):
+        pairs = np.flatnonzero(inside & (lag >= 0) & (lag < bins.shape[1]))
+        pairs = pairs[np.argsort(lag[pairs], kind="stable")]
+        for cell in np.split(pairs, np.flatnonzero(np.diff(lag[pairs])) + 1):
+            if len(cell) > (estimator != "dowd"):  # Genton's needs two pairs.
+                cells[direction, lag[cell[0]]] = cell
+    fullest = max(map(len, cells.values()), default=0)
+    if estimator != "dowd" and fullest > _MOST_GENTON_PAIRS:
+        raise TooLargeError(
+            f"Genton's estimator is limited to {_MOST_GENTON_PAIRS:,} pairs in a bin, and one has "
+            f"{fullest:,}. Use estimator='dowd' or 'cressie', or more bins."
+        )
+    function = estimators.dowd if estimator == "dowd" else estimators.genton
+    for place, cell in cells.items():
+        sums[place] = len(cell), distances[cell].sum()
+        gamma[place] = function(differences[cell])
+    return sums, gamma
+
+
+def _range_factor(name: str, smoothness: float | None) -> float:
+    return _RANGE_FACTORS[name] * float(np.sqrt(smoothness or 1.0))
+
+
+def to_description(model: VariogramModel) -> dict[str, Any]:
+    """The model as `skgstat.Variogram.describe` would give it."""
+    if model.name not in _RANGE_FACTORS:
+        raise SpatialResError(
+            f"scikit-gstat has no {model.name} model. Fit one of {listed(_RANGE_FACTORS)}."
+        )
+    if model.axis_ratio not in (None, 1):
+        raise SpatialResError("scikit-gstat has no anisotropic model. Fit an isotropic one.")
+    return {
+        "model": model.name,
+        "effective_range": model.range * _range_factor(model.name, model.smoothness),
+        "sill": model.partial_sill,
+        "nugget": model.nugget,
+        "dist_func": "euclidean",
+        **({} if model.smoothness is None else {"smoothness": model.smoothness}),
+    }
+
+
+def from_description(source: Any) -> VariogramModel:
+    """Our model for a fitted `skgstat.Variogram`, or for its description."""
+    if not isinstance(source, Mapping) and not hasattr(source, "describe"):
+        raise SpatialResError("Pass a skgstat.Variogram, or the result of its describe().")
+    fields = source if isinstance(source, Mapping) else source.describe()
+    name = fields.get("params", {}).get("model", fields["model"])
+    if name not in _RANGE_FACTORS:
+        raise SpatialResError(
+            f"spatialres has no {name} model. Fit one of {listed(_RANGE_FACTORS)}."
+        )
+    if fields.get("dist_func", "euclidean") != "euclidean":
+        raise SpatialResError("Only a variogram of Euclidean distances can be converted.")
+    smoothness = float(fields["smoothness"]) if name == "matern" else None
+    options = fields.get("params", {"fit_method": "manual"})
+    estimated = ["range"] + ["nugget"] * bool(options.get("use_nugget"))
+    estimated += ["smoothness"] * (smoothness is not None)
+    return VariogramModel(
+        name,
+        float(fields["effective_range"]) / _range_factor(name, smoothness),
+        float(fields["sill"]),
+        float(fields["nugget"]),
+        smoothness,
+        estimated=() if options["fit_method"] == "manual" else tuple(estimated),
+    )
