@@ -8,6 +8,41 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spatialres import plot as plot
+    from spatialres.correlation.spatial import Exponential as Exponential
+    from spatialres.correlation.spatial import Gaussian as Gaussian
+    from spatialres.correlation.spatial import Linear as Linear
+    from spatialres.correlation.spatial import Matern as Matern
+    from spatialres.correlation.spatial import Ratio as Ratio
+    from spatialres.correlation.spatial import Spherical as Spherical
+    from spatialres.correlation.temporal import AR1 as AR1
+    from spatialres.correlation.temporal import ARMA as ARMA
+    from spatialres.correlation.temporal import CAR1 as CAR1
+    from spatialres.correlation.temporal import CompoundSymmetry as CompoundSymmetry
+    from spatialres.diagnostics.autocorrelation import acf as acf
+    from spatialres.diagnostics.autocorrelation import pacf as pacf
+    from spatialres.diagnostics.envelope import envelope as envelope
+    from spatialres.diagnostics.moran import correlogram as correlogram
+    from spatialres.diagnostics.moran import moran as moran
+    from spatialres.diagnostics.orders import select_order as select_order
+    from spatialres.diagnostics.serial_tests import ljung_box as ljung_box
+    from spatialres.diagnostics.serial_tests import runs_test as runs_test
+    from spatialres.diagnostics.serial_tests import shapiro as shapiro
+    from spatialres.diagnostics.signature import signature as signature
+    from spatialres.errors import SpatialResError as SpatialResError
+    from spatialres.files.reading import read as read
+    from spatialres.multiplicity import bonferroni as bonferroni
+    from spatialres.multiplicity import familywise_error as familywise_error
+    from spatialres.multiplicity import sidak as sidak
+    from spatialres.regression.comparison import compare as compare
+    from spatialres.regression.fit import Fit as Fit
+    from spatialres.regression.gls import gls as gls
+    from spatialres.report.analysis import Analysis as Analysis
+    from spatialres.report.analysis import analyze as analyze
+    from spatialres.variography.cloud import variogram_cloud as variogram_cloud
+    from spatialres.variography.empirical import Variogram as Variogram
+    from spatialres.variography.empirical import variogram as variogram
+    from spatialres.variography.model import VariogramModel as VariogramModel
+    from spatialres.variography.surface import variogram_map as variogram_map
 
 _HOMES = {
     "errors": ["SpatialResError"],

@@ -87,7 +87,7 @@ def analyze(file: Path, formula: str, **given: Any) -> None:
             stage(report).write_text(page.render(result, drawings), encoding="utf-8")
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
-            files = [
+            files: list[tuple[str, Any, Any]] = [
                 (f"{name}.csv", write_table, table)
                 for name, table in tables.all_tables(result).items()
             ]

@@ -104,7 +104,8 @@ def variogram(file: Path, column: str, **given: Any) -> None:
     written = _write(
         given, table, lambda ax: sr.plot.variogram(result, models, ax=ax), size, count, columns
     )
-    fields = ("name", "nugget", "partial_sill", "sill", "range", "practical_range", "smoothness", "azimuth", "axis_ratio", "sse", "notes")  # fmt: skip
+    fields = ["name", "nugget", "partial_sill", "sill", "range", "practical_range"]
+    fields += ["smoothness", "azimuth", "axis_ratio", "sse", "notes"]
     numbers = {
         "column": column,
         "unit": result.unit.name,

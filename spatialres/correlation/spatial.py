@@ -113,7 +113,7 @@ class SpatialCorrelation(Correlation):
 
     def _shown(self, name: str, value: float) -> str:
         if name == "range":
-            return with_unit(value, self.unit and self.unit.name, 4)
+            return with_unit(value, self.unit.name if self.unit else None, 4)
         return f"{value:.0f}°" if name == "azimuth" else number(value, 3)
 
     def _valid_for(self, sites: Sites) -> bool:

@@ -140,8 +140,8 @@ class ARMA(SteppedCorrelation):
             order, given = getattr(self, order_name), getattr(self, name)
             if given is None:
                 given = (None,) * check_count(order_name, order or 0, 0)
-            given = (given,) if np.isscalar(given) else given
-            values = tuple(None if value is None else float(value) for value in given)
+            cells = given if hasattr(given, "__len__") else (given,)
+            values = tuple(None if value is None else float(value) for value in cells)
             if order is not None and order != len(values):
                 raise SpatialResError(f"{order_name} is {order}, but {name} has {len(values)}.")
             if len(values) > MOST_TERMS or not all(v is None or abs(v) < np.inf for v in values):

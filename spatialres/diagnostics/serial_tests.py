@@ -81,7 +81,7 @@ def runs_test(
     level = np.median(sample.values) if threshold is None else threshold
     order = order[sample.values[order] != level]
     high, groups = sample.values[order] > level, sample.sites.groups[order]
-    runs = 1 + np.count_nonzero((high[1:] != high[:-1]) | (groups[1:] != groups[:-1]))
+    runs = 1 + int(np.sum((high[1:] != high[:-1]) | (groups[1:] != groups[:-1])))
     sizes = np.bincount(groups)
     above = np.bincount(groups, weights=high)[sizes > 0]
     sizes = sizes[sizes > 0].astype(float)

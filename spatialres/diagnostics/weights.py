@@ -39,7 +39,7 @@ def nearest_weights(sites: Sites, neighbors: int) -> sparse.csr_array:
 
 def band_weights(sites: Sites, distance: float | tuple[float, float]) -> sparse.csr_array:
     """1 for each pair of one group at most `distance` apart, or within (low, high]."""
-    low, high = (0.0, distance) if np.isscalar(distance) else distance  # type: ignore[misc]
+    low, high = np.append(0.0, distance)[-2:]
     if not 0 <= low < high:
         raise SpatialResError(f"distance must be positive, or a rising pair, not {distance!r}.")
     points = sites.apart()

@@ -21,7 +21,8 @@ _TOTALS = r"(?i)(grand )?(totals?|sums?|mean|average):?"
 
 # A number for each decimal mark, with or without marks between the thousands.
 _NUMBERS = {
-    point: rf"[-+]?(\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)?(\{point}\d*)?(?<=[\d{point}])([eE][-+]?\d+)?"
+    point: rf"[-+]?(\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)?"
+    rf"(\{point}\d*)?(?<=[\d{point}])([eE][-+]?\d+)?"
     for point, other in ((".", ","), (",", "."))
 }
 _DATE_LIKE = re.compile(

@@ -94,7 +94,7 @@ def _holds_data(row: list[Any]) -> bool:
 
 
 def _header_position(rows: list[list[Any]]) -> int:
-    """The fullest row of names above the data; of equals, the first that names each column apart."""
+    """The row above the data with the most distinct names; of equals, the first."""
     head = rows[:_SEARCHED_ROWS]
     counts = [len(_filled(row)) for row in head]
     usual = Counter(count for count in counts if count).most_common(1)[0][0]
@@ -123,6 +123,14 @@ def _table(rows: list[list[Any]], lines: Any, name: str) -> pd.DataFrame:
     if all(_NUMERIC.fullmatch(cell) for cell in _filled(header)):
         raise SpatialResError(f"{name} has no header: line {lines[top]} holds numbers, not names.")
     body, lines = rows[top + 1 :], lines[top + 1 :]
+    while (
+        body
+        and len(_filled(header)) > 1
+        and len(_filled(body[-1])) < 2
+        and not _holds_data(body[-1])
+    ):
+        body.pop()  # Notes below the table.
+    lines = lines[: len(body)]
     widths = np.array([len(row) for row in body], dtype=int)
     if (
         len(body)

@@ -22,7 +22,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def check_output(path: Path, suffixes: Iterable[str], inputs: Iterable[Path | None]) -> None:
     """Refuse an output before any work is spent on it."""
-    if path.exists() and any(source and path.samefile(source) for source in inputs):
+    if path.exists() and any(
+        source and source.exists() and path.samefile(source) for source in inputs
+    ):
         raise SpatialResError(f"{path} is an input, and would be replaced. Choose another name.")
     if path.suffix.lower() not in (suffixes := tuple(suffixes)):
         raise SpatialResError(f"{path} must end in one of {listed(suffixes, 10)}.")

@@ -63,7 +63,7 @@ def bubble(
         across = np.clip(np.sqrt(len(xy) / 5), 22, 90) * np.ptp(page, axis=0) / page.max()
         grid = (max(int(across[0]), 1), max(int(across[1] / np.sqrt(3)), 1))
         image = ax.hexbin(
-            *xy.T, C=sample.values, gridsize=grid, cmap=style.DIVERGING, linewidths=0.2
+            xy[:, 0], xy[:, 1], C=sample.values, gridsize=grid, cmap=style.DIVERGING, linewidths=0.2
         )
         limit = np.quantile(np.abs(np.asarray(image.get_array())), 0.995)
         image.set(clim=(-limit, limit), rasterized=True)
@@ -79,7 +79,9 @@ def _bubbles(ax: Axes, xy: Floats, values: Floats, name: str) -> None:
     colors = np.where(values[order] < 0, style.BLUE, style.VERMILION)
     edge = ax.get_facecolor()
     areas = scale * np.abs(values[order])
-    ax.scatter(*xy[order].T, s=areas, c=colors, alpha=0.8, edgecolors=[edge], linewidths=0.4)
+    ax.scatter(
+        xy[order, 0], xy[order, 1], s=areas, c=colors, alpha=0.8, edgecolors=[edge], linewidths=0.4
+    )
     ax.margins(0.06)
     sizes = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(0, largest)
     sizes = [size for size in sizes if 0 < size <= 1.1 * largest][-4:]
@@ -139,11 +141,13 @@ def _surface(ax: Axes, xy: Floats, values: Floats, colors: str) -> Any:
     gridded = all(len(e) for e in edges) and len(edges[0]) * len(edges[1]) < 30 * len(xy)
     if not gridded and len(xy) <= style.MOST_POINTS:
         size = np.clip(8000 / len(xy), 4, 40)
-        return ax.scatter(*xy.T, c=values, s=size, cmap=colors, linewidths=0, zorder=0.5)
+        return ax.scatter(
+            xy[:, 0], xy[:, 1], c=values, s=size, cmap=colors, linewidths=0, zorder=0.5
+        )
     if not gridded:
         count = int(min(np.sqrt(len(xy) / 4), 300))
         edges = [np.linspace(axis.min(), axis.max(), count + 1) for axis in xy.T]
-    sums, counts = (np.histogram2d(*xy.T, edges, weights=w)[0].T for w in (values, None))
+    sums, counts = (np.histogramdd(xy, edges, weights=w)[0].T for w in (values, None))
     means = np.ma.masked_where(counts == 0, sums / np.maximum(counts, 1))
     return ax.pcolormesh(*edges, means, cmap=colors, rasterized=True, zorder=0.5)
 

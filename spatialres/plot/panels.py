@@ -103,7 +103,12 @@ class _Panels:
             slope = size**2 / len(self.fit.params)
             end = min(right, top / slope)
             ax.plot([0, end], [0, end * slope], "--", color=style.GREY, linewidth=0.8)
-            place = {"xytext": (-2, -2), "textcoords": "offset points", "ha": "right", "va": "top"}
+            place: dict[str, Any] = {
+                "xytext": (-2, -2),
+                "textcoords": "offset points",
+                "ha": "right",
+                "va": "top",
+            }
             ax.annotate(f"±{size}", (end, end * slope), color=style.GREY, size="x-small", **place)
         ax.locator_params(axis="x", nbins=5)
         style.label(ax, "Leverage / (1 − leverage)", "Cook's distance", "Cook's against leverage")
@@ -132,7 +137,7 @@ def _name_extremes(ax: Axes, x: Any, y: Floats, size: Floats, labels: pd.Index) 
             for j in named
         )
         side = (1 if x[k] < middle else -1) * (-1 if crowded == 1 else 1)
-        place = {
+        place: dict[str, Any] = {
             "xytext": (3 * side, 2 - 9 * (crowded == 2)),
             "ha": "left" if side > 0 else "right",
         }
@@ -215,5 +220,5 @@ def residuals(
 
 
 def spread_out(codes: Any) -> Floats:
-    """Positions for the levels of a factor, a little apart so that points do not hide each other."""
+    """Positions for the levels of a factor, jittered so that points do not hide each other."""
     return codes + np.random.default_rng(0).uniform(-0.15, 0.15, len(codes))

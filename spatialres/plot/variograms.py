@@ -24,7 +24,7 @@ from spatialres.variography.model import VariogramModel
 from spatialres.variography.surface import VariogramMap
 
 _LARGEST_DOT = 90
-_COMPASS = {0: "N–S", 45: "NE–SW", 90: "E–W", 135: "SE–NW"}
+_COMPASS: dict[float, str] = {0: "N–S", 45: "NE–SW", 90: "E–W", 135: "SE–NW"}
 
 
 def variogram(result: Any, models: Any = None, *, marks: bool = True, ax: Any = None) -> Any:
@@ -220,7 +220,12 @@ def cloud(result: VariogramCloud, *, named: int = 3, ax: Axes | None = None) -> 
         shown["lag"], shown["gamma"], s=6, color=style.color(0), alpha=0.35, lw=0, rasterized=True
     )
     for pair in table.head(named).itertuples():
-        place = {"xytext": (0, 4), "textcoords": "offset points", "ha": "center", "size": "x-small"}
+        place: dict[str, Any] = {
+            "xytext": (0, 4),
+            "textcoords": "offset points",
+            "ha": "center",
+            "size": "x-small",
+        }
         ax.annotate(
             f"{pair.first}, {pair.second}", (pair.lag, pair.gamma), **place, **style.LITERAL
         )

@@ -82,8 +82,7 @@ class View:
         for line in [*shapely.get_rings(shapes[areas]), *shapes[~areas]]:
             xy = self.place(shapely.get_coordinates(line))
             wraps = self.space.geographic and self.polar is None
-            cuts = np.flatnonzero(np.abs(np.diff(xy[:, 0])) > 180) + 1 if wraps else []
-            lines += np.split(xy, cuts)
+            lines += np.split(xy, np.flatnonzero(wraps & (np.abs(np.diff(xy[:, 0])) > 180)) + 1)
         # An outline of the whole country must not shrink the data to a dot.
         near = all(
             ax.dataLim.expanded(2, 2).contains(*corner)

@@ -114,7 +114,7 @@ def descend(
     gradient = _gradient(f, x, value, hessian, box)
     for _ in range(_MOST_STEPS):
         step = _newton_step(x, gradient, hessian, box)
-        promised = -gradient @ step
+        promised = -float(gradient @ step)
         moved, lower = x, value
         if promised > 2 * tolerance:
             moved, lower = _line_search(f, x, value, step, promised, box)

@@ -24,9 +24,9 @@ from spatialres.regression import (
     validation,
 )
 from spatialres.regression.averaging import average_over_correlations
-from spatialres.regression.mixture import Mixture
 from spatialres.regression.design import Design
 from spatialres.regression.likelihood import Regression, Solution
+from spatialres.regression.mixture import Mixture
 from spatialres.regression.search import Problem
 from spatialres.regression.solvers import Estimate, plan_for
 from spatialres.sites.sites import Sites, Where

@@ -28,7 +28,8 @@ def krige(fit: Fit, new: pd.DataFrame, alpha: float, where: Where) -> pd.DataFra
     check_keywords(where)
     correlation, sites, fitted = fit.correlation, fit._sites, fit._setting.where
     x, has_predictors = fit._design.rows_for(new)
-    groups, places = np.zeros(len(new), dtype=np.int64), np.zeros((len(new), 1))
+    groups: Ints = np.zeros(len(new), dtype=np.int64)
+    places: Floats = np.zeros((len(new), 1))
     if correlation is not None:
         groups = new_groups(sites, fitted, new, where)
     if isinstance(correlation, SpatialCorrelation):
@@ -44,7 +45,8 @@ def krige(fit: Fit, new: pd.DataFrame, alpha: float, where: Where) -> pd.DataFra
 
     solution = fit._solution
     columns = np.column_stack([fit._design.x, fit._design.y - fit._design.x @ solution.beta])
-    means, left = np.zeros((len(x), columns.shape[1])), np.ones(len(x))
+    means: Floats = np.zeros((len(x), columns.shape[1]))
+    left: Floats = np.ones(len(x))
     if len(x) and isinstance(correlation, SpatialCorrelation):
         means, left = _in_space(fit, correlation, columns, places, groups)
     elif len(x) and isinstance(correlation, SeriesCorrelation):
@@ -86,7 +88,7 @@ def _in_time(
     fit: Fit, correlation: SeriesCorrelation, columns: Floats, times: Floats, groups: Ints
 ) -> tuple[Floats, Floats]:
     sites, count = fit._sites, len(columns)
-    own = np.zeros(count)
+    own: Floats = np.zeros(count)
     if correlation._scale != "none":
         own = sites.clock.ticks * 1.0 if correlation._scale == "steps" else sites.clock.elapsed
     times, groups = np.concatenate([own, times]), np.concatenate([sites.groups, groups])

@@ -95,8 +95,8 @@ def _axis(fit: Fit, name: str) -> _Axis:
         return _Axis(np.exp, centre, (centre - 12, centre + 12), (0.0, np.inf), 0.3)
     value = correlation.parameters[name]
     if name == "range":
-        ends = np.log([layout.spacing[0] / 50, FARTHEST * layout.extent])
-        return _Axis(np.exp, np.log(value), tuple(ends), (0.0, np.inf), 0.35)
+        ends = np.log(layout.spacing[0] / 50), np.log(FARTHEST * layout.extent)
+        return _Axis(np.exp, np.log(value), ends, (0.0, np.inf), 0.35)
     if name == "nugget":
         centre = special.logit(np.clip(value, 1e-9, 1 - 1e-6))
         return _Axis(special.expit, centre, (special.logit(1e-9), 14.0), (0.0, 1.0), 0.6)
@@ -194,7 +194,7 @@ class _Walk:
                 return
             flat = abs(height - previous) < 0.03
             longest = axis.stride * (4 if flat else 1)
-            if ripples and 1 < axis.value(t) / self.fit._setting.layout.spacing[1]:
+            if ripples and axis.value(t) / self.fit._setting.layout.spacing[1] > 1:
                 longest = 0.05 if axis.value(t) < self.fit._setting.layout.extent else longest
             step = min(step * np.clip(0.35 / max(abs(height - previous), 1e-9), 0.5, 2), longest)
 
@@ -262,5 +262,5 @@ class _Walk:
             self.alpha,
             self.threshold,
             pd.DataFrame({"value": values, "llf": self.fit.llf - drops, "drop": drops}),
-            "°" if self.name == "azimuth" else unit and unit.name,
+            "°" if self.name == "azimuth" else unit.name if unit else None,
         )

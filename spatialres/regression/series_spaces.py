@@ -17,6 +17,10 @@ from spatialres.regression.spaces import ParameterSpace, best_apart, dips, midpo
 from spatialres.whitening.layout import Layout
 
 _NEAR_UNIT = 9.0  # atanh of the largest partial autocorrelation, 1 − 3e-8.
+# The radii of an AR root and of the MA root that nearly cancels it: real ones, and complex pairs.
+_NOTCHES = [(0.8, 1.0), (0.93, 1.0), (0.98, 1.0), (0.6, 0.8), (0.85, 0.92)]
+_PEAKS = [(0.8, 0.65), (0.95, 0.87), (0.99, 0.96)]
+_RADII = {1: _NOTCHES + _PEAKS, 2: [(0.88, 1.0), (0.96, 1.0), (0.97, 0.9)]}
 _UNIT_ROOT = (
     "The errors are at the edge of stationarity, so σ and the intercept's standard error are not "
     "identified. Add a trend in time, or difference the series."
@@ -211,7 +215,6 @@ class ARMASpace(ParameterSpace):
         p, q = len(self.ar), len(self.ma)
         if not (self.whole_ar and self.whole_ma):
             return []
-        radii = [(0.8, 1), (0.93, 1), (0.98, 1), (0.6, 0.8), (0.85, 0.92), (0.8, 0.65), (0.95, 0.87), (0.99, 0.96)]  # fmt: skip
         starts = []
         for order in range(1, min(p, q, 2) + 1):
             ar, ma = self._smaller_fit(f, p - order, q - order)._coefficients
@@ -225,7 +228,7 @@ class ARMASpace(ParameterSpace):
                     np.convolve(np.append(1, ma), _factor(0.999 * zero, angle, order)),
                 )
                 for angle in angles
-                for pole, zero in (radii if order == 1 else [(0.88, 1), (0.96, 1), (0.97, 0.9)])
+                for pole, zero in _RADII[order]
             ]
             halves = np.array_split(points, 2)
             starts += [x for half in halves for x in best_apart(f, half, 1 + order, 0.25)]

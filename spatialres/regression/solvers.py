@@ -157,7 +157,7 @@ def _widened(
 ) -> Estimate:
     """The estimate on a better plan, with the parameters refined if that is affordable."""
     plan = problem.layout.blocks(reach)
-    correlation, maxima = current.correlation, current.maxima
+    correlation, maxima = current.correlation or template, current.maxima
     moderate = len(problem.layout.sites) <= _MODERATE_ROWS
     if template.free and plan.cost <= (_SEARCHABLE if moderate or reach is None else _REFINABLE):
         space = space_of(template, problem.layout)

@@ -63,7 +63,7 @@ class ParameterSpace:
         )
 
     def unbounded(self, x: Floats) -> bool:
-        """Whether x is where the search ends, on the side where the correlation outlasts the data."""
+        """Whether x is at the far end of the search, where correlation outlasts the data."""
         return bool(x[0] > self.box[1, 0] - 1)
 
     def prior_grid(self) -> Floats | None:

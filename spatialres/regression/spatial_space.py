@@ -104,7 +104,8 @@ class SpatialSpace(ParameterSpace):
         values: dict[str, Any] = self.template.parameters | shape
         values["range"] = self.template.range or scale
         odds = share / (1 - share) * self._rise(values, self.extent)
-        return self.locate(type(self.template)(**values | {"nugget": odds / (1 + odds)}))
+        values["nugget"] = odds / (1 + odds)
+        return self.locate(type(self.template)(**values))
 
     def starts(self, f: Function) -> list[Floats]:
         free = self.template.free
@@ -161,8 +162,7 @@ class SpatialSpace(ParameterSpace):
             found += [descend(f, start, self.box, tolerance, known=found) for start in starts]
         if "azimuth" in free or "axis_ratio" in free:
             few = len(self.layout.sites) <= 400
-            points = self._scattered(512 if few else 64)
-            for start in best_apart(f, points, 12 if few else 2, 0.7):
+            for start in best_apart(f, self._scattered(512 if few else 64), 12 if few else 2, 0.7):
                 found.append(descend(f, start, self.box, tolerance, known=found))
         return found
 
@@ -285,7 +285,8 @@ class SpatialSpace(ParameterSpace):
         if not set(self.names) <= {"range", "nugget"}:
             return None
         values: dict[str, Any] = self.template.parameters
-        ranges, nuggets = [values["range"]], [values["nugget"]]
+        ranges: Any = [values["range"]]
+        nuggets: Any = [values["nugget"]]
         if "range" in self.names:
             shortest = self.spacing / 2 / math.sqrt(values.get("axis_ratio", 1.0))
             ranges = shortest * (2 * self.extent / self.spacing) ** midpoints(32 // len(self.names))

@@ -33,7 +33,7 @@ class CrossValidation(Displayed):
     def _parts(self) -> list[str | pd.DataFrame]:
         return [
             "Leave-one-out prediction",
-            f"RMSE {number(self.rmse)}; the {1 - self.alpha:.0%} intervals cover {self.coverage:.1%}",
+            f"RMSE {number(self.rmse)}; {1 - self.alpha:.0%} intervals cover {self.coverage:.1%}",
         ]
 
 

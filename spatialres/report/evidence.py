@@ -66,6 +66,9 @@ class Evidence:
         assert self.space is not None
         return self.space.setting.layout.extent / 3
 
+    def _test(self, view: View | None, work: Callable[[Sample], Result]) -> Result | None:
+        return None if view is None else attempt(lambda: work(view.sample(self.fit)))
+
     def _in_space(self, work: Callable[..., Result], **options: Any) -> Result | None:
         if self.space is None:
             return None
@@ -94,15 +97,14 @@ class Evidence:
 
     @cached_property
     def moran(self) -> Verdict | None:
-        view = self.space
-        return view and attempt(lambda: moran(view.sample(self.fit)))
+        return self._test(self.space, moran)
 
     @cached_property
     def envelope(self) -> Envelope | None:
-        view = self.space
-        return view and attempt(
-            lambda: envelope(self._sample(view, ENVELOPE_ROWS), cutoff=self._cutoff, seed=self.seed)
-        )
+        if self.space is None:
+            return None
+        sample = self._sample(self.space, ENVELOPE_ROWS)
+        return attempt(lambda: envelope(sample, cutoff=self._cutoff, seed=self.seed))
 
     @cached_property
     def time_envelope(self) -> Envelope | None:
@@ -118,8 +120,7 @@ class Evidence:
 
     @cached_property
     def signature(self) -> Signature | None:
-        view = self.time
-        return view and attempt(lambda: signature(view.sample(self.fit)))
+        return self._test(self.time, signature)
 
     @cached_property
     def ljung_box(self) -> tuple[int, float] | None:
@@ -133,8 +134,7 @@ class Evidence:
 
     @cached_property
     def runs(self) -> Verdict | None:
-        view = self.time
-        return view and attempt(lambda: runs_test(view.sample(self.fit)))
+        return self._test(self.time, runs_test)
 
     @cached_property
     def normality(self) -> Verdict | None:

@@ -139,20 +139,14 @@ def _residuals(analysis: Analysis, evidence: Evidence, section: str) -> Iterator
     )
     if pattern is not None:
         best = analysis.best.correlation
-        options = {
-            "theory": best if isinstance(best, SteppedCorrelation) else None,
-            "period": pattern.period,
-        }
-        yield Drawing(
-            section,
-            "acf-before",
-            f"{pattern.reason} {pattern.advice}"
-            + (" Diamonds show the chosen process." if options["theory"] else ""),
-            draw(
-                lambda ax: (plot.acf(pattern.acf, ax=ax[0], **options), plot.pacf(pattern.pacf, ax=ax[1], **options)),
-                (_WIDE, 3.6), 2, 2,
-            ),
-        )  # fmt: skip
+        theory = best if isinstance(best, SteppedCorrelation) else None
+
+        def paint(axes: Any) -> None:
+            plot.acf(pattern.acf, theory=theory, period=pattern.period, ax=axes[0])
+            plot.pacf(pattern.pacf, theory=theory, period=pattern.period, ax=axes[1])
+
+        caption = pattern.reason + (" Diamonds show the chosen process." if theory else "")
+        yield Drawing(section, "acf-before", caption, draw(paint, (_WIDE, 3.6), 2, 2))
 
 
 def _structure(analysis: Analysis) -> Iterator[Drawing]:

@@ -97,7 +97,7 @@ def _reach(fit: Fit) -> Iterator[str]:
         if correlation.axis_ratio is not None:
             across = with_unit(_rounded(reach * correlation.axis_ratio), unit)
             text += f" along the bearing {correlation.azimuth:.0f}°, and {across} across it"
-        yield f"{text}; {correlation.nugget:.0%} of the variance is nugget, shared with no neighbour."
+        yield f"{text}; {correlation.nugget:.0%} of the variance is not spatial (the nugget)."
     elif isinstance(correlation, SteppedCorrelation):
         longest = int(min(sites.clock.ticks.max(), 2000))
         values = correlation.acf(longest)
@@ -109,8 +109,8 @@ def _reach(fit: Fit) -> Iterator[str]:
         yield f"Rows one step{step} apart have a correlation of {values[0]:.2f}, and {fading}."
     elif isinstance(correlation, CAR1):
         unit = "days" if sites.clock.dated else f"units of {sites.clock.name}"
-        reach = with_unit(_rounded(correlation.practical_range), unit)
-        yield f"The times are irregular, and the correlation fades out over about {reach}."
+        span = with_unit(_rounded(correlation.practical_range), unit)
+        yield f"The times are irregular, and the correlation fades out over about {span}."
     elif isinstance(correlation, CompoundSymmetry):
         yield f"Any two rows of one group have a correlation of {correlation.rho:.2f}."
 
@@ -159,8 +159,9 @@ def _changes(analysis: Analysis) -> Iterator[str]:
             row = rows.iloc[0]
             text = (
                 f"{opening} coefficient of {rows.index[0]} goes from "
-                f"{number(row['estimate_independent'], 3)} to {number(row['estimate'], 3)}, and its "
-                f"standard error from {number(row['se_independent'], 3)} to {number(row['se'], 3)}"
+                f"{number(row['estimate_independent'], 3)} to {number(row['estimate'], 3)}, and "
+                f"its standard error from {number(row['se_independent'], 3)} to "
+                f"{number(row['se'], 3)}"
             )
         else:
             ratio = (rows["se"] / rows["se_independent"]).median()

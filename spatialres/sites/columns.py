@@ -68,7 +68,8 @@ def check_spellings(values: pd.Series) -> None:
     """
     if not (types.is_object_dtype(values) or isinstance(values.dtype, pd.StringDtype)):
         return
-    counts, usual = values.value_counts(), {}
+    counts = values.value_counts()
+    usual: dict[str, tuple[object, int]] = {}
     for level, count in zip(counts.index.tolist(), counts.tolist(), strict=True):
         common, most = usual.setdefault(str(level).casefold().strip(" ."), (level, count))
         if count <= 2 and most >= 4 * count:

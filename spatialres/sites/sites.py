@@ -18,7 +18,6 @@ from spatialres.sites.columns import blank, check_spellings, column, rows_named
 from spatialres.sites.coordinates import read_coordinates
 from spatialres.sites.space import Space, Unit
 
-
 # Values of `groups` that need no column: the rows of one site, and the rows of one time.
 BY_SITE, BY_TIME = "(site)", "(time)"
 
@@ -144,7 +143,7 @@ class Sites:
         """A line for summaries."""
         text = counted(len(self), "row")
         if self.group_names is not None:
-            groups = counted(np.count_nonzero(self.group_sizes), "group")
+            groups = counted(int(np.count_nonzero(self.group_sizes)), "group")
             text += f" in {groups} by {str(self.group_names.name).strip('()')}"
         if self.dropped:
             text += f"; {counted(self.dropped, 'row')} dropped for missing {listed(self.missing)}"
@@ -161,7 +160,7 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
     gaps = dict(gaps or {})
     located = read_coordinates(frame, where.get("coords"), where.get("crs"))
     if located is not None:
-        gaps["coordinates"] = np.isnan(located.values).any(axis=1)
+        gaps["coordinates"] = np.isnan(located.values.sum(axis=1))
     groups, group_names = read_groups(frame, where, located and located.values)
     if group_names is not None:
         gaps[str(group_names.name)] = groups < 0

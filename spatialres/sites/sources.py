@@ -80,7 +80,14 @@ def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -
     elif hasattr(values, "model") and hasattr(values, "params"):
         if type(values.model).__name__ == "OLS":
             predictors = np.asarray(values.model.exog, dtype=float)
+        subjects = getattr(values.model, "groups", None)
         values, label, parameters, model_frame = _statsmodels_residuals(values, residuals)
+        if frame is None and subjects is not None and not where.get("groups"):
+            # A mixed model alone brings its groups, as a fit of ours does.
+            frame = pd.DataFrame(index=getattr(values, "index", range(len(values))))
+            frame = frame if model_frame is None else model_frame
+            if len(frame) == len(subjects):
+                frame, where = frame.assign(**{"(group)": subjects}), where | {"groups": "(group)"}
         frame = model_frame if frame is None else frame
     elif residuals is not None:
         raise SpatialResError("residuals= picks a kind of residual, so it needs a fitted model.")

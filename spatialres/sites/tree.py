@@ -1,4 +1,4 @@
-"""A k-d tree as flat arrays, which kernels can walk. SciPy's cannot be walked, and has no groups."""
+"""A k-d tree as flat arrays, which kernels can walk. SciPy's has no groups, nor a way in."""
 
 from typing import NamedTuple
 

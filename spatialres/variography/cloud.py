@@ -5,13 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-import numpy as np
 import pandas as pd
 
-from spatialres.arrays import Floats, Ints
 from spatialres.display import Displayed
-from spatialres.errors import TooLargeError
-from spatialres.sites.sites import Sites, Where
+from spatialres.sites.sites import Where
 from spatialres.variography.bins import Bins
 from spatialres.variography.empirical import lag_sites, variogram_sample
 from spatialres.variography.listing import list_pairs

@@ -112,6 +112,7 @@ class _Curve:
         """The best error, nugget and partial sill for each row of 1 − ρ."""
         held, gamma, share = self.held, self.gamma, self.weights / self.weights.sum()
         zero = np.zeros(len(rise))
+        options: list[tuple[Floats, Floats]]
 
         def slope(x: Floats, y: Floats) -> Floats:
             return np.maximum((x * y) @ share / np.maximum(x**2 @ share, 1e-300), 0)
@@ -151,10 +152,10 @@ class _Curve:
             grid = np.log([self.held.range])
         else:
             positive = lag[lag > 0] if lag.any() else np.array([self.cutoff])
-            ends = np.log([positive.min() / 10, 1000 * self.cutoff])
+            shortest, longest = np.log([positive.min() / 10, 1000 * self.cutoff])
             # The compact families have a kink wherever the range passes a lag.
             kinks = np.log(positive[:: len(positive) // 200 + 1])
-            grid = np.union1d(np.linspace(*ends, 400), kinks)
+            grid = np.union1d(np.linspace(shortest, longest, 400), kinks)
             errors = np.pad(at(grid)[0], 1, constant_values=np.inf)
             dips = np.flatnonzero((errors[1:-1] < errors[:-2]) & (errors[1:-1] <= errors[2:]))
             dips = dips[np.argsort(errors[dips + 1], kind="stable")[:4]]
@@ -180,7 +181,7 @@ class _Curve:
             return self.held._replace(**values)
 
         def error(x: Sequence[float]) -> float:
-            return self.best_range(shaped(x))[0] / (self.gamma**2 @ self.weights)
+            return self.best_range(shaped(x))[0] / float(self.gamma**2 @ self.weights)
 
         shape = self.held
         if shapes:
@@ -218,7 +219,7 @@ def _fit_family(
         )
     free_sills = max(2 - sum(v is not None for v in (held.nugget, held.partial_sill, held.sill)), 0)
     count = free_sills + (held.range is None) + len(shapes)
-    if (bins := np.count_nonzero(curve.weights)) < max(count, 1):
+    if (bins := int(np.count_nonzero(curve.weights))) < max(count, 1):
         raise SpatialResError(
             f"{counted(bins, 'bin')} cannot determine {counted(count, 'parameter')}. Use more "
             "bins or a larger cutoff, or hold a parameter."

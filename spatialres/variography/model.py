@@ -114,7 +114,7 @@ class VariogramModel(Displayed):
         return np.where(lag == 0, 0.0, self.nugget + self.partial_sill * (1 - rho))[()]
 
     def _parts(self) -> list[str | pd.DataFrame]:
-        unit = self.unit and self.unit.name
+        unit = self.unit.name if self.unit else None
         shape = [
             f"{name.replace('_', ' ')} {number(value)}"
             for name in ("smoothness", "azimuth", "axis_ratio")

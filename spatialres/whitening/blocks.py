@@ -74,7 +74,7 @@ def _tile_rows(whitener: BlockWhitener, tile: tuple[int, int]) -> Rows:
 
 
 def _index(blocks: Blocks, block: int) -> Ints:
-    return blocks.index[blocks.bounds[block] : blocks.bounds[block + 1]]
+    return blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
 
 
 @kernel
@@ -86,7 +86,7 @@ def _whiten_blocks(
         largest = max(largest, blocks.bounds[block + 1] - blocks.bounds[block])
     factor, logdet = np.empty(largest * largest), 0.0
     for block in range(first, last):
-        index = blocks.index[blocks.bounds[block] : blocks.bounds[block + 1]]
+        index = blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
         if not dense.factor_small(covariance, index, factor):
             return np.nan
         logdet += _whiten_block(factor, blocks, block, columns, whitened)
@@ -97,7 +97,7 @@ def _whiten_blocks(
 def _whiten_block(
     factor: Floats, blocks: Blocks, block: int, columns: Floats, whitened: Floats
 ) -> float:
-    index = blocks.index[blocks.bounds[block] : blocks.bounds[block + 1]]
+    index = blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
     size, width, weight = len(index), columns.shape[1], blocks.weight[block]
     values = take(columns, index)
     blas.solve_lower(blas.L, blas.N, factor, size, values, size, width, size)

@@ -14,7 +14,7 @@ from spatialres.whitening import blas, dense
 from spatialres.whitening.dense import Covariance
 from spatialres.whitening.neighbors import LEVEL_GROWTH, Search, conditioning_set
 
-_TARGETS, _NEAR, _FAR, _MOST_GIVEN = 128, 60, 24, 800
+_TARGETS, _NEAR, _FAR, _MOST_GIVEN = 128, 80, 48, 1000
 
 
 class _Job(NamedTuple):

@@ -65,7 +65,7 @@ class Layout:
         if scale == "none":
             keys: list[Any] = [] if clock.origin == "position" else [clock.elapsed]
             if self.values is not None:
-                keys.insert(0, shuffled_by_value(self.values))
+                keys.insert(0, shuffled_by_value(self.values, *keys, sites.groups))
             order = np.lexsort([*keys, sites.groups])
             return SeriesPlan.of(order, sites.groups, np.zeros(len(sites)))
         times = clock.ticks.astype(float) if scale == "steps" else clock.elapsed

@@ -15,10 +15,10 @@ def snapped(points: Floats) -> Floats:
     return np.rint(shifted * (_GRID / (shifted.max() or 1.0)))
 
 
-def shuffled_by_value(columns: Floats) -> Ints:
-    """A key that orders rows by their values alone, but not by their size."""
+def shuffled_by_value(columns: Floats, *keys: Floats | Ints) -> Ints:
+    """A key that orders rows by their values and `keys` alone, but not by their size."""
     ranks = np.empty(len(columns), dtype=np.uint64)
-    ranks[np.lexsort(columns.T)] = np.arange(1, len(columns) + 1)
+    ranks[np.lexsort([*columns.T, *keys])] = np.arange(1, len(columns) + 1)
     for _ in range(2):
         ranks *= np.uint64(0x9E3779B97F4A7C15)
         ranks ^= ranks >> np.uint64(29)
@@ -34,7 +34,7 @@ def maxmin_order(points: Floats, groups: Ints, values: Floats | None = None) -> 
         np.diff(groups[canonical]) == 0
     )
     if values is not None and repeats.any():
-        canonical = np.lexsort([shuffled_by_value(values), *keys])
+        canonical = np.lexsort([shuffled_by_value(values, *keys), *keys])
     tree = build_tree(grid[canonical], groups[canonical], 16)
     return canonical[tree.order[_maxmin(tree, int(groups.max()) + 1)]]
 

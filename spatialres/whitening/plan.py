@@ -31,9 +31,9 @@ class Reach(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """Block b is `index[bounds[b]:bounds[b + 1]]`: `given[b]` earlier rows, then its own."""
+    """Block b is `members[bounds[b]:bounds[b + 1]]`: `given[b]` earlier rows, then its own."""
 
-    index: Ints
+    members: Ints
     bounds: Ints
     given: Ints
     weight: Floats  # How many blocks each stands for.
@@ -45,7 +45,7 @@ class BlockPlan:
 
     blocks: Blocks
     levels: Ints
-    rows: Ints | None = None  # The rows that a thinned plan uses; its index counts within them.
+    rows: Ints | None = None  # The rows that a thinned plan uses; its members count within them.
 
     @classmethod
     def exact(cls, order: Ints, groups: Ints) -> BlockPlan:
@@ -76,7 +76,7 @@ class BlockPlan:
         found = list(map_tiles(_find_blocks, shared, tiles, label="Finding neighbours"))
         sizes = np.concatenate([sizes for _, sizes in found])
         blocks = Blocks(
-            index=order[np.concatenate([index for index, _ in found])],
+            members=order[np.concatenate([index for index, _ in found])],
             bounds=np.concatenate([[0], np.cumsum(sizes)]),
             given=sizes - np.diff(firsts, append=len(order)),
             weight=np.ones(len(sizes)),
@@ -128,7 +128,9 @@ class BlockPlan:
         kept = weight > 0
         if kept.all():
             return self
-        rows, index = np.unique(self.blocks.index[np.repeat(kept, self.sizes)], return_inverse=True)
+        rows, index = np.unique(
+            self.blocks.members[np.repeat(kept, self.sizes)], return_inverse=True
+        )
         bounds = np.concatenate([[0], np.cumsum(self.sizes[kept])])
         blocks_kept = Blocks(index, bounds, self.blocks.given[kept], weight[kept])
         return BlockPlan(blocks_kept, self.levels[kept], rows)

@@ -46,7 +46,7 @@ def solve_rows(rows: Rows, source: Floats, result: Floats) -> None:
     """Fill in these rows of W⁻¹·source, given the earlier ones."""
     blocks, first, offsets, weights = rows
     for block in range(first, first + len(offsets) - 1):
-        index = blocks.index[blocks.bounds[block] : blocks.bounds[block + 1]]
+        index = blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
         size, given = len(index), blocks.given[block]
         values = take(result, index)
         for i in range(given, size):
@@ -65,7 +65,7 @@ def add_precision(rows: Rows, source: Floats, result: Floats, diagonal: Floats) 
     blocks, first, offsets, weights = rows
     width = source.shape[1]
     for block in range(first, first + len(offsets) - 1):
-        index = blocks.index[blocks.bounds[block] : blocks.bounds[block + 1]]
+        index = blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
         size = len(index)
         values, sums = take(source, index), np.zeros(size * width)
         for start in range(offsets[block - first], offsets[block - first + 1], size):

@@ -1,0 +1,145 @@
+"""Slow, obvious computations that share no code with the package, and simulated data."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+from scipy.linalg import toeplitz
+from scipy.signal import lfilter
+from scipy.spatial.distance import cdist
+
+XY = {"coords": ["east", "north"]}
+RHO = {
+    "Exponential": lambda u: np.exp(-u),
+    "Gaussian": lambda u: np.exp(-(u**2)),
+    "Spherical": lambda u: np.where(u < 1, 1 - 1.5 * u + 0.5 * u**3, 0),
+    "Linear": lambda u: np.maximum(1 - u, 0),
+    "Ratio": lambda u: 1 / (1 + u**2),
+}
+
+
+def matern(u, smoothness):
+    safe = np.where(u > 0, u, 1)
+    rho = 2 ** (1 - smoothness) * safe**smoothness * special.kv(smoothness, safe)
+    return np.where(u > 0, rho / special.gamma(smoothness), 1)
+
+
+def matrix(points, family, scale, nugget, groups=None):
+    rho = RHO[family] if isinstance(family, str) else family
+    result = (1 - nugget) * rho(cdist(points, points) / scale)
+    np.fill_diagonal(result, 1)
+    return result if groups is None else result * np.equal.outer(groups, groups)
+
+
+def squeezed(points, azimuth, ratio):
+    """Coordinates along and across the long axis, the second stretched."""
+    angle, (east, north) = np.radians(azimuth), np.transpose(points)
+    along = east * np.sin(angle) + north * np.cos(angle)
+    return np.column_stack([along, (east * np.cos(angle) - north * np.sin(angle)) / ratio])
+
+
+def arma_matrix(ar, ma, times, groups=None):
+    """From the process's response to one shock, which has died out long before it is cut off."""
+    lags = np.abs(np.subtract.outer(times, times))
+    shock = lfilter([1, *ma], [1, *np.negative(ar)], np.eye(1, 6000)[0])
+    covariances = np.append(np.correlate(shock, shock, "full")[5999:], 0)
+    result = covariances[np.minimum(lags, 6000)] / covariances[0]
+    return result if groups is None else result * np.equal.outer(groups, groups)
+
+
+def gls(x, y, correlation, method="REML"):
+    factor = np.linalg.cholesky(correlation)
+    wx, wy = np.linalg.solve(factor, x), np.linalg.solve(factor, y)
+    beta = np.linalg.lstsq(wx, wy, rcond=None)[0]
+    squares, df = np.sum((wy - wx @ beta) ** 2), len(y) - x.shape[1]
+    count = df if method == "REML" else len(y)
+    llf = -count / 2 * (np.log(2 * np.pi * squares / count) + 1) - np.log(np.diag(factor)).sum()
+    if method == "REML":
+        llf -= np.linalg.slogdet(wx.T @ wx)[1] / 2
+    cov = squares / df * np.linalg.inv(wx.T @ wx)
+    return SimpleNamespace(
+        params=beta, cov=cov, bse=np.sqrt(np.diag(cov)), llf=llf, variance=squares / df, df=df
+    )
+
+
+def llf_grid(x, y, shape, nuggets, method="REML"):
+    """The log-likelihood for each nugget, with `shape` the matrix that has none."""
+    values, vectors = np.linalg.eigh(shape)
+    spectra = np.outer(1 - nuggets, values) + nuggets[:, None]
+    valid = spectra.min(axis=1) > 1e-10
+    spectra[~valid] = 1
+    whitened = (vectors.T @ np.column_stack([x, y])) / np.sqrt(spectra)[:, :, None]
+    diagonal = np.abs(np.linalg.qr(whitened, mode="r").diagonal(axis1=1, axis2=2))
+    count = len(y) - x.shape[1] * (method == "REML")
+    llf = count * (np.log(2 * np.pi * diagonal[:, -1] ** 2 / count) + 1) + np.log(spectra).sum(1)
+    llf = -llf / 2 - (method == "REML") * np.log(diagonal[:, :-1]).sum(axis=1)
+    return np.where(valid, llf, -np.inf)
+
+
+def krige(x, y, correlation, new_x, cross):
+    """Means and standard errors, from the bordered system of universal kriging."""
+    zeros = np.zeros((x.shape[1],) * 2)
+    right = np.vstack([cross, new_x.T])
+    weights = np.linalg.solve(np.block([[correlation, x], [x.T, zeros]]), right)
+    left = 1 - np.sum(weights * right, axis=0)
+    return y @ weights[: len(y)], np.sqrt(np.maximum(left, 0) * gls(x, y, correlation).variance)
+
+
+def variogram(points, values, edges, groups=None, direction=None, tolerance=90, bandwidth=np.inf):
+    """Pairs, mean lag and γ of each bin that holds pairs."""
+    one, other = np.triu_indices(len(points), 1)
+    steps = points[one] - points[other]
+    lag, squares = np.linalg.norm(steps, axis=1), (values[one] - values[other]) ** 2
+    kept = np.ones(len(lag), bool) if groups is None else groups[one] == groups[other]
+    if direction is not None:
+        turn = (np.degrees(np.arctan2(steps[:, 0], steps[:, 1])) - direction + 90) % 180 - 90
+        flat = np.hypot(steps[:, 0], steps[:, 1])
+        off_axis = np.sqrt(np.maximum(lag**2 - (flat * np.cos(np.radians(turn))) ** 2, 0))
+        kept &= ((np.abs(turn) <= tolerance + 1e-9) | (flat == 0)) & (off_axis <= bandwidth)
+    rows = []
+    for k in range(len(edges) - 1):
+        inside = kept & ((lag > edges[k]) | (edges[k] == 0)) & (lag <= edges[k + 1])
+        if inside.any():
+            rows.append([inside.sum(), lag[inside].mean(), squares[inside].mean() / 2])
+    return np.reshape(rows, (-1, 3))
+
+
+def best_of(function, starts):
+    """The highest maximum that Nelder–Mead reaches."""
+
+    def loss(x):
+        try:
+            return -function(x)
+        except np.linalg.LinAlgError:
+            return 1e10
+
+    return -min(optimize.minimize(loss, start, method="Nelder-Mead").fun for start in starts)
+
+
+def field(rows=80, family="Exponential", scale=0.2, nugget=0.2, seed=0):
+    random = np.random.default_rng(seed)
+    points, x = random.random((rows, 2)), random.standard_normal(rows)
+    errors = np.linalg.cholesky(matrix(points, family, scale, nugget)) @ random.standard_normal(
+        rows
+    )
+    return pd.DataFrame(points, columns=XY["coords"]).assign(x=x, y=1 + x + errors)
+
+
+def series(rows=80, ar=(0.6,), ma=(), seed=0):
+    random = np.random.default_rng(seed)
+    errors = lfilter([1, *ma], [1, *np.negative(ar)], random.standard_normal(rows + 200))[200:]
+    x = random.standard_normal(rows)
+    return pd.DataFrame({"t": np.arange(rows), "x": x, "y": 1 + x + errors})
+
+
+def ar1_matrix(phi, rows):
+    return toeplitz(phi ** np.arange(rows))
+
+
+def design(data):
+    return np.column_stack([np.ones(len(data)), data["x"]]), data["y"].to_numpy()
+
+
+def points(data):
+    return data[XY["coords"]].to_numpy()

@@ -1,0 +1,200 @@
+"""Files as people really save them."""
+
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import spatialres as sr
+
+CLEAN = """date,level,rain,plot
+2023-01-05,1500.25,0.5,north
+2023-01-12,1498.75,,south
+2023-01-19,1502.5,0.125,north
+2023-01-26,987.0,2.75,None
+2023-02-02,1503.125,1.5,south
+"""
+EXPECTED = pd.DataFrame(
+    {
+        "date": pd.date_range("2023-01-05", periods=5, freq="7D"),
+        "level": [1500.25, 1498.75, 1502.5, 987.0, 1503.125],
+        "rain": [0.5, np.nan, 0.125, 2.75, 1.5],
+        "plot": ["north", "south", "north", "None", "south"],
+    }
+)
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def dated(form):
+    return EXPECTED.to_csv(index=False, date_format=form)
+
+
+FORMS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": EUROPEAN,
+    "tabs and decimal commas": EUROPEAN.replace(";", "\t"),
+    "thousands": EUROPEAN.replace(";15", ";1.5").replace(";14", ";1.4"),
+    "spaced thousands": EUROPEAN.replace(";15", ";1\u00a05"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "windows": CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.strip(),
+    "title": "Water levels, 2023\n\n" + CLEAN,
+    "padded title": "Water levels;;;\n;;;\n" + EUROPEAN,
+    "details": "Station,12\nExported,2024-01-01\n" + CLEAN,
+    "sep line": "sep=;\n" + EUROPEAN,
+    "group names": "when,water,,where\n" + CLEAN,
+    "empty rows": CLEAN.replace("north\n", "north\n\n  \n") + ",,,\n,,,\n",
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "quoted": EXPECTED.to_csv(index=False, quoting=1),
+    "NA": CLEAN.replace(",,", ",NA,"),
+    "dot for missing": CLEAN.replace(",,", ",.,"),
+    "total": CLEAN + "Total,6991.625,4.875,\n",
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "footnote": CLEAN + "\nSource: the water board\n",
+    "day first": dated("%d/%m/%Y"),
+    "month first": dated("%m/%d/%Y"),
+    "dots": dated("%d.%m.%Y"),
+    "short years": dated("%d/%m/%y"),
+    "year first": dated("%Y/%m/%d"),
+    "month names": dated("%d %b %Y"),
+    "long month names": dated("%B %d, %Y"),
+    "with times": dated("%Y-%m-%dT%H:%M:%S"),
+}
+
+
+def assert_clean(frame):
+    frame = frame.assign(date=frame["date"].astype(EXPECTED["date"].dtype))
+    assert_frame_equal(frame, EXPECTED, check_dtype=False, check_column_type=False)
+
+
+def saved(tmp_path, text, name="data.csv", encoding="utf-8"):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    return tmp_path / name
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_text_forms(tmp_path, form):
+    assert_clean(sr.read(saved(tmp_path, FORMS[form])))
+
+
+def test_headers_match_in_any_case_and_spacing(tmp_path):
+    frame = sr.read(saved(tmp_path, CLEAN.replace("level,rain", " Water  Level ,RAIN"), "DATA.CSV"))
+    assert sr.gls("water_level ~ rain", frame).llf == sr.gls("level ~ rain", EXPECTED).llf
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "option", "value"),
+    [
+        (
+            "a,b\n01/02/2024,1\n01/03/2024,2\n",
+            "dayfirst",
+            {"dayfirst": True},
+            pd.Timestamp("2024-02-01"),
+        ),
+        (
+            "a,b\n01/02/2024,1\n01/03/2024,2\n",
+            "monthfirst",
+            {"dayfirst": False},
+            pd.Timestamp("2024-01-02"),
+        ),
+        ("a;b\n1,234;1\n2,500;2\n", "'1,234'.*decimal", {"decimal": ","}, 1.234),
+        ("a;b\n1.234;0,5\n2.500;2,5\n", "'1.234'.*decimal", {"decimal": ","}, 1234),
+        ("a,b\nÉté,1\nx,2\n", "--encoding", {"encoding": "cp1252"}, "Été"),
+    ],
+)
+def test_what_is_ambiguous_names_its_option(tmp_path, text, message, option, value):
+    path = saved(tmp_path, text, encoding="cp1252")
+    with pytest.raises(sr.SpatialResError, match=message):
+        sr.read(path)
+    assert sr.read(path, **option)["a"][0] == value
+
+
+@pytest.mark.parametrize("cell", ["<0.1", "#DIV/0!", "about 2", "2.7.5"])
+def test_a_stray_cell_never_makes_a_factor(tmp_path, cell):
+    frame = sr.read(saved(tmp_path, CLEAN.replace("2.75", cell)))
+    with pytest.raises(sr.SpatialResError, match=r"'rain' should hold numbers.*row 3"):
+        sr.gls("level ~ rain", frame)
+    assert sr.gls("level ~ 1", frame).nobs == 5
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        ("a,b\n", "no rows"),
+        ("1,2\n3,4\n5,6\n", "no header"),
+        (CLEAN.replace("1502.5", "1502,5"), "Line 4.*5 cells"),
+        (CLEAN.replace("1502.5,", ""), "Line 4.*3 cells"),
+        (CLEAN.replace("2023-01-19", "19 Jan"), "'19 Jan'.*line 4"),
+        (CLEAN + ",12,3,Total\n", "labelled 'Total'"),
+    ],
+)
+def test_broken_files(tmp_path, text, message):
+    with pytest.raises(sr.SpatialResError, match=message):
+        sr.read(saved(tmp_path, text))
+
+
+def test_row_names_from_r(tmp_path):
+    frame = sr.read(saved(tmp_path, '"x" "y"\n"1" 0.5 2\n"2" 1.5 3\n"3" 2.5 7\n', "data.txt"))
+    assert frame[["x", "y"]].to_numpy().tolist() == [[0.5, 2], [1.5, 3], [2.5, 7]]
+
+
+def test_workbooks(tmp_path):
+    path = tmp_path / "book.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"Notes": ["Levels by the north gauge"]}).to_excel(
+            book, sheet_name="Notes", index=False
+        )
+        EXPECTED.to_excel(book, sheet_name="2023", index=False, startrow=2, startcol=1)
+        book.sheets["2023"]["A1"] = "Water levels"
+    assert_clean(sr.read(path))
+    with pd.ExcelWriter(path, mode="a") as book:
+        EXPECTED.astype(str).replace("nan", "").to_excel(book, sheet_name="As text", index=False)
+    with pytest.raises(sr.SpatialResError, match=r"several sheets.*'2023', 'As text'"):
+        sr.read(path)
+    assert_clean(sr.read(path, layer="as text"))
+
+
+@pytest.mark.parametrize("name", ["a.gpkg", "a.geojson", "a.shp", "a.zip", "a.parquet"])
+def test_spatial_formats(tmp_path, meuse_layer, name):
+    layer, path = (
+        meuse_layer[["zinc", "om", "geometry"]].assign(code=meuse_layer["soil"].astype(str)),
+        tmp_path / name,
+    )
+    if name == "a.parquet":
+        layer.to_parquet(path)
+    else:
+        layer.to_file(tmp_path / name.replace("zip", "shp"))
+    if name == "a.zip":
+        with zipfile.ZipFile(path, "w") as archive:
+            for suffix in ("shp", "shx", "dbf", "prj"):
+                archive.write(tmp_path / f"a.{suffix}", f"survey/a.{suffix}")
+    fits = [
+        sr.gls("zinc ~ om + code", frame, sr.Ratio(200, 0.2)) for frame in (sr.read(path), layer)
+    ]
+    assert fits[0].llf == pytest.approx(fits[1].llf) and len(fits[0].params) == 4
+    assert sr.read(path).crs.to_epsg() == 28992
+
+
+def test_layers_parquet_and_wrong_files(tmp_path, meuse_layer):
+    for name, rows in (("few", 5), ("many", 50)):
+        meuse_layer[:rows].to_file(tmp_path / "two.gpkg", layer=name)
+    assert len(sr.read(tmp_path / "two.gpkg", layer="many")) == 50
+    EXPECTED.to_parquet(tmp_path / "plain.parquet")
+    assert_clean(sr.read(tmp_path / "plain.parquet"))
+    wrong = {
+        tmp_path / "two.gpkg": "several layers.*--layer",
+        tmp_path / "absent.csv": "no file",
+        saved(tmp_path, CLEAN, "a.docx"): "not a kind of file",
+        saved(tmp_path, CLEAN, "a.xlsx"): "cannot be read",
+        saved(tmp_path, CLEAN, "a.gpkg"): "cannot be read",
+    }
+    for path, message in wrong.items():
+        with pytest.raises(sr.SpatialResError, match=message):
+            sr.read(path)

@@ -1,0 +1,175 @@
+"""Temporal inputs on which other tools answer wrongly without a word, or fail obscurely."""
+
+import numpy as np
+import pandas as pd
+import plain
+import pytest
+from numpy.testing import assert_allclose
+
+import spatialres as sr
+
+T = np.arange(80)
+SPELLINGS = {
+    "2": 2 * T,
+    "7": 7 * T + 3,
+    "10": 10.0 * T,
+    "0.1": 0.1 * T + 1990,
+    "0.0833333": np.round(2001 + T / 12, 6),
+    "86,400": 1_700_000_000 + 86_400 * T,
+    "7 days": pd.date_range("2020-01-06", periods=80, freq="7D"),
+    "1 month": pd.date_range("2020-01-31", periods=80, freq="ME"),
+    "1 quarter": pd.period_range("2001Q1", periods=80, freq="Q"),
+    "1 year": [f"{1900 + k}-06-15" for k in T],
+    "1 day": pd.date_range("2021-03-01", periods=80, freq="D", tz="Europe/Amsterdam"),
+    "1 hour": pd.date_range("2021-10-30", periods=80, freq="h", tz="Europe/Amsterdam"),
+    "30 minutes": pd.to_timedelta(30 * T, unit="min"),
+}
+
+
+@pytest.mark.parametrize("step", SPELLINGS)
+def test_lags_follow_real_time(step):
+    data = (
+        plain.series().assign(when=SPELLINGS[step]).drop([5, 6, 30]).sample(frac=1, random_state=0)
+    )
+    fit = sr.gls("y ~ x", data, sr.AR1(0.6), time="when")
+    matrix = 0.6 ** np.abs(np.subtract.outer(data["t"].to_numpy(), data["t"].to_numpy()))
+    assert_allclose(fit.llf, plain.gls(*plain.design(data), matrix).llf)
+    assert f"step {step}".replace("86,400", "86400") in fit.summary()
+    assert sr.acf(data, "y", time="when").table["pairs"][0] == 79 - 3 - 2
+    by_number = sr.gls("y ~ x", data.sort_index(), sr.AR1(), time="t")
+    assert_allclose(fit.refit(sr.AR1()).residuals().sort_index(), by_number.residuals(), atol=1e-6)
+
+
+def test_a_date_index_serves_as_time():
+    data = plain.series()
+    dated = data.set_index(SPELLINGS["1 month"]).sample(frac=1, random_state=0)
+    assert_allclose(sr.acf(dated["y"]).table["value"][:5], sr.acf(data["y"]).table["value"][:5])
+
+
+@pytest.mark.parametrize("factor", [86_400.0, 1e-5])
+def test_car1_in_any_unit(factor):
+    data = plain.series().sample(50, random_state=0)
+    one = sr.gls("y ~ x", data, sr.CAR1(), time="t")
+    other = sr.gls("y ~ x", data.assign(t=data["t"] * factor), sr.CAR1(), time="t")
+    assert_allclose(other.llf, one.llf)
+    assert_allclose(
+        other.correlation.practical_range, one.correlation.practical_range * factor, rtol=1e-5
+    )
+    assert_allclose(other.refit(other.correlation).llf, one.llf)
+
+
+def test_car1_is_per_day_for_dates():
+    data = plain.series().assign(when=SPELLINGS["7 days"])
+    weekly = sr.gls("y ~ x", data, sr.AR1(), time="when").correlation.phi
+    assert_allclose(
+        sr.gls("y ~ x", data, sr.CAR1(), time="when").correlation.phi ** 7, weekly, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize(("column", "time"), [("y", "t"), ("x", "t"), ("t", "t"), ("y", None)])
+def test_a_dropped_row_leaves_a_gap(column, time):
+    data = plain.series().astype(float)
+    kept = data.drop([4, 5, 40])
+    data.loc[[4, 5, 40], column] = np.nan
+    fit = sr.gls("y ~ x", data, sr.ARMA(ar=[0.5], ma=[0.3]), time=time)
+    assert_allclose(
+        fit.llf,
+        plain.gls(*plain.design(kept), plain.arma_matrix([0.5], [0.3], kept.index.to_numpy())).llf,
+    )
+    assert "3 rows dropped" in fit.summary()
+    assert ("position" in fit.summary()) == (time is None)
+
+
+def test_the_step_is_found_before_rows_are_dropped():
+    data = plain.series()
+    data.loc[1::2, "y"] = np.nan
+    table = sr.acf(data, "y", time="t", lags=4).table
+    assert table["pairs"].tolist() == [0, 39, 0, 38]
+    assert table["value"].isna().tolist() == [True, False, True, False]
+
+
+@pytest.mark.parametrize("correlation", [sr.ARMA(1, 1), sr.CompoundSymmetry()])
+def test_interleaved_groups(ovary, correlation):
+    time = "visit" if isinstance(correlation, sr.ARMA) else None
+    one = sr.gls("follicles ~ Time", ovary, correlation, time=time, groups="Mare")
+    other = one.refit(data=ovary.sample(frac=1, random_state=0))
+    assert_allclose(other.residuals().sort_index(), one.residuals(), atol=1e-5)
+
+
+def grouped(spread):
+    random = np.random.default_rng(0)
+    errors = random.standard_normal((30, 4))
+    errors -= (1 - spread) * errors.mean(axis=1, keepdims=True)
+    return pd.DataFrame({"g": np.repeat(range(30), 4), "y": errors.ravel()})
+
+
+def test_negative_compound_symmetry_has_the_anova_estimate():
+    data = grouped(0.1)
+    between = 4 * data.groupby("g")["y"].mean().var()
+    within = data.groupby("g")["y"].var().mean()
+    rho = sr.gls("y ~ 1", data, sr.CompoundSymmetry(), groups="g").correlation.rho
+    assert rho == pytest.approx((between - within) / (between + 3 * within), abs=1e-5)
+    assert -1 / 3 < rho < -0.32
+
+
+@pytest.mark.parametrize(
+    ("formula", "correlation", "message"),
+    [
+        ("y ~ 1", sr.CompoundSymmetry(), "no maximum"),
+        ("y ~ 1", sr.CompoundSymmetry(-0.34), "must be above -0.333"),
+        ("y ~ factor(g)", sr.CompoundSymmetry(), "term for each group"),
+    ],
+)
+def test_compound_symmetry_is_never_fitted_at_its_edge(formula, correlation, message):
+    with pytest.raises(sr.SpatialResError, match=message):
+        sr.gls(formula, grouped(0), correlation, groups="g")
+
+
+def test_irregular_times_point_to_car1():
+    late = SPELLINGS["7 days"] + pd.to_timedelta((T == 20) * 1, unit="D")
+    data = plain.series().assign(when=late)
+    for work in (
+        lambda: sr.gls("y ~ x", data, sr.AR1(), time="when"),
+        lambda: sr.gls("y ~ x", data, sr.ARMA(1, 1), time="when"),
+        lambda: sr.acf(data, "y", time="when"),
+        lambda: sr.acf(data.assign(when=np.sqrt(T)), "y", time="when"),
+    ):
+        with pytest.raises(sr.SpatialResError, match=r"irregular.*CAR1.*variogram"):
+            work()
+    expected = plain.gls(*plain.design(data), plain.ar1_matrix(0.5, 80)).llf
+    for step in ("7 days", "week", "7D", 7, pd.Timedelta(weeks=1)):
+        assert_allclose(sr.gls("y ~ x", data, sr.AR1(0.5), time="when", step=step).llf, expected)
+    in_time = sr.variogram(data, "y", time="when", bins=[0, 8.5])
+    assert (in_time.unit.name, in_time.table["pairs"].tolist()) == ("days", [79])
+
+
+@pytest.mark.parametrize("correlation", [sr.AR1(), sr.CAR1()])
+def test_the_same_time_twice(correlation):
+    data = plain.series()
+    data.loc[50, "t"] = 7
+    with pytest.raises(sr.SpatialResError, match=r"same time.*rows 7, 50"):
+        sr.gls("y ~ x", data, correlation, time="t")
+
+
+@pytest.mark.parametrize(("ar", "ma"), [([1.3, -0.4], []), ([], [3, 2])])
+def test_large_but_valid_coefficients(ar, ma):
+    data = plain.series()
+    fit = sr.gls("y ~ x", data, sr.ARMA(ar=ar, ma=ma), time="t")
+    assert_allclose(fit.llf, plain.gls(*plain.design(data), plain.arma_matrix(ar, ma, T)).llf)
+
+
+def test_a_process_that_is_not_stationary_is_refused():
+    with pytest.raises(sr.SpatialResError, match="not stationary"):
+        sr.ARMA(ar=[0.7, 0.4])
+
+
+def test_a_random_walk_gets_a_note():
+    data = plain.series(300, ar=[1], seed=4).assign(y=lambda d: d["y"] + 0.3 * d["t"])
+    assert "stationarity" in sr.gls("y ~ x", data, sr.AR1(), time="t").notes[0]
+
+
+def test_a_fitted_step_is_not_reused_on_another():
+    data = plain.series().assign(week=SPELLINGS["7 days"], day=SPELLINGS["1 day"])
+    weekly = sr.gls("y ~ x", data, sr.AR1(), time="week").correlation
+    with pytest.raises(sr.SpatialResError, match="step of 7 days"):
+        weekly.matrix(data, time="day")
