@@ -1,0 +1,140 @@
+"""Write the API reference from the docstrings, and the tutorials' output and figures.
+
+Run from the project's root: python docs/build.py
+"""
+
+import contextlib
+import inspect
+import io
+import os
+import re
+import runpy
+import shutil
+import tempfile
+from functools import cached_property
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+import spatialres as sr
+
+DOCS = Path(__file__).resolve().parent
+# A block of Python, with the output or figure that follows it.
+BLOCK = re.compile(
+    r"```python\n(?P<code>.*?)```\n(?:\n```text\n(?P<text>.*?)```\n)?"
+    r"(?:\n!\[[^]]*\]\((?P<figure>[^)]+)\)\n)?",
+    re.DOTALL,
+)
+SECTIONS = {
+    "The whole loop": "analyze Analysis read",
+    "Regression": "gls Fit compare select_order",
+    "Correlation structures": "Exponential Gaussian Spherical Linear Ratio Matern AR1 ARMA CAR1 "
+    "CompoundSymmetry",
+    "Diagnostics in space": "variogram Variogram VariogramModel envelope moran correlogram "
+    "variogram_map variogram_cloud",
+    "Diagnostics in time": "acf pacf signature ljung_box runs_test shapiro",
+    "Corrections and errors": "bonferroni sidak familywise_error SpatialResError",
+}
+INTRODUCTION = """# API reference
+
+Built from the docstrings by `docs/build.py`. All names are in `import spatialres as sr`.
+`**where` stands for the [site keywords](conventions.md#sites) `coords`, `crs`, `time`, `groups`
+and `step`. `source, values` is a [source](conventions.md#sources).
+"""
+
+
+@contextlib.contextmanager
+def scratch_folder():
+    """A temporary working folder that has the data."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        shutil.copytree(DOCS.parent / "data", "data")
+        yield
+
+
+def run_page(page, save=False):
+    """Run a page's code, and return its text with the output filled in."""
+    namespace = {}
+
+    def run(block):
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            exec(compile(block["code"], str(page), "exec"), namespace)
+        if save and block["figure"]:
+            plt.savefig(page.parent / block["figure"], dpi=110, bbox_inches="tight")
+        plt.close("all")
+        if block["text"] is None:
+            return block[0]
+        start, end = (position - block.start() for position in block.span("text"))
+        return block[0][:start] + re.sub(" +\n", "\n", output.getvalue()) + block[0][end:]
+
+    with scratch_folder():
+        return BLOCK.sub(run, page.read_text(encoding="utf-8"))
+
+
+def signature(name, function):
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name not in ("self", "estimated", "unit", "per", "sse", "notes")
+        and not parameter.name.startswith("_")
+    ]
+    return f"{name}{inspect.Signature(parameters)}".replace("=Ellipsis", "=...")
+
+
+def members(kind, shown):
+    """The public methods and properties that no earlier class has shown."""
+    for owner in kind.__mro__:
+        if owner.__module__.startswith("spatialres") and owner not in shown:
+            shown.add(owner)
+            for name, member in vars(owner).items():
+                member = getattr(member, "__func__", member)
+                value = isinstance(member, property | cached_property)
+                if name[0] != "_" and (value or inspect.isfunction(member)) and member.__doc__:
+                    call = name if value else signature(name, member)
+                    yield f"- `.{call}`: {' '.join(inspect.getdoc(member).split())}"
+
+
+def entry(name, thing, shown):
+    made_by_users = not isinstance(thing, type) or hasattr(thing, "_fields") or "Model" in name
+    lines = [f"### {name}", ""]
+    if made_by_users:
+        lines += [f"`{signature(name, thing)}`", ""]
+    lines += [inspect.getdoc(thing), ""]
+    if isinstance(thing, type):
+        for base in thing.__mro__[1:]:
+            if (
+                base not in shown
+                and base.__name__.endswith("Correlation")
+                and name == "Exponential"
+            ):
+                lines += [inspect.getdoc(base), ""]
+        lines += [*members(thing, shown), ""]
+    elif inspect.isfunction(thing):
+        result = thing.__globals__.get(str(thing.__annotations__.get("return")))
+        own = isinstance(result, type) and result.__module__.startswith("spatialres")
+        if own and result not in shown and result.__name__ not in sr.__all__:
+            lines += [f"Result: {inspect.getdoc(result)}", "", *members(result, shown), ""]
+    return "\n".join(lines)
+
+
+def reference():
+    """The text of api.md."""
+    parts, shown = [INTRODUCTION], set()
+    for title, names in SECTIONS.items():
+        parts += [f"## {title}\n", *(entry(n, getattr(sr, n), shown) for n in names.split())]
+    parts += [f"## Figures\n\n{inspect.getdoc(sr.plot)}\n"]
+    parts += [entry(f"plot.{name}", getattr(sr.plot, name), shown) for name in sr.plot.__all__]
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(parts))
+
+
+def main():
+    os.makedirs(DOCS / "figures", exist_ok=True)
+    (DOCS / "api.md").write_text(reference(), encoding="utf-8")
+    for page in DOCS.glob("*.md"):
+        page.write_text(run_page(page, save=True), encoding="utf-8")
+    with scratch_folder():
+        runpy.run_path(str(DOCS.parent / "examples/soil_zinc.py"))
+        shutil.copy("output/soil_zinc.png", DOCS / "figures")
+
+
+if __name__ == "__main__":
+    main()
