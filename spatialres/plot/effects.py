@@ -125,6 +125,10 @@ def _profile(ax: Axes, found: profiles.Profile) -> None:
     table, depth = found.table, 3 * found.threshold
     near = (table["drop"] < depth).rolling(3, center=True, min_periods=1).max() > 0
     table = table.loc[near.idxmax() : near[::-1].idxmax()]
+    if found.parameter == "range":  # Far out, the curve only runs level.
+        moving = (table["drop"] - table["drop"].iloc[-1]).abs() > 0.1
+        end = max(table["value"][moving].max() if moving.any() else 0, found.estimate)
+        table = table[table["value"] <= 4 * end]
     low, high = table["value"].min(), table["value"].max()
     ax.axvspan(
         max(found.lower, low), min(found.upper, high), color=style.color(0), alpha=0.12, lw=0

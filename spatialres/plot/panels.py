@@ -129,23 +129,21 @@ def _trend(ax: Axes, x: Floats, y: Floats, shown: Any) -> None:
 def _name_extremes(ax: Axes, x: Any, y: Floats, size: Floats, labels: pd.Index) -> None:
     ax.margins(y=0.1)
     middle = (np.nanmin(x) + np.nanmax(x)) / 2
-    named: list[int] = []
+    width, height = np.nanmax(x) - np.nanmin(x), np.nanmax(y) - np.nanmin(y)
+    named: list[tuple[float, float]] = []
     for k in np.argsort(-np.abs(np.nan_to_num(size)))[:3]:
-        crowded = sum(
-            abs(x[k] - x[j]) < 0.2 * (np.nanmax(x) - middle)
-            and abs(y[k] - y[j]) < 0.06 * (np.nanmax(y) - np.nanmin(y))
-            for j in named
-        )
-        side = (1 if x[k] < middle else -1) * (-1 if crowded == 1 else 1)
-        place: dict[str, Any] = {
-            "xytext": (3 * side, 2 - 9 * (crowded == 2)),
-            "ha": "left" if side > 0 else "right",
-        }
-        text = str(labels[k]).removesuffix(" 00:00:00")
+        near = [abs(x[k] - u) < 0.15 * width and abs(y[k] - v) < 0.08 * height for u, v in named]
+        if sum(near) > 1:
+            continue
+        # A name goes above its point and towards the middle, or opposite if that place is taken.
+        side = (1 if x[k] < middle else -1) * (-1 if any(near) else 1)
         ax.annotate(
-            text, (x[k], y[k]), textcoords="offset points", size="x-small", **place, **style.LITERAL
-        )
-        named.append(k)
+            str(labels[k]).removesuffix(" 00:00:00"),
+            (x[k], y[k]), (3 * side, -8 if any(near) else 2),
+            textcoords="offset points", ha="left" if side > 0 else "right", size="x-small",
+            **style.LITERAL,
+        )  # fmt: skip
+        named.append((x[k], y[k]))
 
 
 def draw_qq(ax: Axes, values: Floats, labels: pd.Index, name: str) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from spatialres.arrays import Floats
 from spatialres.correlation.arma import from_partials, to_partials
@@ -16,6 +17,9 @@ from spatialres.regression.descent import Function, Minimum
 from spatialres.regression.spaces import ParameterSpace, best_apart, dips, midpoints
 from spatialres.whitening.layout import Layout
 
+# A correlation's prior is (1 − r²)^(shape − 1). Tests of a trend are too timid at Jeffreys' shape
+# of ½, and too bold near a unit root at the uniform's 1.
+_PRIOR_SHAPE = 0.75
 _NEAR_UNIT = 9.0  # atanh of the largest partial autocorrelation, 1 − 3e-8.
 # The radii of an AR root and of the MA root that nearly cancels it: real ones, and complex pairs.
 _NOTCHES = [(0.8, 1.0), (0.93, 1.0), (0.98, 1.0), (0.6, 0.8), (0.85, 0.92)]
@@ -25,6 +29,10 @@ _UNIT_ROOT = (
     "The errors are at the edge of stationarity, so σ and the intercept's standard error are not "
     "identified. Add a trend in time, or difference the series."
 )
+
+
+def _prior_quantiles(count: int) -> Floats:
+    return 2 * special.betaincinv(_PRIOR_SHAPE, _PRIOR_SHAPE, midpoints(count)) - 1
 
 
 class _LineSpace(ParameterSpace):
@@ -50,11 +58,10 @@ class AR1Space(_LineSpace):
         return np.arctanh([correlation.phi])
 
     def prior_grid(self) -> Floats:
-        """The prior is uniform in arcsin(phi), which is Jeffreys' for a long series."""
-        return np.arctanh(np.sin(np.pi * (midpoints(96) - 0.5)))[:, None]
+        return np.arctanh(_prior_quantiles(96))[:, None]
 
     def log_prior(self, x: Floats) -> float:
-        return -math.log(math.cosh(x[0]))
+        return -2 * _PRIOR_SHAPE * math.log(math.cosh(x[0]))
 
     def notes(self, correlation: Any) -> list[str]:
         return [_UNIT_ROOT] if _outlasts(abs(correlation.phi), self.layout) else []
@@ -86,12 +93,12 @@ class CAR1Space(_LineSpace):
         return np.clip(-np.log([correlation._rate * self.spacing]), *self.box)
 
     def prior_grid(self) -> Floats:
-        """The prior is uniform in the arcsine of the correlation at the median gap."""
-        return -np.log(-np.log(np.sin(np.pi / 2 * midpoints(64))))[:, None]
+        """The prior is that of AR1, for the correlation at the median gap."""
+        return -np.log(-np.log(_prior_quantiles(128)[64:]))[:, None]
 
     def log_prior(self, x: Floats) -> float:
         rate = math.exp(-x[0])
-        return -x[0] - rate - 0.5 * math.log(-math.expm1(-2 * rate))
+        return -x[0] - rate + (_PRIOR_SHAPE - 1) * math.log(-math.expm1(-2 * rate))
 
     def notes(self, correlation: Any) -> list[str]:
         return [_UNIT_ROOT] if correlation._rate * self.extent < 0.1 else []
@@ -184,7 +191,7 @@ class ARMASpace(ParameterSpace):
         return bool((np.abs(x[: self.split]) > _NEAR_UNIT - 1).any())
 
     def prior_box(self) -> Floats:
-        """The prior is uniform in the arcsine of each partial autocorrelation."""
+        """The prior is AR1's for each AR partial, and uniform in the arcsine of each MA one."""
         box = self.box.copy()
         box[:, self.split :] = [[-np.pi / 2], [np.pi / 2]]
         return box
@@ -194,11 +201,14 @@ class ARMASpace(ParameterSpace):
         if size > 2 or not (self.whole_ar and self.whole_ma):
             return None
         angles = np.pi * (midpoints(96 if size == 1 else 28) - 0.5)
-        axes = [np.arctanh(np.sin(angles)) if k < self.split else angles for k in range(size)]
+        axes = [
+            np.arctanh(_prior_quantiles(len(angles))) if k < self.split else angles
+            for k in range(size)
+        ]
         return np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, size)
 
     def log_prior(self, x: Floats) -> float:
-        return -float(np.log(np.cosh(x[: self.split])).sum()) if self.whole_ar else 0.0
+        return -2 * _PRIOR_SHAPE * self.whole_ar * float(np.log(np.cosh(x[: self.split])).sum())
 
     def starts(self, f: Function) -> list[Floats]:
         size = self.box.shape[1]
