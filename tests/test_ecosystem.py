@@ -144,7 +144,8 @@ def test_statsmodels_residuals_are_aligned_where_rows_were_dropped(kind, labels)
     assert found.label == ("Pearson residuals" if kind == "glm" else "response residuals")
     if kind == "mixed":
         expected = sr.acf(data, values, time="t", groups="g")
-        assert sr.acf(result, time="t").table.equals(expected.table)
+        assert sr.acf(data, result, time="t", groups="g").table.equals(expected.table)
+        assert "in 5 groups" in sr.acf(result).rows
     else:
         assert sr.acf(result).table.equals(sr.acf(data, values, time="t").table)
 

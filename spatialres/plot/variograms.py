@@ -193,7 +193,7 @@ def variogram_map(result: VariogramMap, *, least_pairs: int = 5, ax: Axes | None
     east, north = np.rint(table[["dx", "dy"]].to_numpy() / result.width).astype(int).T
     side = max(east.max(), north.max())
     cells = np.ma.masked_all((2 * side + 1,) * 2)
-    cells[north + side, east + side] = table["gamma"]
+    cells[north + side, east + side] = table["gamma"].to_numpy()
     edges = (np.arange(-side, side + 2) - 0.5) * result.width
     image = ax.pcolormesh(
         edges, edges, cells, cmap="viridis", vmax=table["gamma"].quantile(0.97), rasterized=True

@@ -14,7 +14,7 @@ from spatialres.whitening import blas, dense
 from spatialres.whitening.dense import Covariance
 from spatialres.whitening.neighbors import LEVEL_GROWTH, Search, conditioning_set
 
-_TARGETS, _NEAR, _FAR, _MOST_GIVEN = 128, 80, 48, 1000
+_TARGETS, _NEAR, _FAR, _MOST_GIVEN = 128, 150, 24, 1200
 
 
 class _Job(NamedTuple):
@@ -67,8 +67,14 @@ def _condition_on_neighbors(shared: tuple[_Job, Search, Ints], blocks: list[Ints
         block = waiting.pop()
         group, targets = target_groups[block[0]], job.targets[block]
         first, last = search.tree.first[group], search.tree.last[group]
-        coarse = (last - first) // LEVEL_GROWTH
-        given = conditioning_set(search, group, targets, last, coarse, _NEAR, _FAR)
+        # Each coarser level looks twice as far, and so across any gap that a target lies in.
+        levels = [(last - first) // LEVEL_GROWTH**k for k in range(12)]
+        found = [
+            conditioning_set(search, group, targets, first + size, 0, _FAR if k else _NEAR, 0)
+            for k, size in enumerate(levels)
+            if size >= _FAR or not k
+        ]
+        given = np.unique(np.concatenate(found))
         if len(given) <= _MOST_GIVEN or len(block) == 1:
             _condition(job, given, block)
         else:  # These targets are too far apart to share neighbours.
