@@ -204,3 +204,11 @@ def test_the_global_test_is_uniform_and_matches_its_envelope():
         assert outside.any() == (found.pvalue <= 0.2)
         p_values.append(found.pvalue)
     assert stats.kstest(p_values, "uniform").pvalue > 0.01
+
+
+def test_skewness_is_not_taken_for_correlation():
+    frames = [
+        plain.field(60, nugget=1, seed=k).assign(y=lambda d: np.exp(d["y"])) for k in range(60)
+    ]
+    fits = [sr.gls("y ~ east", frame, **XY) for frame in frames]
+    assert sum(sr.envelope(fit, simulations=99).pvalue <= 0.05 for fit in fits) < 9

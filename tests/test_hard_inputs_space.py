@@ -324,3 +324,11 @@ def test_what_cannot_fit_in_memory_is_refused():
     with pytest.raises(sr.SpatialResError, match=r"320\.0 GB.*solver="):
         sr.Exponential(0.1, 0.1).matrix(data, **XY)
     refused(r"320\.0 GB.*vecchia", "y ~ x", data, sr.Exponential(), solver="exact")
+
+
+@pytest.mark.parametrize("left", ["y - east", "y^2", "-y / (north + 1)", "exp(y) - 1"])
+def test_the_left_side_is_arithmetic(left):
+    data = plain.field()
+    values = data.eval(left.replace("^", "**"))
+    fit = sr.gls(f"{left} ~ x", data)
+    assert_allclose(fit.params[::-1], np.polyfit(data["x"], values, 1))

@@ -238,3 +238,28 @@ def test_leave_one_out_equals_refitting(kind):
     assert_allclose(found.table[["predicted", "se"]], expected)
     assert found.rmse == pytest.approx(np.sqrt(np.mean((y - means) ** 2)))
     assert found.coverage == np.mean(np.abs(y - means) <= stats.t.ppf(0.975, 38) * errors)
+
+
+def test_an_unidentified_intercept_gets_no_false_precision():
+    data = plain.field().assign(y=lambda d: 10 * d["east"] + 0.05 * d["y"])
+    fit = sr.gls("y ~ x", data, sr.Gaussian(), **XY)
+    row = fit.adjusted().loc["Intercept"]
+    assert row["lower"] < row["estimate"] < row["upper"]
+    assert row["se"] > fit.bse["Intercept"] / 3
+
+
+def test_a_spherical_profile_of_the_nugget_finds_the_best_range():
+    data = plain.field(80, scale=0.6, seed=4)
+    fit = sr.gls("y ~ x", data, sr.Spherical(), **XY)
+    table = fit.profile("nugget").table.query("drop < 5")
+    shapes = (
+        plain.matrix(plain.points(data), "Spherical", r, 0) for r in np.geomspace(0.1, 99, 300)
+    )
+    grid = [plain.llf_grid(*plain.design(data), s, table["value"].to_numpy()) for s in shapes]
+    assert (table["llf"] > np.max(grid, axis=0) - 0.02).all()
+
+
+def test_true_and_false_are_levels():
+    data = plain.field().assign(wet=lambda d: d["x"] > 0.5)
+    means = sr.gls("y ~ wet", data).marginal_means("wet")["mean"]
+    assert_allclose(means, data.groupby("wet")["y"].mean())

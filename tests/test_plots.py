@@ -178,3 +178,9 @@ def test_users_names_stay_text_and_no_global_state_changes(name):
 def test_the_users_colours_are_used(ols):
     with mpl.rc_context({"axes.prop_cycle": mpl.cycler(color=["purple"])}):
         assert sr.plot.variogram(ols, "ratio").lines[0].get_color() == "purple"
+
+
+def test_curves_are_drawn_in_the_variograms_own_terms(ols, meuse_layer):
+    in_km = sr.gls("log(zinc) ~ sqrt(dist)", meuse_layer.to_crs(4326), sr.Spherical(0.8, 0.3))
+    assert "range 800 m" in {text.get_text() for text in sr.plot.variogram(ols, in_km).texts}
+    assert list(sr.plot.variogram(sr.variogram(in_km), in_km).lines[0].get_ydata()) == [1, 1]

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Ints
 from spatialres.display import Displayed, p_equals
 from spatialres.errors import SpatialResError, check_count, check_memory, check_share
 from spatialres.parallel import serial_blas
@@ -62,8 +62,9 @@ def envelope(
 ) -> Envelope:
     """The variogram with a global envelope. It takes the binning arguments of `variogram`.
 
-    For a fit, errors are simulated from it and the coefficients refitted. Other values are
-    permuted within groups. The test's statistic is the largest standardised deviation of any bin.
+    For a fit, errors are simulated from it, by permuting its whitened residuals, and the
+    coefficients are refitted. Other values are permuted within groups. The test's
+    statistic is the largest standardised deviation of any bin.
     """
     check_share("alpha", alpha)
     count = check_count("simulations", simulations)
@@ -78,11 +79,13 @@ def envelope(
     random = np.random.default_rng(seed)
     with serial_blas():
         if sample.predictors is None:
-            columns, method = _permuted(sample, order, count, random), "permutations"
+            shuffled = _permuted(sample.values, order, sites.groups, count, random)
+            columns, method = np.column_stack([sample.values, shuffled]), "permutations"
         else:
-            noise = np.empty((len(sites), count))
-            noise[order] = random.standard_normal(noise.shape)
-            columns, method = _refitted(source, sample, noise), "simulations from the fit"
+            columns, method = (
+                _refitted(source, sample, order, count, random),
+                "simulations from the fit",
+            )
     sums = replicate_sums(sites, columns, binning)
     gammas = sums[..., 2:] / np.maximum(2 * sums[..., :1], 1)
     empirical = tabulate(sample, sites, binning, sums, gammas[..., 0], "matheron")
@@ -101,35 +104,40 @@ def envelope(
     return Envelope(empirical, table, p, alpha, count, method)
 
 
-def _permuted(sample: Sample, order: Any, count: int, random: np.random.Generator) -> Floats:
-    """The values, and then their permutations within groups."""
-    groups, columns = sample.sites.groups[order], np.empty((len(order), count + 1))
-    columns[:, 0] = sample.values
-    for k in range(1, count + 1):
-        columns[order, k] = sample.values[order[np.argsort(groups + random.random(len(order)))]]
+def _permuted(
+    values: Floats, order: Ints, groups: Ints, count: int, random: np.random.Generator
+) -> Floats:
+    """Columns of the values, permuted within groups."""
+    groups, columns = groups[order], np.empty((len(order), count))
+    for k in range(count):
+        columns[order, k] = values[order[np.argsort(groups + random.random(len(order)))]]
     return columns
 
 
-def _refitted(source: Any, sample: Sample, noise: Floats) -> Floats:
-    """The residuals, and then those of simulated data, each scaled to the same σ."""
+def _refitted(
+    source: Any, sample: Sample, order: Ints, count: int, random: np.random.Generator
+) -> Floats:
+    """The residuals, and then those of simulated data, each scaled to the same σ.
+
+    The innovations are the fit's own, in a new order. Normal draws would make the test reject
+    for skewness or an outlier as readily as for correlation.
+    """
     whitened = sample.label.startswith(("normalized", "standardized"))
-    if isinstance(source, Fit) and source.correlation is not None and not whitened:
-        if len(sample.values) != source.nobs:
-            raise SpatialResError("These sites lack some fitted rows; use normalized residuals.")
-        white = _unit_residuals(source._sample("normalized", {}).basis(), noise)
-        length = np.sqrt(source._solution.squares)
-        length /= source.sigma if sample.label.startswith("Pearson") else 1.0
-        return np.column_stack([sample.values, source._whitener().color(white) * length])
-    basis = sample.basis()
-    scale = np.ones(len(basis))
+    colored = isinstance(source, Fit) and source.correlation is not None and not whitened
+    if colored and len(sample.values) != source.nobs:
+        raise SpatialResError("These sites lack some fitted rows; use normalized residuals.")
+    white = source._sample("normalized", {}) if colored else sample
+    basis, scale = white.basis(), np.ones(len(order))
     if sample.label.startswith("standardized"):
         scale = 1 / np.sqrt(np.maximum(1 - np.sum(basis**2, axis=1), 1e-12))
-    plain = sample.values / scale
-    plain = plain - basis @ (basis.T @ plain)
-    simulated = _unit_residuals(basis, noise) * np.linalg.norm(plain)
-    return np.column_stack([plain, simulated]) * scale[:, None]
 
+    def refit(columns: Floats) -> Floats:
+        return columns - basis @ (basis.T @ columns)
 
-def _unit_residuals(basis: Floats, noise: Floats) -> Floats:
-    residuals = noise - basis @ (basis.T @ noise)
-    return residuals / np.linalg.norm(residuals, axis=0)
+    own = refit(white.values / scale)
+    simulated = refit(_permuted(own, order, np.zeros_like(order), count, random))
+    simulated *= np.linalg.norm(own) / np.linalg.norm(simulated, axis=0)
+    if colored:
+        simulated *= 1.0 if sample.label.startswith("Pearson") else source.sigma
+        return np.column_stack([sample.values, source._whitener().color(simulated)])
+    return np.column_stack([own, simulated]) * scale[:, None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from spatialres.correlation.spatial import SpatialCorrelation
 from spatialres.diagnostics.autocorrelation import BANDS
 from spatialres.diagnostics.envelope import Envelope
 from spatialres.diagnostics.moran import Correlogram
-from spatialres.display import number, p_equals, with_unit
+from spatialres.display import counted, number, p_equals, with_unit
 from spatialres.errors import SpatialResError
 from spatialres.plot import style
 from spatialres.regression.fit import Fit
@@ -40,7 +41,9 @@ def variogram(result: Any, models: Any = None, *, marks: bool = True, ax: Any = 
     if not isinstance(result, empirical.Variogram):
         raise SpatialResError("This figure takes the result of variogram() or envelope().")
     listed = list(models) if isinstance(models, list | tuple) else [models] * (models is not None)
-    curves = [_as_model(model, result) for model in listed]
+    whitened = result.label.startswith(("normalized", "standardized"))
+    flat = whitened and any(isinstance(model, Fit) for model in listed)
+    curves = [_as_model(model, result) for model in listed if not (flat and isinstance(model, Fit))]
     table = envelope.table if envelope else result.table
     directions = result.directions or (None,)
     axes = style.panels(
@@ -57,9 +60,14 @@ def variogram(result: Any, models: Any = None, *, marks: bool = True, ax: Any = 
         if envelope:
             _envelope(panel, part, envelope)
         for k, model in enumerate(curves):
-            name = model.correlation.name.replace("Matern", "Matérn")
+            name, curve = model.correlation.name.replace("Matern", "Matérn"), model(lags, direction)
+            if direction is None and model.azimuth is not None:
+                name += ", mean of all directions"
+                curve = np.mean([model(lags, turn) for turn in range(0, 180, 5)], axis=0)
             line = {"color": style.color(k), "linestyle": style.DASHES[k % len(style.DASHES)]}
-            panel.plot(lags, model(lags, direction), label=name, **line)
+            panel.plot(lags, curve, label=name, **line)
+        if flat:
+            panel.axhline(1, color=style.color(len(curves)), label="Expected if the fit is right")
         sizes = np.maximum(scale * part["pairs"], 3)
         panel.scatter(
             part["lag"],
@@ -71,7 +79,7 @@ def variogram(result: Any, models: Any = None, *, marks: bool = True, ax: Any = 
             clip_on=False,
         )
         panel.set(xlim=(0, result.cutoff * 1.02), ylim=(0, top * 1.15))
-        if marks and len(curves) == 1 and direction is None:
+        if marks and len(curves) == 1 and direction is None and curves[0].azimuth is None:
             _mark(panel, curves[0], result)
         quantity = "Time lag" if result.in_time else "Distance"
         style.label(panel, style.measured(quantity, result.unit.name), "Semivariance")
@@ -93,10 +101,12 @@ def _as_model(model: Any, result: empirical.Variogram) -> VariogramModel:
         return result.fit(model)
     if isinstance(model, Fit) and isinstance(model.correlation, SpatialCorrelation):
         variance = 1.0 if result.label.startswith("Pearson") else model.sigma**2
-        return VariogramModel.of(model.correlation, variance)
+        model = VariogramModel.of(model.correlation, variance)
     if not isinstance(model, VariogramModel):
         raise SpatialResError("A curve is a variogram model, a spatial fit, or a model's name.")
-    return model
+    return replace(
+        model, range=model.range * (model.unit.factor_to(result.unit) if model.unit else 1)
+    )
 
 
 def _envelope(ax: Axes, part: pd.DataFrame, envelope: Envelope) -> None:
@@ -153,8 +163,10 @@ def _legend(ax: Axes, pairs: pd.Series, scale: float, wide: bool) -> None:
     for count in sorted({counts[0], counts[-1]}):
         size = np.sqrt(scale * count)
         handles.append(Line2D([], [], ls="", marker="o", ms=size, mew=0, color=style.ink()))
-        names.append(f"{count:,} pairs")
-    style.legend(ax, handles, names, loc="lower right", frameon=False, ncols=1 + wide)
+        names.append(counted(count, "pair"))
+    style.legend(
+        ax, handles, names, loc="lower right", framealpha=0.85, edgecolor="0.85", ncols=1 + wide
+    )
 
 
 def correlogram(result: Correlogram, *, ax: Axes | None = None) -> Axes:

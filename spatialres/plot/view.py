@@ -55,6 +55,12 @@ class View:
         """Set the aspect, ticks and labels, and draw the outline behind the data."""
         if outline is not None:
             self._outline(ax, outline)
+        # A straight transect still needs room across it.
+        (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+        if (top - bottom) * self.aspect < (right - left) / 5:
+            ax.set_ylim((bottom + top) / 2 + np.array([-1, 1]) * (right - left) / 10 / self.aspect)
+        elif right - left < (top - bottom) * self.aspect / 5:
+            ax.set_xlim((left + right) / 2 + np.array([-1, 1]) * (top - bottom) / 10 * self.aspect)
         ax.set_aspect(self.aspect)
         ax.ticklabel_format(style="plain", useOffset=False)
         ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))

@@ -93,8 +93,6 @@ def read_design(text: str, frame: pd.DataFrame, where: Where) -> tuple[Design, S
             formula.translated, aliased, context=CONTEXT, output="numpy", na_action="ignore"
         ),
     )
-    if isinstance(matrices.rhs, tuple):
-        raise SpatialResError("Formulas have no '|'. Name a grouping column with groups= instead.")
     recipe, outcome = matrices.rhs.model_spec, matrices.lhs.model_spec.column_names
     if len(outcome) != 1 or not formula.uses(outcome[0]):
         raise SpatialResError(f"The left side of {text!r} must be one numeric response.")
@@ -102,7 +100,7 @@ def read_design(text: str, frame: pd.DataFrame, where: Where) -> tuple[Design, S
         raise SpatialResError(f"{text!r} has no terms. For a mean alone, write '~ 1'.")
 
     names = tuple(formula.restore(name) for name in recipe.column_names)
-    response = formula.restore(outcome[0])
+    response = formula.response
     columns = np.column_stack([np.asarray(matrices.rhs), np.asarray(matrices.lhs)]).astype(float)
     _check_finite(columns, (*names, response), sites.labels)
     terms = {

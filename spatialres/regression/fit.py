@@ -222,7 +222,9 @@ class Fit(Displayed):
 
     def loo(self, alpha: float = 0.05) -> validation.CrossValidation:
         """Predict each row from all the others, at the fitted correlation and σ."""
-        return validation.leave_one_out(self, alpha)
+        if ("loo", alpha) not in self._found:
+            self._found["loo", alpha] = validation.leave_one_out(self, alpha)
+        return self._found["loo", alpha]
 
     def anova(self, kind: str = "sequential", *, adjusted: bool = False) -> pd.DataFrame:
         """An F test for each term, the intercept first, with `df`, `F` and `p`.
@@ -339,7 +341,8 @@ class Fit(Displayed):
         return average_over_correlations(self)
 
     @cached_property
-    def _profiles(self) -> dict[tuple[str, float], profiles.Profile]:
+    def _found(self) -> dict[tuple[str, float], Any]:
+        """Costly results, by name and level."""
         return {}
 
     def _mixture(self, adjusted: bool) -> Mixture:

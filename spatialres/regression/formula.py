@@ -26,7 +26,7 @@ _TOKEN = re.compile(
     | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
     | (?P<name>[^\W\d][\w.]*)(?P<follower>\s*(?:\(|=(?!=)))?
     | (?P<dot>\.)
-    | (?P<caret>\^)
+    | (?P<operator>\^|%in%|~)
     """,
     re.VERBOSE,
 )
@@ -79,6 +79,11 @@ class Formula:
         bare = re.sub(r"`[^`]*`|\"[^\"]*\"|'[^']*'", "x", text)
         if bare.count("~") != 1 or not all(side.strip() for side in bare.split("~")):
             raise SpatialResError(f"{text!r} is not of the form 'response ~ predictors'.")
+        if "|" in re.sub(r"\w\((?:[^()]|\([^()]*\))*\)", "", bare):
+            raise SpatialResError(
+                "A formula has no '|' and no random effects. For a random intercept, give the "
+                "column as groups= and use CompoundSymmetry."
+            )
         variables: list[Hashable] = []
 
         def alias(name: Hashable) -> str:
@@ -88,8 +93,8 @@ class Formula:
             return f"_column{variables.index(name)}_"
 
         def translate(token: re.Match[str]) -> str:
-            if token["caret"]:
-                return "**"
+            if token["operator"]:  # The left side is arithmetic, as in R, and is closed at "~".
+                return {"^": "**", "%in%": ":", "~": ") ~"}[token["operator"]]
             if token["dot"]:
                 used = [find_column(frame, name) for name in variables]
                 used.append(getattr(geometry_of(frame), "name", None))
@@ -107,7 +112,13 @@ class Formula:
                 return _CONSTANTS.get(name, name)
             return alias(name)
 
-        return cls(text, _TOKEN.sub(translate, text), tuple(variables))
+        return cls(text, "I(" + _TOKEN.sub(translate, text).lstrip(), tuple(variables))
+
+    @property
+    def response(self) -> str:
+        """The left side as it was typed, without its backquotes."""
+        tilde = next(token for token in _TOKEN.finditer(self.text) if token[0] == "~")
+        return self.text[: tilde.start()].strip().replace("`", "")
 
     def alias(self, position: int) -> str:
         return f"_column{position}_"
@@ -122,7 +133,7 @@ class Formula:
         if re.search(rf"\b(C|factor)\(\s*{alias}\s*[,)]|{alias}\s*[=!]=\s*[\"']", self.translated):
             return "factor"
         in_call = re.search(rf"\w\((?:[^()]|\([^()]*\))*{alias}", self.translated)
-        return "number" if in_call or alias in self.translated.split("~")[0] else None
+        return "number" if in_call else None
 
     def restore(self, name: str) -> str:
         """A name made by formulaic, in the user's own words."""
@@ -157,7 +168,7 @@ def _function(name: str) -> str:
     if name in known or name in _CONTRASTS or name.startswith(("np.", "contr.")):
         return name
     if name == "offset":
-        raise SpatialResError("Subtract an offset from the response instead: I(y - z) ~ x.")
+        raise SpatialResError("Subtract an offset from the response instead: y - z ~ x.")
     raise SpatialResError(
         f"{name}() is not a function that formulas know. They know {listed(sorted(known), 50)} "
         "and numpy's, as np.name()."

@@ -80,7 +80,7 @@ def fit_setting(
         gain = result.solution.llf(method == "REML") - independent.llf(method == "REML")
         if gain < _chance_gain(len(template.free)):
             notes.append(
-                "There is little evidence of correlation: the independent fit is about as good, "
+                "There is little evidence of correlation: the independent fit does as well, "
                 "and the correlation's parameters are poorly determined."
             )
     result = result._replace(correlation=found, notes=tuple(notes))

@@ -43,11 +43,13 @@ def anova(fit: Fit, kind: str, adjusted: bool) -> pd.DataFrame:
     ratio = np.array([np.mean(term_effects(fit._solution, s, kind) ** 2) for s in terms.values()])
     mixture, p = fit._mixture(adjusted), []
     for size, span in zip(df, terms.values(), strict=True):
-        effects = np.array([term_effects(node, span, kind) for node in mixture.nodes])
+        lost = mixture.unidentified(np.eye(len(fit.params))[span]).any()
+        used = fit._mixture(False) if lost else mixture
+        effects = np.array([term_effects(node, span, kind) for node in used.nodes])
         if size == 1:  # The sign matters, so that this agrees with the coefficient's own test.
-            p.append(mixture.p_values(effects)[0])
+            p.append(used.p_values(effects)[0])
         else:
-            p.append(mixture.weights @ special.fdtrc(size, fit.df_resid, (effects**2).mean(axis=1)))
+            p.append(used.weights @ special.fdtrc(size, fit.df_resid, (effects**2).mean(axis=1)))
     return pd.DataFrame({"df": df, "F": ratio, "p": p}, index=list(terms))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Mask
 from spatialres.regression.inference import critical
 from spatialres.regression.likelihood import Solution
 
@@ -44,7 +44,19 @@ class Mixture:
             "upper": -self._lower_limit(-centres, scales, alpha),
             "p": self.p_values(centres / scales),
         }
-        return pd.DataFrame(columns, index=labels)
+        table = pd.DataFrame(columns, index=labels)
+        if (lost := self.unidentified(contrasts)).any():
+            table[lost] = Mixture.of(self.fitted).table(contrasts[lost], labels[lost], alpha)
+        return table
+
+    def unidentified(self, contrasts: Floats) -> Mask:
+        """Which contrasts have a classical error far above what the nodes allow.
+
+        That is the intercept when no sill is in view. The nodes end at the extent of the data,
+        and must not lend it a precision that the data do not.
+        """
+        variances = np.array([node.errors(contrasts) ** 2 for node in self.nodes])
+        return self.fitted.errors(contrasts) ** 2 > 9 * (self.weights @ variances)
 
     def _lower_limit(self, centres: Floats, scales: Floats, alpha: float) -> Floats:
         """The alpha/2 quantile, which lies among the nodes' own, by false position."""

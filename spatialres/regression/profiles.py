@@ -17,7 +17,7 @@ from spatialres.errors import SpatialResError, check_choice, check_share
 from spatialres.families import SMOOTHNESS_SEARCHED
 from spatialres.parallel import progress, serial_blas
 from spatialres.regression.descent import descend
-from spatialres.regression.search import space_of
+from spatialres.regression.search import contenders, space_of
 from spatialres.regression.spaces import Pinned
 from spatialres.regression.spatial_space import FARTHEST
 from spatialres.regression.surface import Surface
@@ -81,10 +81,10 @@ def profile(fit: Fit, name: str, alpha: float) -> Profile:
     """One parameter's profile, found once."""
     check_share("alpha", alpha)
     name = check_choice("The parameter", name, parameters(fit))
-    if (name, alpha) not in fit._profiles:
+    if (name, alpha) not in fit._found:
         with serial_blas(), progress(f"Profiling {name}") as tick:
-            fit._profiles[name, alpha] = _Walk(fit, name, alpha, tick).profile()
-    return fit._profiles[name, alpha]
+            fit._found[name, alpha] = _Walk(fit, name, alpha, tick).profile()
+    return fit._found[name, alpha]
 
 
 def _axis(fit: Fit, name: str) -> _Axis:
@@ -139,8 +139,7 @@ class _Walk:
         self.peak = self.surface.objective(self.pinned)(np.zeros(0))
         self.best = {self.axis.centre: fit.correlation}
         space = space_of(self.template, fit._setting.layout)
-        close = [m for m in fit._estimate.maxima if m.value < fit._estimate.maxima[0].value + 3]
-        self.rivals = list(dict.fromkeys(space.build(m.x) for m in close[1:]))[:4]
+        self.rivals = [space.build(m.x) for m in contenders(list(fit._estimate.maxima), 3.0, 5)[1:]]
         self.rippled = getattr(getattr(self.template, "family", None), "compact", False)
 
     def _space(self, t: float) -> tuple[Any, float | None]:
@@ -169,8 +168,10 @@ class _Walk:
         starts = [space.locate(correlation) for correlation in (nearest, *self.rivals)]
         starts.sort(key=f)
         ends = [descend(f, x, space.box, 1e-4) for x in starts if f(x) <= f(starts[0]) + 2]
-        if len(starts[0]) and (thorough or ends[0].value == np.inf):
+        # With many parameters a global search is slow, and the fit's own rivals have to do.
+        if len(starts[0]) and (ends[0].value == np.inf or (thorough and len(starts[0]) < 3)):
             ends += space.explore(f, 1e-4)
+        if len(starts[0]) < 3 or thorough:
             ends += space.rivals(f, f, min(ends, key=lambda end: end.value), 1e-4)
         ends = [end for end in ends if end.value < np.inf]
         if self.name != "sigma" and not getattr(space, "valid", True):

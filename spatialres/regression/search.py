@@ -94,7 +94,7 @@ class Problem:
             return self.refine(space, guide, guide, found, tolerance, moved=False)
         for plan in plans[1:-1]:
             guide = self.objective(space, plan)
-            found = [self._follow(space, guide, end, _ROUGH) for end in _contenders(found)]
+            found = [self._follow(space, guide, end, _ROUGH) for end in contenders(found)]
         return self.refine(space, self.objective(space, plans[-1]), guide, found, tolerance)
 
     def refine(
@@ -109,7 +109,7 @@ class Problem:
         """Carry minima over to f, and look for rivals if there is a `guide` to say where."""
         if moved:
             proper = [end for end in found if guide is None or not space.degenerate(guide, end.x)]
-            found = [self._follow(space, f, end, tolerance) for end in _contenders(proper or found)]
+            found = [self._follow(space, f, end, tolerance) for end in contenders(proper or found)]
         found = sorted((end for end in found if end.value < np.inf), key=lambda end: end.value)
         proper = [end for end in found if not space.degenerate(f, end.x)]
         if found and guide is not None:
@@ -127,7 +127,7 @@ class Problem:
         return descend(f, end.x, space.box, tolerance, end.hessian)
 
 
-def _contenders(found: list[Minimum], margin: float = 4.0, most: int = 4) -> list[Minimum]:
+def contenders(found: list[Minimum], margin: float = 4.0, most: int = 4) -> list[Minimum]:
     """The distinct minima that a better likelihood might put first."""
     chosen: list[Minimum] = []
     for end in sorted(found, key=lambda end: end.value):

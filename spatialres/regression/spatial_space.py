@@ -70,7 +70,9 @@ class SpatialSpace(ParameterSpace):
         values: dict[str, Any] = self.template.parameters
         if "stretch_cos" in at:
             at["azimuth"] = math.atan2(at["stretch_sin"], at["stretch_cos"])
-            at["axis_ratio"] = -math.hypot(at["stretch_sin"], at["stretch_cos"])
+            at["axis_ratio"] = max(
+                -math.hypot(at["stretch_sin"], at["stretch_cos"]), math.log(_THINNEST)
+            )
         if "azimuth" in at:
             values["azimuth"] = math.degrees(at["azimuth"]) / 2
         for name in {"smoothness", "axis_ratio"} & at.keys():
@@ -342,6 +344,12 @@ class SpatialSpace(ParameterSpace):
             notes.append(
                 "Linear is not a valid correlation in two or more dimensions. This is the highest "
                 "maximum at which its matrix is positive definite; Spherical is safer."
+            )
+        thin = "axis_ratio" in self.template.free and correlation.axis_ratio < 0.2
+        if thin and correlation.practical_range * correlation.axis_ratio < self.spacing / 2:
+            notes.append(
+                "Across its long axis the correlation dies out well before the nearest site, so "
+                "this anisotropy may rest on a few sites that happen to lie in a line."
             )
         if "smoothness" in self.names and correlation.smoothness > 0.99 * SMOOTHNESS_SEARCHED[1]:
             notes.append("The smoothness is at the end of its search; Gaussian is its limit.")

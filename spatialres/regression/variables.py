@@ -36,7 +36,7 @@ def read_variable(values: pd.Series, role: str | None) -> pd.Series:
 
 
 def _is_factor(values: pd.Series) -> bool:
-    if isinstance(values.dtype, pd.CategoricalDtype):
+    if isinstance(values.dtype, pd.CategoricalDtype) or values.dtype.kind == "b":
         return True
     if types.is_numeric_dtype(values) or values.dtype.kind in "mM":
         return False

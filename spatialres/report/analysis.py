@@ -10,6 +10,7 @@ from typing import Any, Unpack
 
 import pandas as pd
 
+from spatialres.correlation.spatial import SpatialCorrelation
 from spatialres.diagnostics.orders import ranking
 from spatialres.display import Displayed
 from spatialres.errors import SpatialResError, check_choice
@@ -118,8 +119,10 @@ def analyze(
     best = next(iter(fits.values()))
     # With repeated surveys, space is judged within each, where time cannot pass for it.
     space, time = ({view.kind: view for view in views}.get(kind) for kind in ("space", "time"))
-    before = Evidence(independent, space, time, seed, executor)
-    after = before if best is independent else Evidence(best, space, time, seed, executor)
+    spatial = best.correlation if isinstance(best.correlation, SpatialCorrelation) else None
+    reach = spatial.practical_range if spatial else float("inf")
+    before = Evidence(independent, space, time, seed, reach, executor)
+    after = before if best is independent else Evidence(best, space, time, seed, reach, executor)
     if executor is not None:  # While the cluster is still there.
         _ = before.variogram, before.directional
     table = ranking(candidates.fits)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 from spatialres.correlation.base import Correlation
@@ -21,6 +22,7 @@ from spatialres.report.views import View
 from spatialres.whitening.layout import REACHES
 
 _Task = tuple[int, Correlation, Any]
+_TOO_FEW = "There are too few rows to rank a model with this many parameters by AICc."
 
 
 @dataclass
@@ -77,6 +79,7 @@ class Candidates:
             result if isinstance(result, str) else Fit(view.setting, each, method, options, result)
             for each, result in zip(structures, results, strict=True)
         ]
+        found = [_TOO_FEW if isinstance(fit, Fit) and fit.aicc == inf else fit for fit in found]
         for each, fit in zip(structures, found, strict=True):
             self.fits[each.name + view.suffix], self.view_of[each.name + view.suffix] = fit, view
         return found

@@ -44,10 +44,12 @@ class Evidence:
     space: View | None
     time: View | None
     seed: int
+    reach: float  # How far the best model's correlation runs in space.
     executor: Any = None
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return Evidence, (self.fit, self.space, self.time, self.seed)  # A client does not pickle.
+        """Without the executor, which does not pickle."""
+        return Evidence, (self.fit, self.space, self.time, self.seed, self.reach)
 
     def _sample(self, view: View, most: int) -> Sample:
         kind = "response" if self.fit.correlation is None else "normalized"
@@ -62,9 +64,11 @@ class Evidence:
 
     @cached_property
     def _cutoff(self) -> float:
-        """A third of the largest group's extent, since only rows of one group are paired."""
+        """A third of the largest group's extent; less if the correlation would hide in one bin."""
         assert self.space is not None
-        return self.space.setting.layout.extent / 3
+        layout = self.space.setting.layout
+        usual, close = layout.extent / 3, max(3 * self.reach, 10 * layout.spacing[1])
+        return close if close < usual / 3 else usual
 
     def _test(self, view: View | None, work: Callable[[Sample], Result]) -> Result | None:
         return None if view is None else attempt(lambda: work(view.sample(self.fit)))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import special
 
 from spatialres.correlation.spatial import SpatialCorrelation
 from spatialres.correlation.temporal import CAR1, CompoundSymmetry, SteppedCorrelation
@@ -30,6 +31,8 @@ def finding(analysis: Analysis) -> Iterator[str]:
         if leftover := " ".join(_leftover(analysis)):
             yield leftover
         yield " ".join(_changes(analysis))
+    if cautions := " ".join(_cautions(analysis)):
+        yield cautions
 
 
 def _tests(evidence: Evidence) -> dict[str, dict[str, float]]:
@@ -84,6 +87,11 @@ def _choice(analysis: Analysis) -> Iterator[str]:
         names = _and(["the independent fit" if name == "independent" else name for name in rivals])
         verb = "is" if len(rivals) == 1 else "are"
         yield f"{names[0].upper()}{names[1:]} {verb} about as good (within 2 units)."
+    tests = _tests(analysis._before)
+    if "independent" in rivals or (tests and not any(map(_rejects, tests.values())) and gain < 6):
+        yield "The evidence for any correlation is weak, so take what follows lightly."
+    elif "anisotropic" in analysis.name and rivals:
+        yield "The evidence that direction matters is weak."
 
 
 def _reach(fit: Fit) -> Iterator[str]:
@@ -125,12 +133,13 @@ def _leftover(analysis: Analysis) -> Iterator[str]:
     for where, found in tests.items():
         neighbors = found.get("Moran's I")
         if not _rejects(found):
-            yield f"Its residuals show no correlation left {where} ({_cited(found)})."
+            clear = "clear " if min(found.values()) <= ALPHA else ""
+            yield f"Its residuals show no {clear}correlation left {where} ({_cited(found)})."
         elif neighbors is not None and neighbors > ALPHA:
             yield (
                 f"Neighbouring residuals are no longer alike, but their variogram still strays "
-                f"from its envelope ({_cited(found)}). Look for a broad pattern, outliers or "
-                "uneven variance."
+                f"from its envelope ({_cited(found)}). Look for a broad pattern or uneven "
+                "variance."
             )
         elif where != modelled or isinstance(correlation, CompoundSymmetry):
             yield (
@@ -144,9 +153,29 @@ def _leftover(analysis: Analysis) -> Iterator[str]:
             )
 
 
+def _cautions(analysis: Analysis) -> Iterator[str]:
+    best = analysis.best
+    sizes = best.residuals("standardized").abs().to_numpy()
+    # Normal errors would pass this in one data set in a thousand.
+    if (wild := sizes > -special.ndtri(5e-4 / best.nobs)).any():
+        yield (
+            f"Some residuals are far too large for normal errors ({best._sites.named(wild)}). "
+            "Check those values or transform the response: outliers can sway all of the above."
+        )
+    if (
+        best is not analysis.independent
+        and best.loo().rmse > 1.02 * analysis.independent.loo().rmse
+    ):
+        yield "The best model predicts left-out rows worse than the independent fit, so doubt it."
+
+
 def _changes(analysis: Analysis) -> Iterator[str]:
     table, design = analysis.coefficients, analysis.best._design
-    terms = [term for term in design.terms if term != "Intercept"] or ["Intercept"]
+    # A term within an interaction holds only where the other variable is 0, so it is left out.
+    parts = {term: set(term.split(":")) for term in design.terms if term != "Intercept"}
+    terms = [t for t in parts if not any(parts[t] < other for other in parts.values())] or [
+        "Intercept"
+    ]
     before = analysis.independent.anova("marginal")["p"]
     after = analysis.best.anova("marginal", adjusted=True)["p"]
     flipped = {term: (before[term] <= ALPHA) != (after[term] <= ALPHA) for term in terms}

@@ -23,9 +23,7 @@ if TYPE_CHECKING:
 def _embedded(drawing: Drawing) -> dict[str, Any]:
     """As an image rather than inline, so that a figure can never be taken for the page's markup."""
     buffer = io.BytesIO()
-    drawing.figure.savefig(
-        buffer, format="svg", dpi=150, metadata={"Date": None}, bbox_inches="tight"
-    )
+    drawing.figure.savefig(buffer, format="svg", dpi=150, metadata={"Date": None})
     return {
         "section": drawing.section,
         "name": drawing.name.replace("-", " "),

@@ -120,6 +120,8 @@ class Sites:
 
     def named(self, which: Mask | Ints) -> str:
         """Some rows, for a message."""
+        if not self.labels.is_unique:
+            return f"{rows_named(pd.Index(self.rows[which]))}, counting from 0"
         return rows_named(self.labels[which])
 
     def series(self, values: Floats, name: str | None = None) -> pd.Series:
