@@ -263,3 +263,14 @@ def test_true_and_false_are_levels():
     data = plain.field().assign(wet=lambda d: d["x"] > 0.5)
     means = sr.gls("y ~ wet", data).marginal_means("wet")["mean"]
     assert_allclose(means, data.groupby("wet")["y"].mean())
+
+
+def test_the_profile_of_large_data_agrees_with_refits():
+    data = pd.DataFrame(np.random.default_rng(0).random((12_000, 2)), columns=XY["coords"])
+    data["y"] = sr.Exponential(0.05, 0.2).simulate(data, seed=0, **XY)
+    fit = sr.gls("y ~ 1", data, sr.Exponential(), neighbors=12, **XY)
+    for name in ("range", "nugget"):
+        found = fit.profile(name)
+        for limit in (found.lower, found.upper):
+            held = fit.refit(sr.Exponential(**{name: limit}))
+            assert fit.llf - held.llf == pytest.approx(THRESHOLD, abs=0.1)

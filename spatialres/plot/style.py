@@ -136,5 +136,15 @@ def dots(ax: Axes, x: Any, y: Floats, **options: Any) -> Ints:
     ax.scatter(x[shown], y[shown], linewidths=0, rasterized=many, **style)
     if len(shown) < len(y):
         note = f"{len(shown):,} of {len(y):,} points"
-        ax.text(0.99, 0.01, note, transform=ax.transAxes, ha="right", va="bottom", size="x-small")
+        backing = {"facecolor": ax.get_facecolor(), "alpha": 0.8, "linewidth": 0, "pad": 1}
+        ax.text(
+            0.99,
+            0.01,
+            note,
+            transform=ax.transAxes,
+            ha="right",
+            va="bottom",
+            size="x-small",
+            bbox=backing,
+        )
     return shown

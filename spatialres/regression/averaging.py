@@ -21,8 +21,9 @@ from spatialres.regression.surface import Surface
 if TYPE_CHECKING:
     from spatialres.regression.fit import Fit
 
-_BUDGET = 6e8
+_BUDGET = 3e8
 _GRID_COST = 6e7  # Costlier data have too sharp a likelihood for a grid over the whole prior.
+_SAMPLE_COST = 6e8  # And for still costlier data the adjustment hardly matters.
 _TAIL_DF = 5
 
 
@@ -41,7 +42,9 @@ def average_over_correlations(fit: Fit) -> Mixture:
         if grid is not None:
             nodes, weights = _weigh(surface, space, grid, np.zeros(len(grid)))
             start = grid[np.argmax(weights)] if weights.any() else start
-        if grid is None or _effective(weights) < 4 * len(start):
+        if surface.plan.cost > _SAMPLE_COST:
+            nodes, weights = _sigma_points(surface, space, start)
+        elif grid is None or _effective(weights) < 4 * len(start):
             nodes, weights = _importance_sample(surface, space, start)
     kept = np.flatnonzero(weights > 1e-9)
     if not len(kept):
@@ -69,6 +72,19 @@ def _weigh(
             continue
         logs[k] = llf + offsets[k]
     return nodes, special.softmax(logs) if logs.max() > -np.inf else np.zeros(len(points))
+
+
+def _sigma_points(
+    surface: Surface, space: ParameterSpace, centre: Floats
+) -> tuple[list[Solution], Floats]:
+    """A standard deviation or so each way along each axis of the peak, at equal weight."""
+    f = surface.objective(space)
+    slope, hessian = curvature(f, centre, f(centre), space.box)
+    values, vectors = np.linalg.eigh(positive(hessian + np.diag(slope**2 / 2), least=1.0))
+    steps = (vectors * np.sqrt(len(centre) / values)).T
+    points = np.clip(centre + np.vstack([steps, -steps]), *space.box)
+    nodes, weights = _weigh(surface, space, points, np.zeros(len(points)))
+    return nodes, 1.0 * (weights > 1e-9)
 
 
 def _importance_sample(

@@ -100,9 +100,6 @@ class Regression:
 
     def solve(self, whitener: Whitener) -> Solution:
         whitened, logdet = whitener.whiten(self.columns)
-        return self.solution(whitened, logdet)
-
-    def solution(self, whitened: Floats, logdet: float) -> Solution:
         return Solution(np.triu(triangle(whitened)) @ self.back, logdet, len(self.columns))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
+from spatialres.arrays import Floats
 from spatialres.correlation.base import Correlation
 from spatialres.correlation.temporal import CAR1
 from spatialres.display import Displayed, number
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from spatialres.regression.fit import Fit
 
 _BUDGET = 1e8
-_CORRECTABLE = 2e10  # Up to this cost, a stand-in's limits are checked on the true likelihood.
+_CORRECTABLE = 5e9  # Up to this cost, a stand-in's limits are checked on the true likelihood.
 _FAR_DROP = 12.0
 
 
@@ -131,10 +132,13 @@ class _Walk:
         self.threshold = float(special.chdtri(1, alpha)) / 2
         self.drops: dict[float, float] = {self.axis.centre: 0.0}
         self.surface: Surface | None = None
+        self.costly = False  # Whether evaluations must be spared.
+        self.hessian: Floats | None = None
         if fit._template is None or fit.correlation is None or not fit._template.free:
             return
         self.template = fit._template
         self.surface = Surface(fit, replace(fit._problem, tick=tick), _BUDGET)
+        self.costly = self.surface.plan.cost > _BUDGET
         self.pinned = Pinned(fit.correlation, fit._setting.layout)
         self.peak = self.surface.objective(self.pinned)(np.zeros(0))
         self.best = {self.axis.centre: fit.correlation}
@@ -164,14 +168,16 @@ class _Walk:
         except SpatialResError:  # Outside the stationary region.
             return self.drops.setdefault(t, np.inf)
         f = self.surface.objective(space, sigma)
-        nearest = self.best[min(self.best, key=lambda known: abs(known - t))]
-        starts = [space.locate(correlation) for correlation in (nearest, *self.rivals)]
-        starts.sort(key=f)
-        ends = [descend(f, x, space.box, 1e-4) for x in starts if f(x) <= f(starts[0]) + 2]
+        starts = sorted([self._guess(space, t), *map(space.locate, self.rivals)], key=f)
+        hessian, tolerance = (self.hessian, 5e-3) if self.costly else (None, 1e-4)
+        ends = [
+            descend(f, x, space.box, tolerance, hessian) for x in starts if f(x) <= f(starts[0]) + 2
+        ]
+        self.hessian = ends[0].hessian if ends[0].value < np.inf else None
         # With many parameters a global search is slow, and the fit's own rivals have to do.
         if len(starts[0]) and (ends[0].value == np.inf or (thorough and len(starts[0]) < 3)):
             ends += space.explore(f, 1e-4)
-        if len(starts[0]) < 3 or thorough:
+        if not self.costly and (len(starts[0]) < 3 or thorough):
             ends += space.rivals(f, f, min(ends, key=lambda end: end.value), 1e-4)
         ends = [end for end in ends if end.value < np.inf]
         if self.name != "sigma" and not getattr(space, "valid", True):
@@ -182,6 +188,15 @@ class _Walk:
                 self.drops[t], self.best[t] = max(best.value - self.peak, 0.0), space.build(best.x)
         return self.drops.setdefault(t, np.inf)
 
+    def _guess(self, space: Any, t: float) -> Floats:
+        """The other parameters at t, on the line through the two nearest points of the walk."""
+        near, *others = sorted(self.best, key=lambda known: abs(known - t))
+        x = space.locate(self.best[near])
+        if not others or not self.costly or abs(t - near) > 6 * abs(others[0] - near):
+            return x
+        slope = (space.locate(self.best[others[0]]) - x) / (others[0] - near)
+        return np.clip(x + np.clip(slope * (t - near), -1, 1), *space.box)
+
     def _scan(self, sign: int, start: float) -> None:
         """Step outward until the likelihood is far below the threshold, or the axis ends."""
         axis, end = self.axis, self.axis.ends[sign > 0]
@@ -191,13 +206,16 @@ class _Walk:
         while sign * (end - t) > 0:
             t = t + sign * step if sign * (end - t) > step else end
             previous, height = height, np.sqrt(self.drop(t))
-            if height**2 > max(_FAR_DROP, 2 * self.threshold):
+            if height**2 > max(_FAR_DROP / (3 if self.costly else 1), 2 * self.threshold):
                 return
             flat = abs(height - previous) < 0.03
             longest = axis.stride * (4 if flat else 1)
             if ripples and axis.value(t) / self.fit._setting.layout.spacing[1] > 1:
                 longest = 0.05 if axis.value(t) < self.fit._setting.layout.extent else longest
-            step = min(step * np.clip(0.35 / max(abs(height - previous), 1e-9), 0.5, 2), longest)
+            climb, growth = (0.6, 6) if self.costly else (0.35, 2)
+            step = min(
+                step * np.clip(climb / max(abs(height - previous), 1e-9), 0.5, growth), longest
+            )
 
     def _limit(self, sign: int) -> float:
         """The outermost value on one side at which the drop crosses the threshold."""
@@ -212,7 +230,8 @@ class _Walk:
                 return self.axis.limits[sign > 0]
             root = optimize.brentq(
                 lambda t, level=threshold: np.sqrt(min(self.drop(t), 1e4)) - np.sqrt(level),
-                side[last], side[last + 1], xtol=1e-4 * abs(side[last + 1] - side[last]) + 1e-12,
+                side[last], side[last + 1],
+                xtol=(0.05 if self.costly else 1e-4) * abs(side[last + 1] - side[last]) + 1e-12,
             )  # fmt: skip
             if self.surface is None or self.drop(root) == np.inf:
                 break
@@ -223,7 +242,7 @@ class _Walk:
                 if not 0.02 < abs(miss - 1) < 2:
                     break
                 threshold /= max(miss, 0.3)
-            elif self.drop(root) - self.drop(root, thorough=True) > 2e-3:
+            elif not self.costly and self.drop(root) - self.drop(root, thorough=True) > 2e-3:
                 # Another maximum is higher here, so what lies beyond must be walked again.
                 self.drops = {t: d for t, d in self.drops.items() if sign * (t - root) <= 0}
                 self.best = {t: c for t, c in self.best.items() if t in self.drops}

@@ -50,15 +50,9 @@ class Problem:
     def solve(self, correlation: Correlation, plan: Plan) -> Solution:
         return self.regression.solve(correlation._whitener(self.layout, plan))
 
-    def objective(
-        self,
-        space: ParameterSpace,
-        plan: Plan,
-        sigma: float | None = None,
-        columns: Floats | None = None,
-    ) -> Function:
+    def objective(self, space: ParameterSpace, plan: Plan, sigma: float | None = None) -> Function:
         """Minus the log-likelihood of x, up to a constant, and infinite where there is none."""
-        columns = self.columns_of(plan) if columns is None else columns
+        columns = self._columns(plan)
         rows = len(self.layout.sites)
         scaled = None if sigma is None else sigma / abs(self.regression.back[-1, -1])
         seen: dict[bytes, float] = {}
@@ -76,7 +70,7 @@ class Problem:
 
         return evaluate
 
-    def columns_of(self, plan: Plan) -> Floats:
+    def _columns(self, plan: Plan) -> Floats:
         """[X y] at the rows that a plan uses."""
         if plan.rows is None:
             return self.regression.columns

@@ -1,6 +1,6 @@
 """The likelihood around a fit, at a cost that allows hundreds of evaluations.
 
-For small data it is the likelihood itself. For large data a cheaper plan stands in, tilted so
+For small data it is the likelihood itself. For large data the narrowest plan stands in, tilted so
 that its slope at the fit's maximum is that of the true one: none.
 """
 
@@ -12,11 +12,13 @@ import numpy as np
 
 from spatialres.arrays import Floats
 from spatialres.correlation.base import Correlation
+from spatialres.correlation.spatial import SpatialCorrelation
 from spatialres.regression.descent import Function, curvature
 from spatialres.regression.likelihood import Solution
 from spatialres.regression.search import Problem, space_of
-from spatialres.regression.solvers import leading_plans, plan_for
+from spatialres.regression.solvers import plan_for
 from spatialres.regression.spaces import ParameterSpace
+from spatialres.whitening.layout import REACHES
 
 if TYPE_CHECKING:
     from spatialres.regression.fit import Fit
@@ -29,12 +31,13 @@ class Surface:
         assert fit.correlation is not None and fit._template is not None
         self.problem, self.fitted, self.fit = problem, fit.correlation, fit
         self.true_plan = plan_for(self.fitted, problem.layout, fit._estimate.reach)
-        width = problem.regression.columns.shape[1]
-        plans = leading_plans(self.fitted, problem, self.true_plan)
-        plans = [plan for plan in plans if problem.columns_of(plan).shape[1] == width]
-        self.plan = next((plan for plan in reversed(plans) if plan.cost <= budget), plans[0])
+        self.plan = self.true_plan
+        spatial = isinstance(self.fitted, SpatialCorrelation) and self.fitted._valid_for(fit._sites)
+        if spatial and self.true_plan.cost > budget:
+            # Never a thinned plan: its sampling noise would swamp a weakly determined range.
+            narrow = problem.layout.blocks(REACHES[0])
+            self.plan = narrow if narrow.cost < self.true_plan.cost / 2 else self.true_plan
         self.exact = self.plan is self.true_plan
-        self._columns = problem.columns_of(self.plan)
         self._reference = fit._solution if self.exact else self._solve(self.fitted)
         self._slope: Floats | None = None
         if not self.exact and fit._template.free:
@@ -54,7 +57,7 @@ class Surface:
         """Minus the log-likelihood of x, up to a constant that is the same for every space."""
         if sigma is not None:
             sigma *= np.sqrt(self._reference.squares / self.fit._solution.squares)
-        f = self.problem.objective(space, self.plan, sigma, self._columns)
+        f = self.problem.objective(space, self.plan, sigma)
         if self._slope is None:
             return f
         return lambda x: f(x) if f(x) == np.inf else f(x) - self.tilt(space.build(x))
@@ -70,11 +73,9 @@ class Surface:
         factor = np.zeros_like(true.factor)
         relative = np.linalg.solve(here.factor[:-1, :-1], true.factor[:-1, :-1])
         factor[:-1, :-1] = np.triu(there.factor[:-1, :-1] @ relative)
-        shift = there.beta - here.beta if self.plan.rows is None else 0.0
-        factor[:-1, -1] = factor[:-1, :-1] @ (true.beta + shift)
+        factor[:-1, -1] = factor[:-1, :-1] @ (true.beta + there.beta - here.beta)
         factor[-1, -1] = np.sqrt(true.squares * there.squares / here.squares)
         return Solution(factor, there.logdet, true.rows), llf
 
     def _solve(self, correlation: Correlation) -> Solution:
-        whitener = correlation._whitener(self.problem.layout, self.plan)
-        return self.problem.regression.solution(*whitener.whiten(self._columns))
+        return self.problem.solve(correlation, self.plan)

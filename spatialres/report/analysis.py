@@ -25,6 +25,7 @@ from spatialres.report.views import views_of
 from spatialres.sites.sites import Where
 
 _MOST_SHOWN = 15
+_MOST_PROFILED = 200_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,6 +67,11 @@ class Analysis(Displayed):
     def finding(self) -> tuple[str, ...]:
         """The outcome in plain words, a paragraph at a time."""
         return tuple(finding(self))
+
+    @property
+    def _profiled(self) -> bool:
+        """Whether the report has profile intervals, which for huge spatial fits take minutes."""
+        return self.best.solver == "exact" or self.best.nobs <= _MOST_PROFILED
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the report, one self-contained HTML page, whole or not at all."""

@@ -54,7 +54,7 @@ def drawings(analysis: Analysis) -> Iterator[Drawing]:
     yield from _effects(analysis)
     yield from _residuals(analysis, analysis._before, "before")
     yield from _structure(analysis)
-    if refitted:
+    if refitted and analysis._profiled:
         count = len(profiles.parameters(analysis.best))
         columns = count if count <= 5 else 4
         size = (_WIDE if count > 2 else 7.0, 2.8 * -(-count // columns))
@@ -65,6 +65,7 @@ def drawings(analysis: Analysis) -> Iterator[Drawing]:
             "hump is a rival maximum, and a curve that levels off above the line has no bound.",
             draw(lambda ax: plot.profile(analysis.best, ax=ax), size, count, columns, sharey=True),
         )
+    if refitted:
         yield from _residuals(analysis, analysis._after, "after")
     yield Drawing(
         "after" if refitted else "before",

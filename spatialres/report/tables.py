@@ -55,10 +55,11 @@ def all_tables(analysis: Analysis) -> dict[str, pd.DataFrame]:
         "coefficients": analysis.coefficients.rename_axis("term"),
         "terms": terms(analysis).rename_axis("term"),
         "models": analysis.table,
-        "parameters": analysis.best.intervals().rename_axis("parameter"),
         "tests": tests(analysis).rename_axis("test"),
         "validation": validation(analysis).rename_axis("model"),
     }
+    if analysis._profiled:
+        tables["parameters"] = analysis.best.intervals().rename_axis("parameter")
     if (variogram := analysis._before.variogram) is not None:
         tables["variogram"] = variogram.table.drop(columns="direction")
     if (pattern := analysis._before.signature) is not None:
