@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/vecchia_accuracy.py ROWS [--seeds N] [--families NAME ...]
 
-The field is simulated exactly, with a nugget of 0.2. Above 8,000 rows one exact likelihood takes
-most of a minute, so `--local` searches for the exact optimum only around the default fit's.
+The field is simulated exactly, with a nugget of 0.2. At 20,000 rows one exact likelihood takes
+half a minute, so `--local` replaces the exact search by one Newton step from the default fit.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from common import XY, field, show, timed
 import spatialres as sr
 from spatialres.parallel import serial_blas
 from spatialres.regression.search import space_of
+from spatialres.whitening.dense import factor
 
 RANGES = {"Exponential": 0.1, "Gaussian": 0.1, "Spherical": 0.3, "Ratio": 0.1}
 
@@ -25,18 +26,22 @@ class Exactly:
         self.correlation = correlation
 
     def simulate(self, data, seed, **where):
-        layout = sr.gls("x ~ 1", data, **where)._setting.layout
-        whitener = self.correlation._whitener(layout, layout.blocks(None))
-        return whitener.color(seed.standard_normal((len(data), 1)))[:, 0]
+        sites = sr.gls("x ~ 1", data, **where)._sites
+        rows, covariance = len(data), self.correlation._covariance(sites, sites.local_points)
+        with serial_blas():
+            upper = factor(covariance, np.arange(rows)).reshape(rows, rows)
+        noise = seed.standard_normal(rows)
+        return sum(np.pad(noise[k] * upper[k, k:], (k, 0)) for k in range(rows))
 
 
 def exact_nearby(fit):
-    problem, layout = fit._problem, fit._setting.layout
-    space, plan = space_of(fit._template, layout), layout.blocks(None)
+    """The exact fit after one Newton step on the exact likelihood, from the default fit."""
+    layout, (x, _, hessian) = fit._setting.layout, fit._estimate.maxima[0]
+    space = space_of(fit._template, layout)
+    f = fit._problem.objective(space, layout.blocks(None))
     with serial_blas():
-        f = problem.objective(space, plan)
-        best = problem.refine(space, f, None, list(fit._estimate.maxima[:1]), 2e-3)[0]
-    return fit.refit(space.build(best.x), solver="exact")
+        slope = np.array([f(x + step) - f(x) for step in 1e-5 * np.eye(2)]) / 1e-5
+    return fit.refit(space.build(x - np.linalg.solve(hessian, slope)), solver="exact")
 
 
 def main():

@@ -131,13 +131,23 @@ def test_a_stray_cell_never_makes_a_factor(tmp_path, cell):
         ("1,2\n3,4\n5,6\n", "no header"),
         (CLEAN.replace("1502.5", "1502,5"), "Line 4.*5 cells"),
         (CLEAN.replace("1502.5,", ""), "Line 4.*3 cells"),
-        (CLEAN.replace("2023-01-19", "19 Jan"), "'19 Jan'.*line 4"),
         (CLEAN + ",12,3,Total\n", "labelled 'Total'"),
     ],
 )
 def test_broken_files(tmp_path, text, message):
     with pytest.raises(sr.SpatialResError, match=message):
         sr.read(saved(tmp_path, text))
+
+
+def test_a_stray_cell_among_dates_fails_when_they_are_used(tmp_path):
+    frame = sr.read(saved(tmp_path, CLEAN.replace("2023-01-19", "19 Jan")))
+    with pytest.raises(sr.SpatialResError, match=r"'19 Jan'.*line 4"):
+        sr.gls("level ~ date", frame)
+
+
+def test_years_for_names(tmp_path):
+    frame = sr.read(saved(tmp_path, "Yields\n\nplot,2022,2023\nA,1,2\nB,3,4\nC,5,7\n"))
+    assert frame.columns.tolist() == ["plot", "2022", "2023"] and len(frame) == 3
 
 
 def test_row_names_from_r(tmp_path):
@@ -198,3 +208,73 @@ def test_layers_parquet_and_wrong_files(tmp_path, meuse_layer):
     for path, message in wrong.items():
         with pytest.raises(sr.SpatialResError, match=message):
             sr.read(path)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%m/%d/%y %H:%M",
+        "%m/%d/%y %I:%M:%S %p",
+        "%d-%b-%y %H:%M",
+        "%d%b%Y",
+        "%Y-%m-%d 00:00:00+01:00",
+    ],
+)
+def test_more_spellings_of_dates(tmp_path, form):
+    assert_clean(sr.read(saved(tmp_path, dated(form))))
+
+
+@pytest.mark.parametrize("form", ["%m.%Y", "%Y%m", "%Y%m%d", "%B %Y", "%b-%Y", "%b-%y", "%Y-%m"])
+def test_spellings_of_months(tmp_path, form):
+    months = pd.date_range("2020-01-01", periods=30, freq="MS").strftime(form)
+    text = "month,y\n" + "".join(f"{month},{k % 7}\n" for k, month in enumerate(months))
+    found = sr.acf(sr.read(saved(tmp_path, text)), "y", time="month")
+    assert (found.step, found.table["pairs"][0]) == ("1 month", 29)
+
+
+def test_days_across_summer_time(tmp_path):
+    days = pd.date_range("2024-03-20", periods=30, tz="Europe/Berlin")
+    frame = sr.read(
+        saved(tmp_path, pd.DataFrame({"day": days, "y": range(30)}).to_csv(index=False))
+    )
+    assert frame["day"].tolist() == days.tz_localize(None).tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("t,y\n1,2\n2,4\n3,1\n\nt,y\n4,5\n5,7\n6,1\n7,3\n", 7),
+        ("plot,y\nA,1\nB,2\n\nC,NA\nD,4\nE,5\nF,9\nG,1\n", 7),
+        ("plot,y\nA,1\nB,2\nC,4\nD,9\nMean,4\nSD,3.56\n", 4),
+        ("plot,y,remark\nA,1,\nB,5,lodged\nC,2,\nD,4,\nE,3,\n", 5),
+        ("plot,y\nA,1\nB,2\nC,4\nD,\nE,\n", 5),
+        ("Trial,N rates\nYear,2023\nplot,y\n1,1.5\n2,2.5\n3,1.1\n4,0.7\n5,1.9\n", 5),
+        ("y\n0,51\n-1,2\nNA\n0,33\n2,5\n", 5),
+        ("y\n0.5\nNA\n0.3\nNA\n0.1\n", 5),
+    ],
+)
+def test_each_observation_is_one_row(tmp_path, text, rows):
+    frame = sr.read(saved(tmp_path, text))
+    assert len(frame) == rows and frame["y"].dtype.kind in "if"
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [
+        ["1.1", "1.10", "1.2"],
+        ["01", "1", "2"],
+        ["10-10-10", "15-15-15", "20-10-10"],
+        ["None", "50", "100"],
+    ],
+)
+def test_codes_keep_their_levels(tmp_path, codes):
+    text = "code,y\n" + "".join(f"{codes[k % 3]},{k * k % 11}\n" for k in range(18))
+    frame = sr.read(saved(tmp_path, text), dayfirst=True)
+    fit = sr.gls("y ~ factor(code)", frame, groups="code")
+    assert len(fit.params) == 3 and "18 rows in 3 groups" in fit.summary()
+
+
+def test_percentages_are_no_factor(tmp_path):
+    frame = sr.read(saved(tmp_path, "cover,y\n0%,1\n5%,2\n10%,4\n5%,3\n0%,2\n"))
+    with pytest.raises(sr.SpatialResError, match="'cover' should hold numbers"):
+        sr.gls("y ~ cover", frame)

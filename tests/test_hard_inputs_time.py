@@ -173,3 +173,23 @@ def test_a_fitted_step_is_not_reused_on_another():
     weekly = sr.gls("y ~ x", data, sr.AR1(), time="week").correlation
     with pytest.raises(sr.SpatialResError, match="step of 7 days"):
         weekly.matrix(data, time="day")
+
+
+@pytest.mark.parametrize(
+    ("step", "dates"),
+    [
+        ("month", ["2024-01-01", "2024-01-31", "2024-03-01", "2024-04-02", "2024-04-30"]),
+        ("year", ["2020-03-05", "2021-10-20", "2022-03-01", "2023-06-01", "2024-10-01"]),
+    ],
+)
+def test_a_given_calendar_step(step, dates):
+    matrix = sr.AR1(0.5).matrix(pd.DataFrame({"t": dates}), time="t", step=step)
+    assert_allclose(matrix, plain.ar1_matrix(0.5, 5))
+
+
+def test_car1_over_seconds_shows_its_range():
+    data = plain.series().assign(when=pd.Timestamp("2024-01-01") + pd.to_timedelta(10 * T, "s"))
+    fit, by_step = (sr.gls("y ~ x", data, sr.CAR1(), time=time) for time in ("when", "t"))
+    assert "seconds" in fit.summary()
+    expected = np.log(0.05) / np.log(by_step.intervals().loc["phi"]) * 10 / 86_400
+    assert_allclose(fit.intervals().loc["practical_range"], expected, rtol=1e-3)

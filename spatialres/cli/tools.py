@@ -208,6 +208,7 @@ def acf(file: Path, column: str, **given: Any) -> None:
 @click.option("--phi", type=float, help="For ar1 and car1.")
 @click.option("--ar", callback=_numbers, help="For arma, such as 0.9,-0.6.")
 @click.option("--ma", callback=_numbers, help="For arma.")
+@click.option("--order", type=int, nargs=2, metavar="P Q", help="For arma with --formula.")
 @click.option("--rho", type=float, help="For compound-symmetry.")
 @click.option("--formula", help="Estimate the parameters that are not given, from this regression.")
 @click.option(
@@ -243,7 +244,7 @@ def matrix(file: Path, structure: str, **given: Any) -> None:
         given["table"] = Path("matrix.csv")
     data, where, kind = _load(file, given), shared.where(given), getattr(sr, _STRUCTURES[structure])
     names = ("range", "nugget", "smoothness", "azimuth", "axis_ratio", "phi", "ar", "ma", "rho")
-    values = _given(given, *names)
+    values = _given(given, *names) | dict(zip("pq", given["order"] or (), strict=False))
     if foreign := set(values) - {field.name for field in fields(kind)}:
         raise SpatialResError(f"{structure} has no {listed(sorted(foreign))}.")
     check_memory(
@@ -252,7 +253,11 @@ def matrix(file: Path, structure: str, **given: Any) -> None:
         "analyze fits without one.",
     )
     if given["labels"]:
-        data = data.set_axis(column(data, given["labels"]), axis="index")
+        data = data.set_axis(column(data, given["labels"], as_names=True), axis="index")
+        if not data.index.is_unique:
+            raise SpatialResError(
+                f"--labels needs a different value in each row of {given['labels']!r}."
+            )
     correlation = kind(**values)
     if given["formula"]:
         fit = sr.gls(given["formula"], data, correlation, **where)

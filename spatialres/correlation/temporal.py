@@ -14,6 +14,7 @@ from spatialres.correlation.base import Correlation
 from spatialres.display import number
 from spatialres.errors import SpatialResError, check_count
 from spatialres.sites.sites import Sites
+from spatialres.sites.steps import duration
 from spatialres.whitening.layout import Layout
 from spatialres.whitening.series import Dynamics, SeriesPlan, SeriesWhitener
 
@@ -214,7 +215,9 @@ class CAR1(SeriesCorrelation):
 
     def _shown(self, name: str, value: float) -> str:
         digits = 4 + (int(-np.log10(self._rate)) if self._rate and self._rate < 1 else 0)
-        return f"{number(value, digits)} per {self.per or 'unit of time'}"
+        reach = duration(self.practical_range) if self.per else number(self.practical_range, 3)
+        shown = number(value, digits) if value > 1e-99 or self._rate == np.inf else "<1e-99"
+        return f"{shown} per {self.per or 'unit of time'} (practical range {reach})"
 
     def _unit(self, sites: Sites) -> str | None:
         return "day" if sites.clock.dated else None

@@ -23,6 +23,7 @@ from spatialres.sites.sites import Where
 from spatialres.sites.sources import Sample, read_sample
 
 _LOW_ORDERS = ((1, 0), (2, 0), (1, 1), (2, 1), (1, 2))
+_DIFFERENCE = "Add a trend in time; if the ACF still fails to decay, difference the series."
 _HIGHEST_CUT = 4
 _LONGEST_LOOK = 400
 
@@ -73,9 +74,10 @@ def signature(
         return Signature("uncorrelated", reason, "Keep the model.", ((1, 0), (0, 1)), *both)
 
     if lasting := _lasting(sample, full):
-        advice = "Add a trend in time; if the ACF still fails to decay, difference the series."
+        advice = _DIFFERENCE
         if sample.sites.group_names is not None:
-            advice += " Lasting differences between groups look the same: try CompoundSymmetry."
+            shared = "The groups may differ lastingly: try CompoundSymmetry."
+            advice = shared if longest_lag(sample) < 8 else f"{advice} {shared}"
         reason = "The ACF fails to decay: it is still {:.2f} around lag {}.".format(*lasting)
         return Signature("non-stationary", reason, advice, _LOW_ORDERS[:3], *both)
     if period := _period(sample, alpha):
@@ -83,17 +85,23 @@ def signature(
         advice = f"Add sin(2*pi*t/{period}) and cos(2*pi*t/{period}), with t the time in steps."
         return Signature("periodic", reason, advice, _LOW_ORDERS, *both, period=period)
 
+    first, count = full.table["value"].iloc[0], len(sample.values)
+    # Dickey and Fuller's bound: a random walk of this length could show such a first lag.
+    if sample.sites.group_names is None and first > 0.88 and count * (1 - first) < 16:
+        reason = f"The ACF starts at {first:.2f} and falls no faster than a random walk's would."
+        return Signature("non-stationary", reason, _DIFFERENCE, _LOW_ORDERS[:3], *both)
+
     (p, partial_tail), (q, full_tail) = _cut_off(partial, alpha), _cut_off(full, alpha)
     if min(p, q) > _HIGHEST_CUT or (p > 2 and q > 2):
         reason = "The ACF and the PACF both decay, and neither cuts off at a low lag."
         longer = ((p, 0),) if 2 < p <= 6 else ()
         return Signature("ARMA", reason, "Fit a few low orders.", _LOW_ORDERS + longer, *both)
     if (p, partial_tail) <= (q, full_tail):
-        reason = f"The ACF decays, and the PACF cuts off after lag {p}."
+        reason = f"The ACF decays, and the PACF cuts off after lag {p}: the next lags are noise."
         nearby = [(p, 0), (p + 1, 0), (p - 1, 0), (p - 1, 1)]
         pattern, order = "AR", p
     else:
-        reason = f"The ACF cuts off after lag {q}, and the PACF decays."
+        reason = f"The PACF decays, and the ACF cuts off after lag {q}: the next lags are noise."
         nearby = [(0, q), (0, q + 1), (0, q - 1), (1, q - 1)]
         pattern, order = "MA", q
     candidates = tuple(pair for pair in nearby if any(pair))

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import re
 import unicodedata
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
-from pandas.tseries.api import guess_datetime_format
 
 from spatialres.errors import SpatialResError
+from spatialres.files.dates import MONTH_DOT_YEAR, readings
+from spatialres.files.footers import LABELS, without_summaries
 from spatialres.sites.columns import UNREAD, rows_named
 
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "<NA>"]
-_MISSING_NUMBERS = [".", "na", "Na", "null", "NAN", "None"]
-_TOTALS = r"(?i)(grand )?(totals?|sums?|mean|average):?"
+_MISSING_NUMBERS = [".", "na", "Na", "null", "NAN"]
 
 # A number for each decimal mark, with or without marks between the thousands.
 _NUMBERS = {
@@ -25,10 +23,10 @@ _NUMBERS = {
     rf"(\{point}\d*)?(?<=[\d{point}])([eE][-+]?\d+)?"
     for point, other in ((".", ","), (",", "."))
 }
-_DATE_LIKE = re.compile(
-    r"\d{1,4}[-/. ]\w{1,9}[-/. ]+\d{2,4}|\d{4}[-/]\d{1,2}$|\d{1,2}/\d{4}$|[A-Za-z]{3,9}\.?[- ]\d"
-)
-_SHORT_YEARS = [f"%{a}{mark}%{b}{mark}%y" for mark in "/.-" for a, b in ("dm", "md", "db")]
+
+
+class _NotAllDates(SpatialResError):
+    """No option settles this, and the column may be fine as names."""
 
 
 class Spelling(NamedTuple):
@@ -36,6 +34,7 @@ class Spelling(NamedTuple):
 
     decimal: str | None = None
     dayfirst: bool | None = None
+    strict: bool = False  # Whether a doubt is an error at once, or only when its column is used.
 
 
 class _Column(NamedTuple):
@@ -111,23 +110,22 @@ def typed(frame: pd.DataFrame, spelling: Spelling, all_text: bool) -> pd.DataFra
                 read = _dates(column, values, spelling.dayfirst)
         except SpatialResError as error:
             unread[values.name], read = str(error), _names(column)
+            if spelling.strict and not isinstance(error, _NotAllDates):
+                raise
         frame.isetitem(position, pd.Series(read, index=frame.index))
     if all_text:
-        frame = _without_total(frame.dropna(how="all"))
+        frame = without_summaries(frame) if len(frame) else frame
         if not len(frame):
             raise SpatialResError("The file has a header but no rows.")
         frame = frame.apply(_whole) if frame.columns.is_unique else frame
-    frame.attrs = {UNREAD: unread}
+    frame.attrs = {UNREAD: unread} if unread else {}
     return frame
 
 
 def _plain_numbers(values: pd.Series, spelling: Spelling) -> pd.Series | None:
     """The quick way, for a column whose numbers can only have a decimal point."""
     head = values.iloc[:50].astype(str)
-    if (
-        spelling.decimal == ","
-        or not head.str.fullmatch(r"-?(0\.\d+|\d+\.(\d{1,2}|\d{4,}))(e-?\d+)?").any()
-    ):
+    if spelling.decimal == "," or not head.str.fullmatch(r"-?\d+\.\d{5,}(e-?\d+)?").any():
         return None
     try:
         return values.mask(values.isin(_MISSING)).astype(float)
@@ -158,6 +156,8 @@ def _fits(column: _Column, mark: str) -> Any:
 
 def _marks(column: _Column) -> set[str]:
     """The decimal marks under which most of the column is numbers; none if it is not numeric."""
+    if column.cells.notna().any() and column.cells.dropna().str.fullmatch(MONTH_DOT_YEAR).all():
+        return set()
     stored, present = (
         ~np.isnan(column.stored),
         column.cells.notna() & ~column.cells.isin(_MISSING_NUMBERS),
@@ -197,6 +197,8 @@ def _numbers(column: _Column, values: pd.Series, mark: str) -> Any:
     numbers[fits] = plain.str.replace(",", ".").to_numpy(dtype=object).astype(float)
     infinite = cells.fillna("").str.fullmatch(r"(?i)[-+]?inf(inity)?").to_numpy(dtype=bool)
     numbers[infinite] = cells[infinite].to_numpy(dtype=object).astype(float)
+    if _are_codes(column, plain, numbers[fits], fits):
+        return _names(column._replace(cells=cells.str.replace(",", ".")))
     stray = cells.notna().to_numpy() & np.isnan(numbers)
     if not stray.any():
         return column.spread(numbers)
@@ -204,84 +206,37 @@ def _numbers(column: _Column, values: pd.Series, mark: str) -> Any:
     return column.spread(np.where(stray, cells, mixed))
 
 
+def _are_codes(column: _Column, cells: pd.Series, numbers: Any, fits: Any) -> bool:
+    """Whether repeated labels such as 1.1 and 1.10, or 01 and 1, would merge as numbers."""
+    counts = np.bincount(column.codes[column.codes >= 0], minlength=len(fits))[fits]
+    if not len(counts) or counts.min() < 2:
+        return False
+    return cells.str.replace(r"[.,]0+$", "", regex=True).nunique() > len(np.unique(numbers))
+
+
 def _dates(column: _Column, values: pd.Series, dayfirst: bool | None) -> Any:
-    """Dates or periods, if most cells are; otherwise names."""
-    cells = column.cells.dropna()
-    if len(cells) and cells.str.fullmatch(r"\d{4}[- ]?Q[1-4]").all():
-        quarters = pd.PeriodIndex(column.cells.str.replace(r"[- ]", "", regex=True), freq="Q")
-        return column.spread(quarters.array)
-    examples = [cell for cell in cells.iloc[:: len(cells) // 20 + 1] if _DATE_LIKE.match(cell)]
-    if not examples:
+    """Dates, periods or times of day, if most cells are; otherwise names."""
+    found, filled = (
+        readings(column.cells, dayfirst),
+        column.cells.notna() | ~np.isnan(column.stored),
+    )
+    most = max((column.rows(parsed.notna()) for parsed in found), default=0)
+    if 2 * most <= column.rows(filled):
         return _names(column)
-    readings = {}
-    for form in _formats(examples, dayfirst):
-        parsed = pd.to_datetime(column.cells, format=form, errors="coerce", utc=True)
-        readings[form] = parsed.dt.tz_localize(None)
-    most = max((column.rows(parsed.notna()) for parsed in readings.values()), default=0)
-    if 2 * most <= column.rows(column.cells.notna() | ~np.isnan(column.stored)):
-        return _names(column)
-    first, *others = [parsed for parsed in readings.values() if column.rows(parsed.notna()) == most]
-    stray = ((column.cells.notna() & first.isna()) | ~np.isnan(column.stored)).to_numpy()
-    stray = stray & ~column.cells.fillna("").str.fullmatch(_TOTALS).to_numpy(dtype=bool)
+    first, *others = [parsed for parsed in found if column.rows(parsed.notna()) == most]
+    summary = column.cells.fillna("").str.fullmatch(LABELS).to_numpy(dtype=bool)
+    stray = column.spread((filled & first.isna()).to_numpy() & ~summary)
     if stray.any():
-        cell = _names(column)[column.spread(stray)][0]
-        raise SpatialResError(
-            f"Column {values.name!r} holds dates, but {cell!r} "
-            f"({rows_named(values.index[column.spread(stray)][:1])}) is not one of their form. "
-            "Correct or empty that cell, or delete the row if it holds units."
+        raise _NotAllDates(
+            f"Column {values.name!r} holds dates, but {_names(column)[stray][0]!r} "
+            f"({rows_named(values.index[stray][:1])}) is not one of their form. Correct or empty "
+            f"that cell; if these are codes, write factor({values.name})."
         )
     for other in others:
         if (differs := (other != first) & first.notna()).any():
             raise SpatialResError(
                 f"In column {values.name!r}, a date such as {column.cells[differs].iloc[0]!r} "
-                "could have its day or its month first. Say which with dayfirst=True or False "
-                "(--dayfirst or --monthfirst)."
+                "can be read in two ways. Give dayfirst=True or False (--dayfirst or "
+                "--monthfirst); if the year comes first, write it with four digits."
             )
     return column.spread(first.array)
-
-
-def _formats(examples: list[str], dayfirst: bool | None) -> list[str]:
-    """The forms that pandas sees in some cells, with day and month in either order."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
-        seen = {guess_datetime_format(cell, first) for cell in examples for first in (True, False)}
-    forms = {form for form in seen if form and "%Y" in form and not re.match("%Y.%d", form)}
-    forms |= {form.replace("%B", "%b") for form in forms} | {
-        form.replace("%b", "%B") for form in forms
-    }
-    if any(re.match(r"\d{4}-\d", cell) for cell in examples):
-        forms.add("ISO8601")
-    forms |= {*_SHORT_YEARS, "%m/%Y", "%b %Y", "%b-%y", "%d %b %y"}
-    ruled_out = {None: (), True: ("%m/%d", "%m.%d", "%m-%d"), False: ("%d/%m", "%d.%m", "%d-%m")}
-    return sorted(form for form in forms if not form.startswith(ruled_out[dayfirst]))
-
-
-def _without_total(frame: pd.DataFrame) -> pd.DataFrame:
-    """Drop a last row that holds the columns' sums or means, which is no observation."""
-    if len(frame) < 4:
-        return frame
-    last, body = frame.iloc[-1], frame.iloc[:-1]
-    summaries = 0
-    numeric = [
-        k
-        for k, cell in enumerate(last)
-        if isinstance(cell, int | float | np.number) and pd.notna(cell)
-    ]
-    for k in numeric:
-        values = pd.to_numeric(body.iloc[:, k], errors="coerce")
-        if values.nunique() > 2:
-            summaries += bool(
-                np.isclose(last.iloc[k], [values.sum(), values.mean()], 1e-4, 0).any()
-            )
-    labels = [
-        k for k, cell in enumerate(last) if isinstance(cell, str) and re.fullmatch(_TOTALS, cell)
-    ]
-    labelled = any(not (body.iloc[:, k] == last.iloc[k]).any() for k in labels)
-    if summaries and (labelled or (summaries == len(numeric) and last.isna().any())):
-        return body.infer_objects()
-    if labelled:
-        raise SpatialResError(
-            f"The last row ({rows_named(frame.index[-1:])}) is labelled {last.iloc[labels[0]]!r}, "
-            "so it seems to be no observation. Delete it, or give it another label."
-        )
-    return frame

@@ -11,7 +11,6 @@ import pandas as pd
 from spatialres.errors import SpatialResError, listed
 from spatialres.files import grids
 from spatialres.files.cells import Spelling, typed
-from spatialres.sites.columns import UNREAD
 
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -33,16 +32,14 @@ def read(
     values and dates are recognised. What is ambiguous raises an error naming the option that
     settles it: `layer` (or sheet), `encoding`, `decimal` ("." or ","), or `dayfirst`.
     """
-    frame = read_file(Path(path), layer, encoding, Spelling(decimal, dayfirst))
-    for message in frame.attrs.pop(UNREAD).values():
-        raise SpatialResError(message)
+    frame = read_file(Path(path), layer, encoding, Spelling(decimal, dayfirst, strict=True))
     return frame.reset_index(drop=True) if frame.index.name == "line" else frame
 
 
 def read_file(
     path: Path, layer: str | None, encoding: str | None, spelling: Spelling
 ) -> pd.DataFrame:
-    """As `read`, but rows are labelled by their lines, and an ambiguous column fails when used."""
+    """As `read`, but the rows of a text file or sheet are labelled by their lines."""
     if spelling.decimal not in (None, ".", ","):
         raise SpatialResError(f"decimal is '.' or ',', not {spelling.decimal!r}.")
     path = path.expanduser()

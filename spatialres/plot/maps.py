@@ -58,7 +58,7 @@ def bubble(
         _bubbles(ax, xy, sample.values, name)
     elif len(counts) <= _MOST_BUBBLES / 2:
         means = np.column_stack([np.bincount(cell, v) / counts for v in (*xy.T, sample.values)])
-        _bubbles(ax, means[:, :2], means[:, 2], f"{name},\nmean of nearby rows")
+        _bubbles(ax, means[:, :2], means[:, 2], f"{name},\nmean at each place")
     else:
         across = np.clip(np.sqrt(len(xy) / 5), 22, 90) * np.ptp(page, axis=0) / page.max()
         grid = (max(int(across[0]), 1), max(int(across[1] / np.sqrt(3)), 1))

@@ -157,6 +157,8 @@ def _mark(ax: Axes, model: VariogramModel, result: empirical.Variogram) -> None:
 
 
 def _legend(ax: Axes, pairs: pd.Series, scale: float, wide: bool) -> None:
+    x, y = ax.transLimits.transform(np.asarray(ax.collections[-1].get_offsets())).T
+    crowded = ((x > 0.45) & (y < 0.35)).any()
     handles, names = ax.get_legend_handles_labels()
     ticks = MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]).tick_values(0, pairs.max())
     counts = [int(count) for count in ticks if 0 < count <= pairs.max()]
@@ -165,7 +167,13 @@ def _legend(ax: Axes, pairs: pd.Series, scale: float, wide: bool) -> None:
         handles.append(Line2D([], [], ls="", marker="o", ms=size, mew=0, color=style.ink()))
         names.append(counted(count, "pair"))
     style.legend(
-        ax, handles, names, loc="lower right", framealpha=0.85, edgecolor="0.85", ncols=1 + wide
+        ax,
+        handles,
+        names,
+        loc="best" if crowded else "lower right",
+        framealpha=0.85,
+        edgecolor="0.85",
+        ncols=1 + wide,
     )
 
 

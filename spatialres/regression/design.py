@@ -15,6 +15,7 @@ from spatialres.display import counted
 from spatialres.errors import SpatialResError, check_memory, listed
 from spatialres.regression.formula import CONTEXT, Formula
 from spatialres.regression.variables import read_variable
+from spatialres.sites.clock import read_times
 from spatialres.sites.columns import column, rows_named
 from spatialres.sites.sites import Sites, Where, check_frame, read_sites
 
@@ -30,6 +31,7 @@ class Design:
     terms: dict[str, slice]  # The columns of X that belong to each term.
     term_variables: dict[str, tuple[Hashable, ...]]
     variables: pd.DataFrame  # The predictors as they were read: floats and categoricals.
+    dated: frozenset[Hashable]  # The predictors that were dates, and now count days since 1970.
     recipe: Any
 
     @property
@@ -51,7 +53,10 @@ class Design:
         aliased = {}
         for name in self.variables:
             levels = self.levels(name)
-            values = read_variable(column(new, name), "number" if levels is None else "factor")
+            values = column(new, name, levels is not None)
+            if name in self.dated and levels is None and values.dtype.kind == "O":
+                values = read_times(values)
+            values = read_variable(values, "number" if levels is None else "factor")
             if levels is not None:
                 codes = levels.astype(str).get_indexer(values.cat.categories.astype(str))
                 codes = np.append(codes, -1)[values.cat.codes]
@@ -80,7 +85,9 @@ def read_design(text: str, frame: pd.DataFrame, where: Where) -> tuple[Design, S
     check_frame(frame)
     formula = Formula.parse(text, frame)
     read = {
-        name: read_variable(column(frame, name), formula.role(position))
+        name: read_variable(
+            column(frame, name, formula.role(position) == "factor"), formula.role(position)
+        )
         for position, name in enumerate(formula.variables)
     }
     sites = read_sites(frame, where, {str(k): v.isna().to_numpy() for k, v in read.items()})
@@ -117,6 +124,7 @@ def read_design(text: str, frame: pd.DataFrame, where: Where) -> tuple[Design, S
         terms={formula.restore(term): span for term, span in terms.items()},
         term_variables={formula.restore(term): formula.uses(term) for term in terms},
         variables=pd.DataFrame({name: kept[name] for name in predictors}, index=aliased.index),
+        dated=frozenset(v for v in predictors if column(frame, v, True).dtype.kind == "M"),
         recipe=recipe,
     )
     return design, sites

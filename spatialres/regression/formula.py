@@ -87,7 +87,7 @@ class Formula:
         variables: list[Hashable] = []
 
         def alias(name: Hashable) -> str:
-            column(frame, name)
+            column(frame, name, as_names=True)
             if name not in variables:
                 variables.append(name)
             return f"_column{variables.index(name)}_"

@@ -12,7 +12,6 @@ from spatialres.arrays import Floats, Mask
 from spatialres.errors import SpatialResError, listed
 from spatialres.regression.design import Design
 from spatialres.regression.inference import critical
-from spatialres.sites.columns import column
 
 if TYPE_CHECKING:
     from spatialres.regression.fit import Fit
@@ -85,5 +84,5 @@ def effect(fit: Fit, name: Hashable, alpha: float, adjusted: bool) -> Effect:
         at_rows = own - own.mean() + design.x.mean(axis=0) @ beta
     else:
         at_rows = np.interp(observed, values, curve["mean"])
-    dated = column(fit._setting.data, variable).dtype.kind == "M"
+    dated = variable in design.dated
     return Effect(variable, curve, observed, at_rows + design.y - design.x @ beta, dated)

@@ -121,7 +121,17 @@ def _axis(fit: Fit, name: str) -> _Axis:
     def at(t: float) -> float:
         return space.build(np.array([t])).parameters[name] or 0.0
 
+    def reach(t: float) -> float:
+        return space.build(np.array([t])).practical_range  # type: ignore[attr-defined]
+
+    if _vanishes(correlation):
+        at, limits = reach, (0.0, np.inf)
     return _Axis(at, space.locate(correlation)[0], tuple(space.box[:, 0]), limits, 0.3)
+
+
+def _vanishes(correlation: Correlation | None) -> bool:
+    """Whether a CAR1's phi is too near 0 to read, so that its practical range is shown instead."""
+    return isinstance(correlation, CAR1) and correlation.phi is not None and correlation.phi < 1e-9
 
 
 class _Walk:
@@ -274,8 +284,11 @@ class _Walk:
         correlation: Correlation | None = self.fit.correlation
         own = correlation.parameters.get(self.name) if correlation else None
         unit = getattr(correlation, "unit", None) if self.name == "range" else None
+        name = self.name
+        if name == "phi" and _vanishes(correlation):
+            name, own = "practical_range", float(self.axis.value(self.axis.centre))
         return Profile(
-            self.name,
+            name,
             self.fit.sigma if own is None else own,
             lower,
             upper,

@@ -7,7 +7,7 @@ from pandas.api import types
 from spatialres.errors import SpatialResError
 from spatialres.sites.columns import blank, check_spellings, numbers
 
-_NUMBER_LIKE = r"\s*[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*"
+_NUMBER_LIKE = r"\s*[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*[%°]?\s*"
 _MOST_CODES = 20
 
 
@@ -23,6 +23,8 @@ def read_variable(values: pd.Series, role: str | None) -> pd.Series:
             return values
         present = ~blank(values)
         check_spellings(values)
+        if values.dtype.kind == "M":
+            values = values.astype(str).str.removesuffix(" 00:00:00")
         if values.dtype.kind == "f" and (values[present] % 1 == 0).all():
             values = values.astype("Int64")
         return values.astype(object).where(present).astype("category")

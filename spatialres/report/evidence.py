@@ -25,7 +25,7 @@ from spatialres.variography.thinning import keep_close_pairs
 Result = TypeVar("Result")
 
 VARIOGRAM_ROWS, ENVELOPE_ROWS = 20_000, 3000
-_LJUNG_BOX_LAGS = 10
+_SHORT_LAGS, _LJUNG_BOX_LAGS = 4, 10
 
 
 def attempt(work: Callable[[], Result]) -> Result | None:
@@ -127,14 +127,15 @@ class Evidence:
         return self._test(self.time, signature)
 
     @cached_property
-    def ljung_box(self) -> tuple[int, float] | None:
-        """The lag and the p-value of one test, at a lag chosen without looking."""
+    def ljung_box(self) -> dict[str, float]:
+        """The p-values at a short lag and a long one, both chosen without looking."""
         if self.time is None or self.signature is None:
-            return None
+            return {}
         sample, season = self.time.sample(self.fit), self.signature.acf.season or 0
-        lags = max(_LJUNG_BOX_LAGS, season, sample.arma_parameters + 3)
-        p = ljung_box(sample, lags=min(lags, len(self.signature.acf.table)))["p"]
-        return None if pd.isna(p.iloc[-1]) else (int(p.index[-1]), float(p.iloc[-1]))
+        short = _SHORT_LAGS if sample.arma_parameters < _SHORT_LAGS else sample.arma_parameters + 1
+        long = min(max(_LJUNG_BOX_LAGS, season, short), len(self.signature.acf.table))
+        p = ljung_box(sample, lags=long)["p"].loc[sorted({min(short, long), long})].dropna()
+        return {f"Ljung–Box to lag {lag}": float(value) for lag, value in p.items()}
 
     @cached_property
     def runs(self) -> Verdict | None:
@@ -152,7 +153,7 @@ class Evidence:
     def in_time(self) -> dict[str, float]:
         """The p-value of each test for correlation in time."""
         if self.ljung_box:
-            return {f"Ljung–Box to lag {self.ljung_box[0]}": self.ljung_box[1]}
+            return self.ljung_box
         return (
             {"envelope of the variogram in time": self.time_envelope.pvalue}
             if self.time_envelope

@@ -13,6 +13,7 @@ from spatialres.correlation.temporal import CAR1, CompoundSymmetry, SteppedCorre
 from spatialres.display import counted, number, p_equals, with_unit
 from spatialres.regression.comparison import compare
 from spatialres.regression.fit import Fit
+from spatialres.sites.steps import duration
 
 if TYPE_CHECKING:
     from spatialres.report.analysis import Analysis
@@ -69,7 +70,9 @@ def _presence(analysis: Analysis) -> Iterator[str]:
     pattern = analysis._before.signature
     if pattern is not None and pattern.pattern != "uncorrelated":
         yield pattern.reason
-        if pattern.pattern in ("periodic", "non-stationary"):
+        if isinstance(analysis.best.correlation, CompoundSymmetry):
+            yield "Lasting differences between the groups account for that."
+        elif pattern.pattern in ("periodic", "non-stationary"):
             yield f"That points to a term missing from the formula. {pattern.advice}"
 
 
@@ -110,14 +113,18 @@ def _reach(fit: Fit) -> Iterator[str]:
         longest = int(min(sites.clock.ticks.max(), 2000))
         values = correlation.acf(longest)
         last = int(np.flatnonzero(np.append(True, np.abs(values) >= 0.05))[-1])
-        step = f" ({sites.clock.step})" if str(sites.clock.step) != "1" else ""
+        step = (
+            f" ({sites.clock.step}{'' if sites.clock.dated else ' in ' + sites.clock.name})"
+            if str(sites.clock.step) != "1"
+            else ""
+        )
         fading = "it lasts as long as the series"
         if last < longest:
             fading = f"it fades out after about {counted(max(last, 1), 'step')}"
         yield f"Rows one step{step} apart have a correlation of {values[0]:.2f}, and {fading}."
     elif isinstance(correlation, CAR1):
-        unit = "days" if sites.clock.dated else f"units of {sites.clock.name}"
-        span = with_unit(_rounded(correlation.practical_range), unit)
+        span = with_unit(_rounded(correlation.practical_range), f"units of {sites.clock.name}")
+        span = duration(correlation.practical_range) if sites.clock.dated else span
         yield f"The times are irregular, and the correlation fades out over about {span}."
     elif isinstance(correlation, CompoundSymmetry):
         yield f"Any two rows of one group have a correlation of {correlation.rho:.2f}."

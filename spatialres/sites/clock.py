@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +11,10 @@ import pandas as pd
 from pandas.api import types
 
 from spatialres.arrays import Floats, Ints, Mask
-from spatialres.display import counted, number
 from spatialres.errors import SpatialResError
 from spatialres.sites.columns import blank, numbers, rows_named
+from spatialres.sites.steps import DAY, Step, parse_step
 
-_DAY = 86_400_000_000  # Dates are counted in microseconds.
-_DURATIONS = {"day": _DAY, "hour": _DAY // 24, "minute": 60_000_000, "second": 1_000_000}
-_MONTHS = {"year": 12, "quarter": 3, "month": 1}
 _LEAST_SINGLE_STEPS = 0.25
 
 
@@ -26,6 +22,8 @@ def read_times(values: pd.Series) -> pd.Series:
     """A column as floats, dates or durations."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(object)
+    if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind == "M":
+        values = pd.to_datetime(values.astype(object))
     if types.is_object_dtype(values):
         values = values.infer_objects()
     if isinstance(values.dtype, pd.PeriodDtype):
@@ -44,37 +42,22 @@ def read_times(values: pd.Series) -> pd.Series:
                     "write dates as 2024-03-31."
                 )
             return dates.dt.tz_localize(None)
-    return pd.Series(numbers(values), index=values.index, name=values.name)
+    return _packed_dates(pd.Series(numbers(values), index=values.index, name=values.name))
 
 
-@dataclass(frozen=True)
-class Step:
-    """A time step: `size` plain numbers, microseconds or calendar months."""
-
-    size: float
-    scale: str = "number"  # "number", "absolute", "local" (the wall clock) or "months"
-    regular: bool = True
-
-    def __str__(self) -> str:
-        if self.scale == "number":
-            return number(self.size, 6)
-        units = _MONTHS if self.scale == "months" else _DURATIONS
-        for name, length in units.items():
-            if self.size % length == 0:
-                return counted(int(self.size // length), name)
-        return f"{number(self.size / 1e6)} seconds"
-
-    def read(self, times: pd.Series) -> Floats:
-        """Times on this step's scale."""
-        if self.scale == "number":
-            return times.to_numpy(dtype=float)
-        if self.scale == "months":
-            return (times.dt.year * 12.0 + times.dt.month).to_numpy(dtype=float)
-        if self.scale == "local":
-            times = times.dt.tz_localize(None)
-        elif getattr(times.dtype, "tz", None) is not None:
-            times = times.dt.tz_convert(None)
-        return times.dt.as_unit("us").to_numpy().astype(np.int64).astype(float)
+def _packed_dates(times: pd.Series) -> pd.Series:
+    """Dates if every number is one, such as 20240131 or 202401, which jump at each month's end."""
+    for form, least in (("%Y%m%d", 1e4), ("%Y%m", 1e2)):
+        present = times.dropna()
+        if (
+            len(present)
+            and present.between(1800 * least, 2100 * least).all()
+            and not (present % 1).any()
+        ):
+            dates = pd.to_datetime(times.map("{:.0f}".format), format=form, errors="coerce")
+            if dates.count() == len(present):
+                return dates
+    return times
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +81,7 @@ class Clock:
     def continuous(self, times: pd.Series) -> Floats:
         """Times as numbers, in days for dates, from the first time of this clock."""
         reader = Step(1, "absolute" if self.dated else "number")
-        return (reader.read(times) - reader.read(self.times).min()) / (_DAY if self.dated else 1)
+        return (reader.read(times) - reader.read(self.times).min()) / (DAY if self.dated else 1)
 
     @cached_property
     def elapsed(self) -> Floats:
@@ -120,7 +103,13 @@ class Clock:
         """The given step, or else the largest that divides all gaps within groups."""
         zoned = getattr(self.times.dtype, "tz", None) is not None
         if self.given_step is not None:
-            return _parse_step(self.given_step, self.dated, zoned)
+            given = parse_step(self.given_step, self.dated, zoned)
+            if given.scale != "months":
+                return given
+            # Visits drift about their due dates, or else fall anywhere within their periods.
+            nearest = replace(given, snap="nearest")
+            ticks = np.floor(self._lags(nearest, self.times, self.groups) + 0.5)
+            return nearest if self._gaps(ticks).all() else replace(given, snap="calendar")
         if not self.dated:
             return self._step_on("number")
         if self.times.dtype.kind == "M" and self._by_calendar():
@@ -150,7 +139,7 @@ class Clock:
         noise = 8 * float(np.spacing(np.abs(values).max()))
         gaps = gaps[gaps > noise]
         if not len(gaps):
-            return Step(_DAY if self.dated else 1, scale)
+            return Step(DAY if self.dated else 1, scale)
         if (gaps == np.rint(gaps)).all() and gaps.max() < 2**62:
             size = float(np.gcd.reduce(gaps.astype(np.int64)))
             return Step(size, scale, bool(np.mean(gaps == size) >= _LEAST_SINGLE_STEPS))
@@ -170,6 +159,9 @@ class Clock:
                 "common step. Use CAR1 and the variogram in time, which need no step, or give "
                 "step= to round the times to one."
             )
+        return self._lags(step, times, groups)
+
+    def _lags(self, step: Step, times: pd.Series, groups: Ints) -> Floats:
         firsts = pd.Series(step.read(self.times)).groupby(self.groups).min()
         values = step.read(times)
         new_firsts = pd.Series(values).groupby(groups).transform("min").to_numpy()
@@ -188,29 +180,3 @@ class Clock:
             return "each row's position in its group, as no time was given"
         step = f"step {self.step}" if self.step.regular else "irregular"
         return f"{self.name}, {step}"
-
-
-def _parse_step(step: Any, dated: bool, zoned: bool) -> Step:
-    text = str(step).strip()
-    try:
-        if not dated:
-            result = Step(float(text))
-        elif match := re.fullmatch(r"(\d*)\s*(year|quarter|month|y|q|m)(s|e)?", _calendar(text)):
-            months = next(size for name, size in _MONTHS.items() if name.startswith(match[2]))
-            result = Step(int(match[1] or 1) * months, "months")
-        else:
-            text = re.sub(r"^(?=[a-zA-Z])", "1 ", text)
-            text = re.sub(r"(?i)\s*weeks?$", "W", re.sub(r"^([\d.]+)$", r"\1 days", text))
-            size = pd.Timedelta(text) / pd.Timedelta(microseconds=1)
-            result = Step(size, "local" if zoned and size % _DAY == 0 else "absolute")
-        if 0 < result.size < np.inf:
-            return result
-    except ValueError:
-        pass
-    expected = "such as '7 days', '1 hour' or '3 months'" if dated else "a positive number"
-    raise SpatialResError(f"step is {step!r}; for these times it must be {expected}.")
-
-
-def _calendar(text: str) -> str:
-    """Lower case, except that pandas' 'm' and 'ms' are not months."""
-    return "" if re.fullmatch(r"\d*\s*ms?", text) else text.lower()

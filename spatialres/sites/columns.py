@@ -30,11 +30,11 @@ def find_column(frame: pd.DataFrame, name: Hashable) -> Hashable | None:
     return matches[0] if matches else None
 
 
-def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
-    """A column, or a level of the index, by name."""
+def column(frame: pd.DataFrame, name: Hashable, as_names: bool = False) -> pd.Series:
+    """A column, or a level of the index. `as_names` means that only its levels matter."""
     found = find_column(frame, name)
     if found is not None:
-        if found in frame.attrs.get(UNREAD, {}):
+        if not as_names and found in frame.attrs.get(UNREAD, {}) and frame[found].dtype.kind == "O":
             raise SpatialResError(frame.attrs[UNREAD][found])
         return frame[found].rename(name)
     if name in frame.index.names:

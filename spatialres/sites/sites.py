@@ -107,7 +107,7 @@ class Sites:
             rows = order[np.union1d(np.flatnonzero(tied), np.flatnonzero(tied) + 1)]
             rounded = "" if self.clock.given_step is None else ", once rounded to the step,"
             raise SpatialResError(
-                f"The same time{rounded} occurs twice in a group ({self.named(rows)}). Name the "
+                f"The same time{rounded} occurs twice in a series ({self.named(rows)}). Name the "
                 "column that tells the series apart with groups=, or average the repeats."
             )
         return order
@@ -217,7 +217,9 @@ def read_groups(
     if name is None:
         return np.zeros(len(frame), dtype=np.int64), None
     if not isinstance(name, str | int):
-        raise SpatialResError("groups takes the name of one column.")
+        raise SpatialResError(
+            "groups takes the name of one column; combine several into one first."
+        )
     if name == BY_SITE and coordinates is not None:
         axes = pd.DataFrame(coordinates)
         values = pd.util.hash_pandas_object(axes + 0.0, index=False).astype("UInt64")
@@ -225,7 +227,7 @@ def read_groups(
     elif name == BY_TIME:
         values = read_time(frame, where.get("time"), np.zeros(len(frame), dtype=np.int64))[0]
     else:
-        values = column(frame, name)
+        values = column(frame, name, as_names=True)
         check_spellings(values)
     codes, names = pd.factorize(values.mask(blank(values)), sort=True)
     return codes.astype(np.int64), pd.Index(np.asarray(names), name=name)

@@ -164,6 +164,7 @@ def _statsmodels_residuals(
         values[: max(result.loglikelihood_burn, result.nobs_diffuse)] = np.nan
     orders = ("k_ar_params", "k_ma_params", "k_seasonal_ar_params", "k_seasonal_ma_params")
     parameters = sum(int(getattr(model, order, 0)) for order in orders)
+    parameters += len(getattr(model, "ar_lags", None) or ()) if not parameters else 0
 
     frame = getattr(data, "frame", None)
     frame = frame if isinstance(frame, pd.DataFrame) else None

@@ -1,0 +1,88 @@
+"""Time steps: plain numbers, durations and calendar months."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats
+from spatialres.display import counted, number
+from spatialres.errors import SpatialResError
+
+DAY = 86_400_000_000  # Dates are counted in microseconds.
+_DURATIONS = {"day": DAY, "hour": DAY // 24, "minute": 60_000_000, "second": 1_000_000}
+_MONTHS = {"year": 12, "quarter": 3, "month": 1}
+
+
+@dataclass(frozen=True)
+class Step:
+    """A time step: `size` plain numbers, microseconds or calendar months."""
+
+    size: float
+    scale: str = "number"  # "number", "absolute", "local" (the wall clock) or "months"
+    regular: bool = True
+    snap: str = ""  # How a given step of months takes other dates: "nearest" or "calendar".
+
+    def __str__(self) -> str:
+        if self.scale == "number":
+            return number(self.size, 6)
+        units = _MONTHS if self.scale == "months" else _DURATIONS
+        for name, length in units.items():
+            if self.size % length == 0:
+                return counted(int(self.size // length), name)
+        return f"{number(self.size / 1e6)} seconds"
+
+    def read(self, times: pd.Series) -> Floats:
+        """Times on this step's scale."""
+        if self.scale == "number":
+            return times.to_numpy(dtype=float)
+        if self.scale == "months":
+            months = times.dt.year * 12.0 + times.dt.month - 1
+            if self.snap == "nearest":
+                months += (times.dt.day - 1) / times.dt.days_in_month
+            elif self.snap == "calendar":
+                months -= months % self.size
+            return months.to_numpy(dtype=float)
+        if self.scale == "local":
+            times = times.dt.tz_localize(None)
+        elif getattr(times.dtype, "tz", None) is not None:
+            times = times.dt.tz_convert(None)
+        return times.dt.as_unit("us").to_numpy().astype(np.int64).astype(float)
+
+
+def parse_step(step: Any, dated: bool, zoned: bool) -> Step:
+    text = str(step).strip()
+    try:
+        if not dated:
+            result = Step(float(text))
+        elif match := re.fullmatch(r"(\d*)\s*(year|quarter|month|y|q|m)(s|e)?", _calendar(text)):
+            months = next(size for name, size in _MONTHS.items() if name.startswith(match[2]))
+            result = Step(int(match[1] or 1) * months, "months")
+        else:
+            text = re.sub(r"^(?=[a-zA-Z])", "1 ", text)
+            text = re.sub(r"(?i)\s*weeks?$", "W", re.sub(r"^([\d.]+)$", r"\1 days", text))
+            size = pd.Timedelta(text) / pd.Timedelta(microseconds=1)
+            result = Step(size, "local" if zoned and size % DAY == 0 else "absolute")
+        if 0 < result.size < np.inf:
+            return result
+    except ValueError:
+        pass
+    expected = "such as '7 days', '1 hour' or '3 months'" if dated else "a positive number"
+    raise SpatialResError(f"step is {step!r}; for these times it must be {expected}.")
+
+
+def _calendar(text: str) -> str:
+    """Lower case, except that pandas' 'm' and 'ms' are not months."""
+    return "" if re.fullmatch(r"\d*\s*ms?", text) else text.lower()
+
+
+def duration(days: float) -> str:
+    """A length of time to two digits, in a unit that suits it."""
+    for name, length in _DURATIONS.items():
+        if days * DAY >= 2 * length or name == "second":
+            break
+    return f"{number(float(f'{days * DAY / length:.2g}'))} {name}s"
