@@ -26,6 +26,13 @@ def familywise_error(alpha: float, tests: int) -> float:
     return -math.expm1(math.log1p(-alpha) * check_count("tests", tests))
 
 
+def level_of_each(adjust: str, alpha: float, tests: int) -> float:
+    """The level for each test: by "sidak", as it is for "none", and otherwise by Bonferroni."""
+    if adjust == "none":
+        return alpha
+    return (sidak if adjust == "sidak" else bonferroni)(alpha, max(tests, 1))
+
+
 def holm(p: Floats) -> Floats:
     """Holm's step-down p-values."""
     order, corrected = np.argsort(p), np.empty(len(p))

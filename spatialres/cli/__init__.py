@@ -3,8 +3,9 @@
 import click
 
 from spatialres.cli.analyze import analyze
+from spatialres.cli.matrix import matrix
+from spatialres.cli.residuals import acf, bubble, variogram
 from spatialres.cli.shared import Commands
-from spatialres.cli.tools import acf, bubble, matrix, variogram
 
 
 @click.group(

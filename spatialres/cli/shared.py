@@ -14,6 +14,7 @@ import click
 from spatialres.errors import SpatialResError
 
 Decorator = Callable[[Any], Any]
+FAMILIES = ["exponential", "gaussian", "spherical", "linear", "ratio", "matern"]
 PATH = click.Path(path_type=Path)
 
 
@@ -148,3 +149,41 @@ def finish(
             click.echo(f"{part}\n")
     for path in filter(None, written):
         click.echo(f"Wrote {path}", err=numbers is not None)
+
+
+def number_list(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    """An option's numbers, separated by commas."""
+    try:
+        return text and [float(part) for part in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not numbers separated by commas.") from None
+
+
+def only_given(given: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Only what the user gave, so that the library's defaults hold."""
+    return {name: given[name] for name in names if given[name] is not None}
+
+
+def load_checked(file: Path, given: dict[str, Any]) -> Any:
+    """Read a file, once the figure and table that were asked for are known to be writable."""
+    from spatialres.files.writing import FIGURES, TABLES
+
+    inputs = [file, given.get("outline")]
+    check_outputs(inputs, (given["output"], FIGURES), (given.get("table"), TABLES))
+    return load(file, given)
+
+
+def write_outputs(
+    given: dict[str, Any], table: Any, *drawing: Any, **sharing: Any
+) -> list[Path | None]:
+    """Write the table and the figure, if they were asked for."""
+    from spatialres.files.writing import staged, write_figure, write_table
+
+    with staged() as stage:
+        if given.get("table"):
+            write_table(table, stage(given["table"]))
+        if given["output"]:
+            from spatialres.report.figures import draw
+
+            write_figure(draw(*drawing, **sharing), stage(given["output"]))
+    return [given["output"], given.get("table")]

@@ -14,7 +14,7 @@ from spatialres.compiled import kernel
 from spatialres.correlation.temporal import partial_autocorrelations
 from spatialres.display import Displayed
 from spatialres.errors import SpatialResError, check_choice, check_count, check_share
-from spatialres.multiplicity import bonferroni, sidak
+from spatialres.multiplicity import level_of_each
 from spatialres.sites.sites import Where
 from spatialres.sites.sources import Sample, read_sample
 
@@ -80,8 +80,7 @@ def acf(
     if not pairs.any():
         raise SpatialResError(f"No two rows of one group lie within {lags} steps of each other.")
     lag, tested = np.arange(1, len(pairs) + 1), pairs >= ENOUGH_PAIRS
-    correction = {"bonferroni": bonferroni, "sidak": sidak}.get(adjust)
-    each = correction(alpha, max(int(tested.sum()), 1)) if correction else alpha
+    each = level_of_each(adjust, alpha, int(tested.sum()))
     error = np.where(pairs > 0, 1 / np.sqrt(pairs + lag), np.nan)
     table = pd.DataFrame({"lag": lag, "value": value, "pairs": pairs}).assign(
         band=-special.ndtri(each / 2) * error,

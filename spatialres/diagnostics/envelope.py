@@ -74,8 +74,7 @@ def envelope(
     sites = lag_sites(sample.sites, where)
     binning = Bins.of(sites, cutoff, bins, directions, tolerance, bandwidth)
     check_memory(32.0 * len(sites) * count, "This envelope", "Use fewer simulations or rows.")
-    # Draws go to rows by their values, so that the order of the rows changes nothing.
-    order = np.lexsort([sample.values, *sites.points.T, sites.groups])
+    order = sample.settled_order(sites)
     random = np.random.default_rng(seed)
     with serial_blas():
         if sample.predictors is None:

@@ -16,7 +16,7 @@ from spatialres.diagnostics.autocorrelation import BANDS, ENOUGH_PAIRS
 from spatialres.diagnostics.serial_tests import Verdict
 from spatialres.display import Displayed, number
 from spatialres.errors import SpatialResError, check_choice, check_share
-from spatialres.multiplicity import bonferroni, sidak
+from spatialres.multiplicity import level_of_each
 from spatialres.sites.sites import Where
 from spatialres.sites.sources import Sample, read_sample
 from spatialres.variography.bins import Bins
@@ -126,8 +126,7 @@ def correlogram(
     moments = [_moments(inner[k, :-1, :-1], sums[k, 2], 2 * sums[k, 0], df) for k in held]
     mean, variance = np.transpose(moments)
     scale, tested = len(residual) / (2 * table["pairs"]), table["pairs"] >= ENOUGH_PAIRS
-    correction = {"bonferroni": bonferroni, "sidak": sidak}.get(adjust)
-    each = correction(alpha, max(int(tested.sum()), 1)) if correction else alpha
+    each = level_of_each(adjust, alpha, int(tested.sum()))
     table = table.rename(columns={"gamma": "value"}).assign(
         value=scale * table["gamma"],
         expected=scale * mean,

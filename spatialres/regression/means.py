@@ -11,7 +11,7 @@ import pandas as pd
 
 from spatialres.arrays import Floats
 from spatialres.errors import SpatialResError, check_choice, check_memory, check_share, listed
-from spatialres.multiplicity import bonferroni, holm, sidak
+from spatialres.multiplicity import holm, level_of_each
 from spatialres.regression.design import Design
 from spatialres.regression.inference import two_sided
 from spatialres.regression.prediction import find_predictor
@@ -114,11 +114,7 @@ def contrasts(
         limit = studentized_range.isf(alpha, len(x), df) / np.sqrt(2)
         each = float(two_sided(np.array(limit), df))
     else:  # Holm's steps have no intervals of their own, so Bonferroni's serve.
-        each = (
-            alpha
-            if adjust == "none"
-            else (sidak if adjust == "sidak" else bonferroni)(alpha, count)
-        )
+        each = level_of_each(adjust, alpha, count)
     table = fit._mixture(adjusted).table(rows, pd.Index(names, name="contrast"), each)
     p = table["p"].to_numpy()
     if adjust == "tukey":

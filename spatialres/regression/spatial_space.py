@@ -13,6 +13,7 @@ from spatialres.display import with_unit
 from spatialres.errors import SpatialResError
 from spatialres.families import SMOOTHNESS_SEARCHED
 from spatialres.regression.descent import Function, Minimum, descend
+from spatialres.regression.ripples import scan_ripples
 from spatialres.regression.spaces import ParameterSpace, best_apart, dips, midpoints
 from spatialres.whitening.layout import Layout
 
@@ -187,72 +188,9 @@ class SpatialSpace(ParameterSpace):
     def rivals(
         self, f: Function, guide: Function, best: Minimum, tolerance: float
     ) -> list[Minimum]:
-        """A compact family's likelihood ripples as the range passes the sites' distances."""
         if not self.template.family.compact or self.names[0] != "range":
             return []
-        step = 0.04 if self.template.family.name == "spherical" else 0.01
-        shortest = max(self.closest, self.spacing / 4) / self.spacing
-        ends = np.log([shortest, 1.3 * self.extent / self.spacing])
-        logs = np.arange(ends[0], ends[1] + step, step)
-        points, values = self._ridge(guide, best.x, logs, step)
-        if f is not guide:
-            close = values <= min(values.min(), guide(best.x)) + 6
-            values = np.array(
-                [f(x) if keep else np.inf for x, keep in zip(points, close, strict=True)]
-            )
-        if not self.valid or self.repeats:
-            chosen = dips(values, 25, np.inf)
-        else:
-            chosen = [(k,) for (k,) in dips(values, 5, 1.0) if values[k] < best.value + 1.0]
-        if f is guide:
-            return [self._settle(f, points[k], step, tolerance) for (k,) in chosen]
-        others = [points[k] for (k,) in chosen if abs(logs[k] - best.x[0]) > step][:3]
-        return [descend(f, x, self.box, tolerance, best.hessian, [best]) for x in others]
-
-    def _ridge(self, f: Function, x: Floats, logs: Floats, step: float) -> tuple[Floats, Floats]:
-        """Walk both ways from x through the ranges, keeping near the best nugget."""
-        points, values = np.tile(x, (len(logs), 1)), np.full(len(logs), np.inf)
-        points[:, 0] = logs
-        middle, base = int(np.argmin(np.abs(logs - x[0]))), f(x)
-        for walk in (range(middle, len(logs)), range(middle - 1, -1, -1)):
-            nugget = x[1] if "nugget" in self.names else None
-            for taken, k in enumerate(walk):
-                if nugget is not None:
-                    points[k, 1] = nugget
-                    if not self.valid or taken % 2 == 0:
-                        nugget = points[k, 1] = self._better_nugget(f, points[k])
-                values[k] = f(points[k])
-                if self.valid and values[k] > base + 25:
-                    break
-        return points, values
-
-    def _better_nugget(self, f: Function, x: Floats) -> float:
-        """One parabolic step in the nugget, away from a singular matrix if need be."""
-        centre, axis = max(x[1], self.box[0, 1] + 0.15), np.eye(len(x))[1]
-        for _ in range(12):
-            below, here, above = (f(x + (centre + d - x[1]) * axis) for d in (-0.15, 0, 0.15))
-            if max(below, here, above) < np.inf:
-                bend = max(below - 2 * here + above, 1e-9)
-                shift = np.clip(0.075 * (below - above) / bend, -0.5 if self.valid else -0.15, 0.5)
-                return float(np.clip(centre + shift, *self.box[:, 1]))
-            centre += 0.2
-        return float(x[1])
-
-    def _settle(self, f: Function, x: Floats, step: float, tolerance: float) -> Minimum:
-        """The minimum of one ripple."""
-        end = descend(f, x, self.box, tolerance)
-        if self.template.family.name == "linear" and end.value < np.inf:
-            from scipy.optimize import minimize
-
-            # Its likelihood has kinks, at which differences mislead.
-            simplex = np.clip(np.vstack([end.x, end.x + step * np.eye(len(x))]), *self.box)
-            options = {"initial_simplex": simplex, "fatol": tolerance, "xatol": 1e-4}
-            with np.errstate(invalid="ignore"):
-                result = minimize(
-                    f, end.x, method="Nelder-Mead", bounds=self.box.T, options=options
-                )
-            return Minimum(result.x, result.fun, end.hessian)
-        return end
+        return scan_ripples(self, f, guide, best, tolerance)
 
     def degenerate(self, f: Function, x: Floats) -> bool:
         correlation = self.build(x)

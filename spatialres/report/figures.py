@@ -70,8 +70,8 @@ def drawings(analysis: Analysis) -> Iterator[Drawing]:
     yield Drawing(
         "after" if refitted else "before",
         "regression-panels",
-        "The usual checks of the best fit, after whitening: no trend or fan, points along the "
-        "Q-Q line, and no row of great influence. The most extreme rows are named.",
+        "The best fit's whitened residuals should show no trend or fan, lie along the Q-Q line, "
+        "and have no row of great influence. The most extreme rows are named.",
         draw(lambda ax: plot.regression(analysis.best, ax=ax), (_WIDE, 6.0), 6, 3),
     )
 
@@ -128,8 +128,8 @@ def _residuals(analysis: Analysis, evidence: Evidence, section: str) -> Iterator
         yield Drawing(
             section,
             "series-after",
-            "With the correlation accounted for, no spike leaves the outer band and the "
-            "Ljung–Box p-values stay above the dashed line.",
+            "If the correlation is accounted for, no spike should leave the outer band, and the "
+            "Ljung–Box p-values should stay above the dashed line.",
             draw(lambda ax: plot.series(timed, ax=ax), (_WIDE, 6.4), 4, 2),
         )
         return
@@ -211,7 +211,10 @@ def _effects(analysis: Analysis) -> Iterator[Drawing]:
             )
             figure = draw(lambda ax, name=name: plot.effect(fit, name, adjusted=True, ax=ax))  # type: ignore[misc]
         elif len(levels) <= 120:
-            caption = f"Marginal means by {name}, with adjusted 95% intervals."
+            caption = (
+                f"Marginal means by {name}, with adjusted 95% intervals. They share the "
+                "uncertainty of the overall level, so two that overlap may still differ."
+            )
             table = fit.marginal_means([name], adjusted=True)
             size = (_HALF[0], max(2.2, 1 + 0.12 * len(table)))
             figure = draw(lambda ax, t=table: plot.means(t, sort=len(t) > 8, ax=ax), size)  # type: ignore[misc]

@@ -32,6 +32,10 @@ class Sample:
         vectors, sizes, _ = np.linalg.svd(self.predictors, full_matrices=False)
         return vectors[:, sizes > 1e-12 * sizes[0]]
 
+    def settled_order(self, sites: Sites) -> Ints:
+        """The rows by group, site and value, so that seeded draws ignore the order of the input."""
+        return np.lexsort([self.values, *sites.points.T, sites.groups])
+
     def subset(self, which: Ints) -> Sample:
         """Some of the sites, by increasing position."""
         predictors = None if self.predictors is None else self.predictors[which]

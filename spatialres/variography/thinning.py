@@ -14,7 +14,7 @@ def keep_close_pairs(sample: Sample, sites: Sites, size: int, seed: int) -> Samp
 
     if len(sites) <= size:
         return sample
-    order = np.lexsort([sample.values, *sites.points.T, sites.groups])
+    order = sample.settled_order(sites)
     points = sites.apart()[order]
     centres = np.random.default_rng(seed).choice(len(points), size // _CLUSTER, replace=False)
     tree = KDTree(points, leafsize=64, balanced_tree=False, compact_nodes=False)
