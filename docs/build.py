@@ -100,13 +100,6 @@ def entry(name, thing, shown):
         lines += [f"`{signature(name, thing)}`", ""]
     lines += [inspect.getdoc(thing), ""]
     if isinstance(thing, type):
-        for base in thing.__mro__[1:]:
-            if (
-                base not in shown
-                and base.__name__.endswith("Correlation")
-                and name == "Exponential"
-            ):
-                lines += [inspect.getdoc(base), ""]
         lines += [*members(thing, shown), ""]
     elif inspect.isfunction(thing):
         result = thing.__globals__.get(str(thing.__annotations__.get("return")))
@@ -120,7 +113,11 @@ def reference():
     """The text of api.md."""
     parts, shown = [INTRODUCTION], set()
     for title, names in SECTIONS.items():
-        parts += [f"## {title}\n", *(entry(n, getattr(sr, n), shown) for n in names.split())]
+        parts.append(f"## {title}\n")
+        if title == "Correlation structures":
+            for base in reversed(sr.Exponential.__mro__[1:3]):
+                parts += [inspect.getdoc(base), "", *members(base, shown), ""]
+        parts += [entry(name, getattr(sr, name), shown) for name in names.split()]
     parts += [f"## Figures\n\n{inspect.getdoc(sr.plot)}\n"]
     parts += [entry(f"plot.{name}", getattr(sr.plot, name), shown) for name in sr.plot.__all__]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(parts))

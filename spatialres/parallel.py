@@ -45,7 +45,8 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 def progress(label: str | None, total: int | None = None) -> Iterator[Callable[[], object]]:
     """Yield a function that counts one step. A bar shows on a terminal once the work runs long."""
     watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    if label is None or not watched or threading.current_thread() is not threading.main_thread():
+    in_charge = threading.current_thread() is threading.main_thread()
+    if label is None or total == 1 or not (watched and in_charge):
         yield lambda: None
         return
     from tqdm import tqdm

@@ -184,3 +184,9 @@ def test_curves_are_drawn_in_the_variograms_own_terms(ols, meuse_layer):
     in_km = sr.gls("log(zinc) ~ sqrt(dist)", meuse_layer.to_crs(4326), sr.Spherical(0.8, 0.3))
     assert "range 800 m" in {text.get_text() for text in sr.plot.variogram(ols, in_km).texts}
     assert list(sr.plot.variogram(sr.variogram(in_km), in_km).lines[0].get_ydata()) == [1, 1]
+
+
+def test_one_axes_is_divided_among_the_panels(ols):
+    figure, (kept, given) = plt.subplots(1, 2)
+    axes = sr.plot.regression(ols, ax=given)
+    assert figure.axes == [kept, *axes] and min(ax.get_position().x0 for ax in axes) > 0.5

@@ -47,7 +47,7 @@ def anisotropy_obstacle(sites: Sites) -> str | None:
 
 @dataclass(frozen=True, repr=False)
 class SpatialCorrelation(Correlation):
-    """(1 − nugget)·ρ(distance / range) between any two observations.
+    """In space, two observations have the correlation (1 − nugget)·ρ(distance / range).
 
     `nugget` is a share of the variance, 0 for none. With `anisotropic=True`, or with `azimuth`
     (degrees clockwise from north) or `axis_ratio` (short axis over long) given, `range` is along

@@ -1,6 +1,6 @@
 """Figures. Each takes `ax=` or makes a figure, returns its axes, and never calls `show`.
 
-A figure with several panels takes and returns an array of axes.
+A figure with several panels returns an array of axes. It takes as many, or one to divide up.
 """
 
 from spatialres.plot.effects import effect, means, profile

@@ -48,6 +48,12 @@ def one_panel(ax: Axes | None) -> Axes:
 
 def panels(ax: Any, count: int, columns: int = 2, **sharing: bool) -> Any:
     """An array of `count` axes: the given ones, or a new figure's."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    if isinstance(ax, Axes) and count > 1 and (place := ax.get_subplotspec()) is not None:
+        figure, grid = ax.figure, place.subgridspec(rows, columns)
+        ax.remove()  # The panels share its place.
+        return np.array([figure.add_subplot(grid[k]) for k in range(count)], dtype=object)
     if ax is not None:
         axes = np.array(ax, dtype=object).ravel()
         if len(axes) < count:
@@ -55,8 +61,6 @@ def panels(ax: Any, count: int, columns: int = 2, **sharing: bool) -> Any:
         return axes[:count]
     import matplotlib.pyplot as plt
 
-    columns = min(columns, count)
-    rows = -(-count // columns)
     width, height = mpl.rcParams["figure.figsize"]
     size = (width, height) if count == 1 else (0.62 * width * columns, 0.68 * height * rows)
     options: dict[str, Any] = {"figsize": size, "layout": "constrained", **sharing}

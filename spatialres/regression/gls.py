@@ -36,9 +36,9 @@ def gls(
 
     `correlation` is a structure such as `Exponential()` or `AR1()`, whose parameters left as None
     are estimated at the global optimum, or a variogram model, ours or scikit-gstat's.
-    `method` is "REML" or "ML".
-    `solver` is "exact", "vecchia", or "auto", which is exact up to 3,000 rows in a group.
-    Vecchia adds neighbours until the answer settles, unless `neighbors` fixes their number.
+    `method` is "REML" or "ML". `solver` is "exact", "vecchia", or "auto", which is exact up to
+    3,000 rows in a group. Vecchia adds neighbours until the answer settles, unless `neighbors`
+    fixes their number.
     """
     return fit_setting(prepare(formula, data, where), correlation, method, solver, neighbors)
 
