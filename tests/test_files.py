@@ -57,6 +57,7 @@ FORMS = {
     "total": CLEAN + "Total,6991.625,4.875,\n",
     "code fence": f"```csv\n{CLEAN}```\n",
     "footnote": CLEAN + "\nSource: the water board\n",
+    "serial dates": EXPECTED.assign(date=44931 + 7 * np.arange(5)).to_csv(index=False),
     "day first": dated("%d/%m/%Y"),
     "month first": dated("%m/%d/%Y"),
     "dots": dated("%d.%m.%Y"),

@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api import types
 
 from spatialres.errors import SpatialResError
-from spatialres.files.dates import MONTH_DOT_YEAR, readings
+from spatialres.files.dates import MONTH_DOT_YEAR, from_serials, readings
 from spatialres.files.footers import LABELS, without_summaries
 from spatialres.sites.columns import UNREAD, rows_named
 
@@ -117,7 +117,9 @@ def typed(frame: pd.DataFrame, spelling: Spelling, all_text: bool) -> pd.DataFra
         frame = without_summaries(frame) if len(frame) else frame
         if not len(frame):
             raise SpatialResError("The file has a header but no rows.")
-        frame = frame.apply(_whole) if frame.columns.is_unique else frame
+        frame = frame.copy()
+        for position in range(frame.shape[1]):
+            frame.isetitem(position, from_serials(_whole(frame.iloc[:, position])))
     frame.attrs = {UNREAD: unread} if unread else {}
     return frame
 

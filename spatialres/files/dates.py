@@ -82,3 +82,13 @@ def _forms(examples: pd.Series, dayfirst: bool | None) -> list[str]:
     if examples.str.match(r"\d{4}-\d").any():
         forms.add("ISO8601")
     return sorted(form for form in forms if not form.startswith(_RULED_OUT[dayfirst]))
+
+
+def from_serials(values: pd.Series) -> pd.Series:
+    """Dates, for a column that is named as dates and holds a spreadsheet's numbers for them."""
+    named = re.search(r"(?i)(?<![a-z])(date|datum|fecha|datetime)(?![a-z])", str(values.name))
+    if not named or values.dtype.kind not in "if" or values.isna().all():
+        return values
+    if not values.dropna().between(25_000, 60_000).all():  # 1968 to 2064.
+        return values
+    return pd.to_datetime(values, unit="D", origin="1899-12-30").dt.round("s")
