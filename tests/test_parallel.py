@@ -57,8 +57,13 @@ def test_ctrl_c_stops_the_tiles(monkeypatch):
             signal.raise_signal(signal.SIGINT)
         time.sleep(0.002)
 
-    with pytest.raises(KeyboardInterrupt):
-        list(map_tiles(work, None, range(5000)))
+    # A shell starts background jobs with SIGINT ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            list(map_tiles(work, None, range(5000)))
+    finally:
+        signal.signal(signal.SIGINT, inherited)
     assert len(started) < 1000
 
 
