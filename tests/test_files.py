@@ -225,12 +225,22 @@ def test_more_spellings_of_dates(tmp_path, form):
     assert_clean(sr.read(saved(tmp_path, dated(form))))
 
 
-@pytest.mark.parametrize("form", ["%m.%Y", "%Y%m", "%Y%m%d", "%B %Y", "%b-%Y", "%b-%y", "%Y-%m"])
+@pytest.mark.parametrize(
+    "form", ["%m.%Y", "%Y%m", "%Y%m%d", "%B %Y", "%b-%Y", "%b-%y", "%Y-%m", "%Y.%m", "%YM%m"]
+)
 def test_spellings_of_months(tmp_path, form):
     months = pd.date_range("2020-01-01", periods=30, freq="MS").strftime(form)
     text = "month,y\n" + "".join(f"{month},{k % 7}\n" for k, month in enumerate(months))
     found = sr.acf(sr.read(saved(tmp_path, text)), "y", time="month")
     assert (found.step, found.table["pairs"][0]) == ("1 month", 29)
+
+
+def test_months_without_a_leading_zero_and_iso_weeks(tmp_path):
+    months = pd.date_range("2020-01-01", periods=30, freq="MS")
+    weeks = pd.date_range("2020-11-02", periods=30, freq="7D")
+    rows = [f"{m.year}.{m.month},{w:%G-W%V},1\n" for m, w in zip(months, weeks, strict=True)]
+    frame = sr.read(saved(tmp_path, "month,week,y\n" + "".join(rows)))
+    assert (frame["month"].tolist(), frame["week"].tolist()) == (list(months), list(weeks))
 
 
 def test_days_across_summer_time(tmp_path):

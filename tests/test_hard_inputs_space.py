@@ -317,6 +317,41 @@ def test_formulas_as_r_users_type_them():
     assert fit.params.index.tolist() == ["Intercept", *names]
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("x > 0 & east < 0.5", lambda d: (d.x > 0) & (d.east < 0.5)),
+        (
+            "x > 0 | east < 0.5 & north < 0.5",
+            lambda d: (d.x > 0) | (d.east < 0.5) & (d.north < 0.5),
+        ),
+        ("!x > 0 && east != 0", lambda d: (d.x <= 0) & (d.east != 0)),
+        ("!wet | kind == 'a & b!'", lambda d: ~d.wet | (d.kind == "a & b!")),
+        ("east * (wet == 1)", lambda d: d.east * d.wet),
+        ("east * (wet & x > 0)", lambda d: d.east * (d.wet & (d.x > 0))),
+    ],
+)
+def test_logic_binds_as_in_r(typed, meant):
+    data = plain.field()
+    data = data.assign(x=data["x"] - data["x"].median(), wet=data["north"] > 0.4)
+    data["kind"] = np.resize(["a & b!", "c", "d"], len(data))
+    fit = sr.gls(f"y ~ I({typed})", data)
+    assert_allclose(fit.params[::-1], np.polyfit(meant(data).astype(float), data["y"], 1))
+
+
+def test_a_condition_on_a_column_that_is_also_a_factor():
+    data = plain.field()
+    data["wet"] = data["north"] > 0.4
+    fit = sr.gls("y ~ factor(wet) + I(!wet | east > 0.5)", data)
+    x = np.column_stack([np.ones(len(data)), data["wet"], ~data["wet"] | (data["east"] > 0.5)])
+    assert_allclose(fit.params, np.linalg.lstsq(x, data["y"], rcond=None)[0])
+    assert fit.params.index[-1] == "I(!wet | (east > 0.5))"
+
+
+def test_poly_of_two_columns_names_the_alternative():
+    refused("takes one column", "y ~ poly(east, north, degree=2)", plain.field())
+
+
 def test_what_cannot_fit_in_memory_is_refused():
     data = pd.DataFrame(
         np.random.default_rng(0).random((200_000, 4)), columns=["east", "north", "x", "y"]

@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api import types
 
 from spatialres.errors import SpatialResError
-from spatialres.files.dates import MONTH_DOT_YEAR, from_serials, readings
+from spatialres.files.dates import dotted_months, from_serials, readings
 from spatialres.files.footers import LABELS, without_summaries
 from spatialres.sites.columns import UNREAD, rows_named
 
@@ -158,7 +158,7 @@ def _fits(column: _Column, mark: str) -> Any:
 
 def _marks(column: _Column) -> set[str]:
     """The decimal marks under which most of the column is numbers; none if it is not numeric."""
-    if column.cells.notna().any() and column.cells.dropna().str.fullmatch(MONTH_DOT_YEAR).all():
+    if dotted_months(column.cells.dropna()):
         return set()
     stored, present = (
         ~np.isnan(column.stored),

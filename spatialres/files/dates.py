@@ -8,8 +8,7 @@ import warnings
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-# These would pass for numbers.
-MONTH_DOT_YEAR = r"(0?[1-9]|1[0-2])\.(19|20)\d\d"
+from spatialres.sites.packed import Packing, named_as_dates
 
 _DATE_LIKE = re.compile(
     r"\d{1,4}[-/. ]\w{1,9}[-/. ]+\d{2,4}|\d{4}[-/]\d\d$|\d{1,2}[/.]\d{4}$"
@@ -34,6 +33,10 @@ def readings(cells: pd.Series, dayfirst: bool | None) -> list[pd.Series]:
         return []
     if present.str.fullmatch(r"\d{4}[- ]?Q[1-4]").all():
         return [pd.Series(pd.PeriodIndex(cells.str.replace(r"[- ]", "", regex=True), freq="Q"))]
+    for mark, form in (("[M.]", "YYYYMM"), ("W", "YYYYWW")):  # 2024M01 and 2024-W01
+        if present.str.fullmatch(rf"(?i)\d{{4}}[- ]?{mark}\d\d?").all():
+            year, period = cells.str.extract(r"(\d+)\D+(\d+)").to_numpy(dtype=float).T
+            return [Packing(form).dates(100 * year + period)]
     if present.str.fullmatch(r"\d+:[0-5]\d(:[0-5]\d)?").all():
         return [pd.to_timedelta(cells.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True))]
     spread = present.iloc[:: len(present) // 20 + 1]
@@ -51,6 +54,14 @@ def readings(cells: pd.Series, dayfirst: bool | None) -> list[pd.Series]:
             if not form.endswith(("%b-%y", "%B-%y")) or "%d" in form or _monthly(parsed):
                 found.append(parsed)
     return found
+
+
+def dotted_months(cells: pd.Series) -> bool:
+    """Whether the cells are months such as 9.2024, or 2024.9 and 2024.10, and so no numbers."""
+    if cells.empty or cells.str.fullmatch(r"(0?[1-9]|1[0-2])\.(19|20)\d\d").all():
+        return not cells.empty
+    unpadded = cells.str.fullmatch(r"(19|20)\d\d\.([1-9]|1[0-2])").all()
+    return bool(unpadded and cells.str.endswith(".10").any() and (cells.str.len() == 6).any())
 
 
 def _seasons(cells: pd.Series) -> bool:
@@ -86,8 +97,7 @@ def _forms(examples: pd.Series, dayfirst: bool | None) -> list[str]:
 
 def from_serials(values: pd.Series) -> pd.Series:
     """Dates, for a column that is named as dates and holds a spreadsheet's numbers for them."""
-    named = re.search(r"(?i)(?<![a-z])(date|datum|fecha|datetime)(?![a-z])", str(values.name))
-    if not named or values.dtype.kind not in "if" or values.isna().all():
+    if not named_as_dates(values.name) or values.dtype.kind not in "if" or values.isna().all():
         return values
     if not values.dropna().between(25_000, 60_000).all():  # 1968 to 2064.
         return values

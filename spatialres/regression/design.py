@@ -16,7 +16,8 @@ from spatialres.errors import SpatialResError, check_memory, listed
 from spatialres.regression.formula import CONTEXT, Formula
 from spatialres.regression.variables import read_variable
 from spatialres.sites.clock import read_times
-from spatialres.sites.columns import column, rows_named
+from spatialres.sites.columns import column, find_column, rows_named
+from spatialres.sites.packed import Packing
 from spatialres.sites.sites import Sites, Where, check_frame, read_sites
 
 
@@ -32,6 +33,7 @@ class Design:
     term_variables: dict[str, tuple[Hashable, ...]]
     variables: pd.DataFrame  # The predictors as they were read: floats and categoricals.
     dated: frozenset[Hashable]  # The predictors that were dates, and now count days since 1970.
+    packed: dict[Hashable, Packing]  # Those of them that came as numbers, such as 202401.
     recipe: Any
 
     @property
@@ -47,6 +49,10 @@ class Design:
         values = self.variables[variable]
         return values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else None
 
+    def as_input(self, variable: Hashable, values: Any) -> Any:
+        """A predictor's values in a form that `rows_for` reads as they are."""
+        return pd.to_datetime(values, unit="D") if variable in self.packed else values
+
     def rows_for(self, new: pd.DataFrame) -> tuple[Floats, Mask]:
         """X for those rows of `new` that have every predictor, and which rows they are."""
         check_frame(new)
@@ -56,6 +62,8 @@ class Design:
             values = column(new, name, levels is not None)
             if name in self.dated and levels is None and values.dtype.kind == "O":
                 values = read_times(values)
+            if name in self.packed and values.dtype.kind in "iuf":
+                values = self.packed[name].read(read_times(values))
             values = read_variable(values, "number" if levels is None else "factor")
             if levels is not None:
                 codes = levels.astype(str).get_indexer(values.cat.categories.astype(str))
@@ -92,6 +100,9 @@ def read_design(text: str, frame: pd.DataFrame, where: Where) -> tuple[Design, S
     }
     sites = read_sites(frame, where, {str(k): v.isna().to_numpy() for k, v in read.items()})
     kept = {name: _used(values.array[sites.rows], name) for name, values in read.items()}
+    packed = _packed_time(formula, frame, where, sites)
+    for name in packed:
+        kept[name] = read_variable(sites.clock.times[sites.clock.kept], "number").to_numpy()
     _check_width(kept, len(sites))
     aliased = pd.DataFrame({formula.alias(k): values for k, values in enumerate(kept.values())})
     matrices = _evaluate(
@@ -124,10 +135,27 @@ def read_design(text: str, frame: pd.DataFrame, where: Where) -> tuple[Design, S
         terms={formula.restore(term): span for term, span in terms.items()},
         term_variables={formula.restore(term): formula.uses(term) for term in terms},
         variables=pd.DataFrame({name: kept[name] for name in predictors}, index=aliased.index),
-        dated=frozenset(v for v in predictors if column(frame, v, True).dtype.kind == "M"),
+        dated=frozenset(
+            v for v in predictors if v in packed or column(frame, v, True).dtype.kind == "M"
+        ),
+        packed=packed,
         recipe=recipe,
     )
     return design, sites
+
+
+def _packed_time(
+    formula: Formula, frame: pd.DataFrame, where: Where, sites: Sites
+) -> dict[Hashable, Packing]:
+    """The time as a predictor, if it is dates written as numbers: a trend must not jump."""
+    if sites.clock.packing is None:
+        return {}
+    time = find_column(frame, where.get("time"))
+    return {
+        name: sites.clock.packing
+        for position, name in enumerate(formula.variables)
+        if time is not None and find_column(frame, name) == time and formula.is_trend(position)
+    }
 
 
 def _used(values: Any, name: Hashable) -> Any:

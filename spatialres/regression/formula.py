@@ -9,13 +9,14 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from spatialres.errors import SpatialResError, listed
+from spatialres.regression.calls import as_in_r, calls, elementwise_logic
 from spatialres.sites.columns import column, find_column
 from spatialres.sites.coordinates import geometry_of
 
@@ -26,7 +27,7 @@ _TOKEN = re.compile(
     | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
     | (?P<name>[^\W\d][\w.]*)(?P<follower>\s*(?:\(|=(?!=)))?
     | (?P<dot>\.)
-    | (?P<operator>\^|%in%|~)
+    | (?P<operator>\^|%in%|~|&&?|\|\|?|!(?!=))
     """,
     re.VERBOSE,
 )
@@ -34,6 +35,8 @@ _ALIAS = re.compile(r"_column(\d+)_")
 _CONSTANTS = {"pi": "pi", "TRUE": "True", "FALSE": "False"} | {
     word: word for word in ("True", "False", "None")
 }
+_OPERATORS = {"^": "**", "%in%": ":", "~": ") ~", "!": " not "}
+_OPERATORS |= {"&": " and ", "&&": " and ", "|": " or ", "||": " or "}
 _RENAMED = {"as.factor": "factor", "as.numeric": "I"}
 _ELEMENTWISE = {
     name: getattr(np, name)
@@ -94,7 +97,7 @@ class Formula:
 
         def translate(token: re.Match[str]) -> str:
             if token["operator"]:  # The left side is arithmetic, as in R, and is closed at "~".
-                return {"^": "**", "%in%": ":", "~": ") ~"}[token["operator"]]
+                return _OPERATORS[token["operator"]]
             if token["dot"]:
                 used = [find_column(frame, name) for name in variables]
                 used.append(getattr(geometry_of(frame), "name", None))
@@ -112,7 +115,14 @@ class Formula:
                 return _CONSTANTS.get(name, name)
             return alias(name)
 
-        return cls(text, "I(" + _TOKEN.sub(translate, text).lstrip(), tuple(variables))
+        translated = "I(" + _TOKEN.sub(translate, text).lstrip()
+        if re.search(rf"\bpoly\([^(),]*,\s*{_ALIAS.pattern}", translated):
+            raise SpatialResError(
+                "poly() takes one column. For a surface, write poly(x, 2) + poly(y, 2) + x:y."
+            )
+        for call in calls(translated):
+            translated = translated.replace(call, elementwise_logic(call))
+        return cls(text, translated, tuple(variables))
 
     @property
     def response(self) -> str:
@@ -132,8 +142,17 @@ class Formula:
         alias = self.alias(position)
         if re.search(rf"\b(C|factor)\(\s*{alias}\s*[,)]|{alias}\s*[=!]=\s*[\"']", self.translated):
             return "factor"
-        in_call = re.search(rf"\w\((?:[^()]|\([^()]*\))*{alias}", self.translated)
-        return "number" if in_call else None
+        return "number" if any(alias in call for call in calls(self.translated)) else None
+
+    def is_trend(self, position: int) -> bool:
+        """Whether a variable stands only bare or in a smooth basis, where its unit is free."""
+        alias = self.alias(position)
+        others = re.sub(
+            rf"\b(poly|bs|cr|cs|scale|center)\(\s*{alias}\s*(,\s*((df|degree)\s*=\s*)?\d+\s*)*\)",
+            "",
+            self.translated,
+        )
+        return replace(self, translated=others).role(position) is None
 
     def restore(self, name: str) -> str:
         """A name made by formulaic, in the user's own words."""
@@ -141,25 +160,17 @@ class Formula:
         for k in range(0, len(pieces), 2):
             for spaced, typed in self._typed_calls().items():
                 pieces[k] = pieces[k].replace(spaced, typed)
-            pieces[k] = _ALIAS.sub(lambda alias: str(self.variables[int(alias[1])]), pieces[k])
+            pieces[k] = _ALIAS.sub(
+                lambda alias: str(self.variables[int(alias[1])]), as_in_r(pieces[k])
+            )
         return "".join(pieces)
 
     def _typed_calls(self) -> dict[str, str]:
         """Each call as Python would respace it, and as it was typed."""
-        calls, depth, start = {}, 0, 0
-        for match in re.finditer(r"[\w.]+\(|[()]", self.translated):
-            if depth == 0 and len(match[0]) > 1:
-                start, depth = match.start(), 1
-            elif depth:
-                depth += -1 if match[0] == ")" else 1
-                if depth == 0:
-                    typed = self.translated[start : match.end()]
-                    shown = typed.replace("**", "^") if "^" in self.text else typed
-                    try:
-                        calls[ast.unparse(ast.parse(typed))] = shown
-                    except SyntaxError:
-                        continue
-        return calls
+        return {
+            ast.unparse(ast.parse(typed)): typed.replace("**", "^") if "^" in self.text else typed
+            for typed in calls(self.translated)
+        }
 
 
 def _function(name: str) -> str:

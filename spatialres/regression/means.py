@@ -44,7 +44,7 @@ def reference_rows(
                 f"{name!r} is a number, which has no levels. Give its values, as in "
                 f"at={{{name!r}: [0, 1]}}, or write factor({name}) in the formula."
             )
-        usual = [design.variables[name].mean()] if levels is None else levels
+        usual = design.as_input(name, [design.variables[name].mean()]) if levels is None else levels
         values[name] = given.get(name, usual)
 
     cells = pd.MultiIndex.from_product([values[name] for name in chosen], names=chosen)

@@ -71,6 +71,7 @@ def effect(fit: Fit, name: Hashable, alpha: float, adjusted: bool) -> Effect:
     others = design.variables.iloc[:: len(observed) if alone else len(observed) // 500 + 1]
     grid = others.iloc[np.tile(np.arange(len(others)), len(values))].copy()
     grid[variable] = np.repeat(values, len(others))
+    grid = pd.DataFrame({name: design.as_input(name, grid[name]) for name in grid})
     rows = design.rows_for(grid)[0].reshape(len(values), len(others), -1).mean(axis=1)
     x = np.tile(design.x.mean(axis=0), (len(values), 1))
     x[:, involved] = rows[:, involved]

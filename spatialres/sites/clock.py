@@ -13,6 +13,7 @@ from pandas.api import types
 from spatialres.arrays import Floats, Ints, Mask
 from spatialres.errors import SpatialResError
 from spatialres.sites.columns import blank, numbers, rows_named
+from spatialres.sites.packed import Packing, find_packing
 from spatialres.sites.steps import DAY, Step, parse_step
 
 _LEAST_SINGLE_STEPS = 0.25
@@ -42,22 +43,7 @@ def read_times(values: pd.Series) -> pd.Series:
                     "write dates as 2024-03-31."
                 )
             return dates.dt.tz_localize(None)
-    return _packed_dates(pd.Series(numbers(values), index=values.index, name=values.name))
-
-
-def _packed_dates(times: pd.Series) -> pd.Series:
-    """Dates if every number is one, such as 20240131 or 202401, which jump at each month's end."""
-    for form, least in (("%Y%m%d", 1e4), ("%Y%m", 1e2)):
-        present = times.dropna()
-        if (
-            len(present)
-            and present.between(1800 * least, 2100 * least).all()
-            and not (present % 1).any()
-        ):
-            dates = pd.to_datetime(times.map("{:.0f}".format), format=form, errors="coerce")
-            if dates.count() == len(present):
-                return dates
-    return times
+    return pd.Series(numbers(values), index=values.index, name=values.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +55,7 @@ class Clock:
     kept: Mask  # Which of these rows are in use.
     origin: str  # "column", "index" or "position"
     given_step: Any = None
+    packing: Packing | None = None  # If the dates came as numbers.
 
     @property
     def name(self) -> str:
@@ -77,6 +64,13 @@ class Clock:
     @property
     def dated(self) -> bool:
         return self.times.dtype.kind in "mM"
+
+    def unpacked(self, times: pd.Series) -> pd.Series:
+        """Other rows' times as dates, if they are numbers and this clock has dates."""
+        if self.times.dtype.kind != "M" or times.dtype.kind != "f":
+            return times
+        packing = self.packing or find_packing(times)
+        return packing.read(times) if packing else times
 
     def continuous(self, times: pd.Series) -> Floats:
         """Times as numbers, in days for dates, from the first time of this clock."""

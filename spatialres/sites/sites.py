@@ -16,6 +16,7 @@ from spatialres.errors import SpatialResError, listed
 from spatialres.sites.clock import Clock, read_times
 from spatialres.sites.columns import blank, check_spellings, column, rows_named
 from spatialres.sites.coordinates import read_coordinates
+from spatialres.sites.packed import find_packing
 from spatialres.sites.space import Space, Unit
 
 # Values of `groups` that need no column: the rows of one site, and the rows of one time.
@@ -167,6 +168,8 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
     if group_names is not None:
         gaps[str(group_names.name)] = groups < 0
     times, origin = read_time(frame, where.get("time"), groups)
+    if packing := find_packing(times) if origin == "column" else None:
+        times = packing.read(times)
     untimed = times.isna().to_numpy()
     if untimed.any():
         gaps[str(times.name or "time")] = untimed
@@ -187,7 +190,9 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
         dropped=int((~complete).sum()),
         groups=groups[complete],
         group_names=group_names,
-        clock=Clock(times[timed], groups[timed], complete[timed], origin, where.get("step")),
+        clock=Clock(
+            times[timed], groups[timed], complete[timed], origin, where.get("step"), packing
+        ),
         space=space,
         coordinates=coordinates,
     )

@@ -9,7 +9,7 @@ from spatialres.arrays import Floats, Ints
 from spatialres.errors import SpatialResError
 from spatialres.sites.columns import find_column, rows_named
 from spatialres.sites.coordinates import geometry_of, read_coordinates
-from spatialres.sites.sites import BY_SITE, Sites, Where, read_groups, read_time
+from spatialres.sites.sites import BY_SITE, BY_TIME, Sites, Where, read_groups, read_time
 
 
 def new_coordinates(sites: Sites, fitted: Where, new: pd.DataFrame, given: Where) -> Floats:
@@ -56,11 +56,16 @@ def new_groups(sites: Sites, fitted: Where, new: pd.DataFrame, given: Where) -> 
         new, where, new_coordinates(sites, fitted, new, given) if by_site else None
     )
     assert names is not None
-    known = sites.group_names.get_indexer(names)
+    fitted_names = sites.group_names
+    if where.get("groups") == BY_TIME:
+        fitted_names, names = (
+            pd.Index(sites.clock.unpacked(each.to_series())) for each in (fitted_names, names)
+        )
+    known = fitted_names.get_indexer(names)
     if (known < 0).any():  # A file may hold as text what the fit had as numbers.
-        as_text = sites.group_names.astype(str).get_indexer(names.astype(str))
+        as_text = fitted_names.astype(str).get_indexer(names.astype(str))
         known = np.where(known < 0, as_text, known)
-    known = np.where(known < 0, len(sites.group_names) + np.arange(len(known)), known)
+    known = np.where(known < 0, len(fitted_names) + np.arange(len(known)), known)
     return np.append(known, -1)[codes]
 
 
@@ -73,6 +78,7 @@ def new_times(
     if clock.origin == "position":  # Each group's new rows follow its last.
         ends = np.bincount(clock.groups, minlength=groups.max() + 1)
         return pd.Series(groups).groupby(groups).cumcount().to_numpy() + 1.0 * ends[groups]
+    times = clock.unpacked(times)
     zoned = [getattr(series.dtype, "tz", None) for series in (times, clock.times)]
     same_kind = times.dtype.kind == clock.times.dtype.kind and bool(zoned[0]) == bool(zoned[1])
     if origin == "position" or not same_kind:
