@@ -10,8 +10,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
 
 from spatialres.arrays import Floats, Ints
+from spatialres.diagnostics.autocorrelation import BANDS
 from spatialres.errors import SpatialResError
 
 # Okabe and Ito's colours, which stay distinct under the common colour-vision deficiencies.
@@ -51,9 +53,9 @@ def panels(ax: Any, count: int, columns: int = 2, **sharing: bool) -> Any:
     columns = min(columns, count)
     rows = -(-count // columns)
     if isinstance(ax, Axes) and count > 1 and (place := ax.get_subplotspec()) is not None:
-        figure, grid = ax.figure, place.subgridspec(rows, columns)
+        figure, cells = ax.figure, place.subgridspec(rows, columns)
         ax.remove()  # The panels share its place.
-        return np.array([figure.add_subplot(grid[k]) for k in range(count)], dtype=object)
+        return np.array([figure.add_subplot(cells[k]) for k in range(count)], dtype=object)
     if ax is not None:
         axes = np.array(ax, dtype=object).ravel()
         if len(axes) < count:
@@ -63,8 +65,12 @@ def panels(ax: Any, count: int, columns: int = 2, **sharing: bool) -> Any:
 
     width, height = mpl.rcParams["figure.figsize"]
     size = (width, height) if count == 1 else (0.62 * width * columns, 0.68 * height * rows)
-    options: dict[str, Any] = {"figsize": size, "layout": "constrained", **sharing}
-    axes = plt.subplots(rows, columns, squeeze=False, **options)[1].ravel()
+    return grid(plt.figure(figsize=size, layout="constrained"), count, columns, **sharing)
+
+
+def grid(figure: Figure, count: int, columns: int, **sharing: Any) -> Any:
+    """An array of `count` axes that fill a figure, row by row."""
+    axes = figure.subplots(-(-count // columns), columns, squeeze=False, **sharing).ravel()
     for spare in axes[count:]:
         spare.remove()
     return axes[:count]
@@ -115,6 +121,12 @@ def date_ticks(ax: Axes) -> None:
     """Few and short dates along x."""
     locator = AutoDateLocator(minticks=3, maxticks=7)
     ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+
+
+def bands(adjust: str) -> list[tuple[str, float, str]]:
+    """The column, opacity and name of each band to draw, the widest first."""
+    corrected = [] if adjust == "none" else [("band", 0.15, BANDS[adjust])]
+    return [*corrected, ("pointwise", 0.3, "pointwise")]
 
 
 def zero_line(ax: Axes) -> None:

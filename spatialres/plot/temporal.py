@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from spatialres.correlation.base import as_correlation
 from spatialres.correlation.temporal import SteppedCorrelation
 from spatialres.diagnostics import autocorrelation
-from spatialres.diagnostics.autocorrelation import BANDS, Autocorrelation
+from spatialres.diagnostics.autocorrelation import Autocorrelation
 from spatialres.diagnostics.serial_tests import ljung_box
 from spatialres.errors import SpatialResError
 from spatialres.plot import style
@@ -59,8 +59,7 @@ def _spikes(ax: Axes, result: Autocorrelation, theory: Any, period: int | None) 
     table, level = result.table, f"{1 - result.alpha:.0%}"
     lag, value, count = table["lag"], table["value"], len(table)
     edges = np.arange(count + 1) + 0.5
-    bands = [("band", 0.15, BANDS[result.adjust]), ("pointwise", 0.3, "pointwise")]
-    for name, alpha, text in bands[result.adjust == "none" :]:
+    for name, alpha, text in style.bands(result.adjust):
         width = table[name].fillna(0).to_numpy()
         ax.stairs(
             width,

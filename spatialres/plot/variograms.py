@@ -12,7 +12,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from spatialres.correlation.spatial import SpatialCorrelation
-from spatialres.diagnostics.autocorrelation import BANDS
 from spatialres.diagnostics.envelope import Envelope
 from spatialres.diagnostics.moran import Correlogram
 from spatialres.display import counted, number, p_equals, with_unit
@@ -181,8 +180,7 @@ def correlogram(result: Correlogram, *, ax: Axes | None = None) -> Axes:
     """Moran's I by distance, with the bands that independent errors would stay in."""
     _check(result, Correlogram, "correlogram")
     ax, table, level = style.one_panel(ax), result.table, f"{1 - result.alpha:.0%}"
-    bands = [("band", 0.15, BANDS[result.adjust]), ("pointwise", 0.3, "pointwise")]
-    for name, alpha, text in bands[result.adjust == "none" :]:
+    for name, alpha, text in style.bands(result.adjust):
         low, high = table["expected"] - table[name], table["expected"] + table[name]
         ax.fill_between(
             table["lag"],

@@ -19,7 +19,8 @@ from spatialres.whitening.layout import Layout
 
 FARTHEST = 1000  # The range is searched to this many times the extent of the data.
 _THINNEST = 0.01  # The least axis ratio.
-# The grid's step in log range and its nuggets. Few rows make for more maxima, and cost little.
+_FEW_ROWS = 400  # Few rows make for more maxima, and cost little to search.
+# The grid's step in log range and its nuggets.
 _COARSE_GRID = (0.7, [0.01, 0.12, 0.4, 0.8])
 _FINE_GRID = (0.45, [0.0, 0.04, 0.2, 0.5, 0.8, 0.95])
 
@@ -115,7 +116,7 @@ class SpatialSpace(ParameterSpace):
         plain = {"smoothness": 1.0, "azimuth": 0.0, "axis_ratio": 1.0}
         shape = {name: value for name, value in plain.items() if name in free}
         shortest = max(self.closest, self.spacing / 20) / 2
-        step, shares = _FINE_GRID if len(self.layout.sites) <= 400 else _COARSE_GRID
+        step, shares = _FINE_GRID if len(self.layout.sites) <= _FEW_ROWS else _COARSE_GRID
         count = min(math.ceil(math.log(2 * self.extent / shortest) / step), 20) + 1
         scales = [*np.geomspace(shortest, 2 * self.extent, count), 10 * self.extent]
         if self.repeats:
@@ -164,7 +165,7 @@ class SpatialSpace(ParameterSpace):
             starts = [points[k] for (k,) in dips(np.array([f(x) for x in points]), 3, np.inf)]
             found += [descend(f, start, self.box, tolerance, known=found) for start in starts]
         if "azimuth" in free or "axis_ratio" in free:
-            few = len(self.layout.sites) <= 400
+            few = len(self.layout.sites) <= _FEW_ROWS
             for start in best_apart(f, self._scattered(512 if few else 64), 12 if few else 2, 0.7):
                 found.append(descend(f, start, self.box, tolerance, known=found))
         return found

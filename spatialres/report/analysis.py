@@ -20,7 +20,6 @@ from spatialres.regression.solvers import SOLVERS
 from spatialres.report.candidates import Candidates
 from spatialres.report.evidence import Evidence
 from spatialres.report.finding import finding
-from spatialres.report.tables import terms
 from spatialres.report.views import views_of
 from spatialres.sites.sites import Where
 
@@ -64,6 +63,14 @@ class Analysis(Displayed):
         )
 
     @cached_property
+    def _terms(self) -> pd.DataFrame:
+        """The test of each term after all the others."""
+        best, kind = self.best, "marginal"
+        return best.anova(kind, adjusted=True).assign(
+            p_classical=best.anova(kind)["p"], p_independent=self.independent.anova(kind)["p"]
+        )
+
+    @cached_property
     def finding(self) -> tuple[str, ...]:
         """The outcome in plain words, a paragraph at a time."""
         return tuple(finding(self))
@@ -91,7 +98,7 @@ class Analysis(Displayed):
             *self.finding,
             fitted[["k", "llf", "aicc", "delta"]].rename_axis(None),
             f"Coefficients ({self.name}), with p adjusted for estimating the correlation:",
-            *([shown] if len(shown) <= _MOST_SHOWN else [shown.head(5), more, terms(self)]),
+            *([shown] if len(shown) <= _MOST_SHOWN else [shown.head(5), more, self._terms]),
             *(f"Note: {note}" for note in self.best.notes),
         ]
 

@@ -101,7 +101,7 @@ class Candidates:
         try:
             orders = signature(view.sample(self.independent)).candidates
         except SpatialResError as error:
-            if len(self.views) == 1 or not any(other.kind == "space" for other in self.views):
+            if not any(other.kind == "space" for other in self.views):
                 raise
             self.fits[structure((1, 0)).name] = str(error)
             return
@@ -119,7 +119,7 @@ class Candidates:
         ranked = self.ranked()
         margin = 10 + ranked[0][1].nobs / 2000
         for name, fit in ranked[:3]:
-            rough = fit._options[1] is not None and fit._template is not None
+            rough = fit._options[1] is not None
             if rough and fit._template and fit.aicc < ranked[0][1].aicc + margin:
                 self._add(self.view_of[name], [fit._template], settled=True)
         spatial = {n: f for n, f in self.ranked() if isinstance(f.correlation, SpatialCorrelation)}

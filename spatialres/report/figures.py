@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from spatialres import plot
 from spatialres.correlation.spatial import SpatialCorrelation
 from spatialres.correlation.temporal import SteppedCorrelation
+from spatialres.plot.style import grid
 from spatialres.plot.temporal import draw_against_time
 from spatialres.regression import profiles
 from spatialres.report.evidence import ENVELOPE_ROWS, VARIOGRAM_ROWS, Evidence
@@ -41,10 +42,8 @@ def draw(
 ) -> Figure:
     """A figure of `count` panels, painted by a function of its axes."""
     figure = Figure(size, layout="constrained")
-    axes = figure.subplots(-(-count // columns), columns, squeeze=False, **sharing).ravel()
-    for spare in axes[count:]:
-        spare.remove()
-    painter(axes[0] if count == 1 else axes[:count])
+    axes = grid(figure, count, columns, **sharing)
+    painter(axes[0] if count == 1 else axes)
     return figure
 
 

@@ -183,8 +183,7 @@ def _changes(analysis: Analysis) -> Iterator[str]:
     terms = [t for t in parts if not any(parts[t] < other for other in parts.values())] or [
         "Intercept"
     ]
-    before = analysis.independent.anova("marginal")["p"]
-    after = analysis.best.anova("marginal", adjusted=True)["p"]
+    before, after = analysis._terms["p_independent"], analysis._terms["p"]
     flipped = {term: (before[term] <= ALPHA) != (after[term] <= ALPHA) for term in terms}
     shown = sorted(terms, key=lambda term: not flipped[term])[:_MOST_TERMS]
     yield "Allowing for the correlation,"

@@ -15,14 +15,6 @@ if TYPE_CHECKING:
 _MOST_VALIDATED = 3
 
 
-def terms(analysis: Analysis) -> pd.DataFrame:
-    """The test of each term after all the others."""
-    best, kind = analysis.best, "marginal"
-    return best.anova(kind, adjusted=True).assign(
-        p_classical=best.anova(kind)["p"], p_independent=analysis.independent.anova(kind)["p"]
-    )
-
-
 def tests(analysis: Analysis) -> pd.DataFrame:
     """Each test's p-value for the independent fit's residuals, and for the best fit's."""
 
@@ -53,7 +45,7 @@ def all_tables(analysis: Analysis) -> dict[str, pd.DataFrame]:
     """Every table, by the stem of its file's name."""
     tables = {
         "coefficients": analysis.coefficients.rename_axis("term"),
-        "terms": terms(analysis).rename_axis("term"),
+        "terms": analysis._terms.rename_axis("term"),
         "models": analysis.table,
         "tests": tests(analysis).rename_axis("test"),
         "validation": validation(analysis).rename_axis("model"),
@@ -83,7 +75,7 @@ def as_json(analysis: Analysis) -> dict[str, Any]:
         "unit": best._sites.space and best._sites.space.unit.name,
         "sigma": best.sigma,
         "coefficients": analysis.coefficients.to_dict("index"),
-        "terms": terms(analysis).to_dict("index"),
+        "terms": analysis._terms.to_dict("index"),
         "models": analysis.table.reset_index().to_dict("records"),
         "tests": tests(analysis).to_dict("index"),
         "finding": list(analysis.finding),
