@@ -62,6 +62,13 @@ def test_effects_and_means_beside_a_packed_trend(form):
     assert_allclose(found[1], found[0], atol=1e-8)
 
 
+def test_a_trend_in_a_packed_index():
+    clean, packed = series("%Y%m")
+    fit = sr.gls("y ~ date", packed.set_index("date"), time="date")
+    days = (clean["date"] - pd.Timestamp("1970-01-01")).dt.days
+    assert_allclose(fit.params[::-1], np.polyfit(days, clean["y"], 1))
+
+
 def test_arithmetic_sees_the_number_as_written():
     data = series("%Y%m")[1]
     fit = sr.gls("y ~ I(date > 201806)", data, time="date")

@@ -150,11 +150,11 @@ def _packed_time(
     """The time as a predictor, if it is dates written as numbers: a trend must not jump."""
     if sites.clock.packing is None:
         return {}
-    time = find_column(frame, where.get("time"))
+    time = find_column(frame, where["time"]) or where["time"]  # It may be a level of the index.
     return {
         name: sites.clock.packing
         for position, name in enumerate(formula.variables)
-        if time is not None and find_column(frame, name) == time and formula.is_trend(position)
+        if (find_column(frame, name) or name) == time and formula.is_trend(position)
     }
 
 
