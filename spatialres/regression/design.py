@@ -17,8 +17,9 @@ from spatialres.regression.formula import CONTEXT, Formula
 from spatialres.regression.variables import read_variable
 from spatialres.sites.clock import read_times
 from spatialres.sites.columns import column, find_column, rows_named
+from spatialres.sites.frames import as_frame
 from spatialres.sites.packed import Packing
-from spatialres.sites.sites import Sites, Where, check_frame, read_sites
+from spatialres.sites.sites import Sites, Where, read_sites
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class Design:
 
     def rows_for(self, new: pd.DataFrame) -> tuple[Floats, Mask]:
         """X for those rows of `new` that have every predictor, and which rows they are."""
-        check_frame(new)
+        new = as_frame(new)
         aliased = {}
         for name in self.variables:
             levels = self.levels(name)
@@ -90,7 +91,7 @@ def read_design(text: str, frame: pd.DataFrame, where: Where) -> tuple[Design, S
     """Evaluate a formula on the rows that have all its variables and a site."""
     from formulaic import model_matrix
 
-    check_frame(frame)
+    frame = as_frame(frame)
     formula = Formula.parse(text, frame)
     read = {
         name: read_variable(

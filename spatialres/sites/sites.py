@@ -16,6 +16,7 @@ from spatialres.errors import SpatialResError, listed
 from spatialres.sites.clock import Clock, read_times
 from spatialres.sites.columns import blank, check_spellings, column, rows_named
 from spatialres.sites.coordinates import read_coordinates
+from spatialres.sites.frames import as_frame
 from spatialres.sites.packed import find_packing
 from spatialres.sites.space import Space, Unit
 
@@ -158,7 +159,7 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
 
     `gaps` tells, for each other column that the caller needs, which rows lack it.
     """
-    check_frame(frame)
+    frame = as_frame(frame)
     check_keywords(where)
     gaps = dict(gaps or {})
     located = read_coordinates(frame, where.get("coords"), where.get("crs"))
@@ -202,16 +203,6 @@ def check_keywords(where: Where) -> None:
     """Refuse a misspelt keyword, as a function with a plain signature would."""
     if unknown := set(where) - set(Where.__annotations__):
         raise TypeError(f"unexpected keyword {listed(map(repr, sorted(unknown)))}")
-
-
-def check_frame(frame: object) -> None:
-    """Refuse what is not a table with rows."""
-    if not isinstance(frame, pd.DataFrame):
-        raise SpatialResError(
-            f"The data must be a DataFrame or GeoDataFrame, not {type(frame).__name__}."
-        )
-    if not len(frame):
-        raise SpatialResError("The data have no rows.")
 
 
 def read_groups(
