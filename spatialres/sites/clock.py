@@ -12,50 +12,59 @@ from pandas.api import types
 
 from spatialres.arrays import Floats, Ints, Mask
 from spatialres.errors import SpatialResError
-from spatialres.sites.columns import blank, numbers, rows_named
-from spatialres.sites.packed import Packing, find_packing
-from spatialres.sites.steps import DAY, Step, parse_step
+from spatialres.sites.columns import blank, numbers
+from spatialres.sites.dates import OPTION, PLAIN, as_times, check_read, formatted, parse_dates
+from spatialres.sites.packed import Packing, packed_form
+from spatialres.sites.steps import DAY, Step, find_step, gaps_within, parse_step
 
-_LEAST_SINGLE_STEPS = 0.25
+
+def read_clock_times(
+    values: pd.Series, form: str | None, packed: bool = True
+) -> tuple[pd.Series, str | None]:
+    """A column as floats, dates or durations, and the form in which it was read.
+
+    Unless they may be `packed` dates, such as 20240131, numbers without a form stay numbers.
+    """
+    values = as_times(values)
+    if values.dtype.kind in "mM":
+        return values, form
+    if not types.is_numeric_dtype(values):
+        values = values.astype(str).str.strip().mask(blank(values))
+        if form is None and (dates := parse_dates(values, None, None)) is not None:
+            return dates, None
+        some = values.dropna().iloc[:1000]
+        if form is None and pd.to_numeric(some, errors="coerce").isna().mean() > 0.5:
+            raise SpatialResError(
+                f"The time {values.name!r} has text such as {some.iloc[0]!r}. Times are numbers, "
+                f"dates or periods; write dates as 2024-03-31, or give their form with {OPTION}."
+            )
+    if form in (None, PLAIN) or types.is_numeric_dtype(values):
+        values = pd.Series(numbers(values), index=values.index, name=values.name)
+    if form is None and packed:
+        form = packed_form(values)
+    if form is None or form == PLAIN:
+        return values, form
+    dates = formatted(values, form)
+    check_read(dates, values, form)
+    return dates, form
 
 
 def read_times(values: pd.Series) -> pd.Series:
-    """A column as floats, dates or durations."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        values = values.astype(object)
-    if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind == "M":
-        values = pd.to_datetime(values.astype(object))
-    if types.is_object_dtype(values):
-        values = values.infer_objects()
-    if isinstance(values.dtype, pd.PeriodDtype):
-        return values.dt.to_timestamp()
-    if values.dtype.kind in "mM":
-        return values
-    present = ~blank(values)
-    if not types.is_numeric_dtype(values):
-        cells = values[present].astype(object)
-        if pd.to_numeric(cells, errors="coerce").notna().mean() < 0.5:
-            dates = pd.to_datetime(values, format="ISO8601", errors="coerce", utc=True)
-            if (unread := dates.isna().to_numpy() & present).any():
-                raise SpatialResError(
-                    f"The time {values.name!r} has {values[unread].iloc[0]!r} in "
-                    f"{rows_named(values.index, unread)}. Times are numbers, dates or periods; "
-                    "write dates as 2024-03-31."
-                )
-            return dates.dt.tz_localize(None)
-    return pd.Series(numbers(values), index=values.index, name=values.name)
+    return read_clock_times(values, None, False)[0]
 
 
 @dataclass(frozen=True, eq=False)
 class Clock:
-    """The times of all rows that have one, so that a dropped row still leaves its gap."""
+    """The times of all rows that have one, and the step of those that are used."""
 
     times: pd.Series
     groups: Ints
-    kept: Mask  # Which of these rows are in use.
+    used: Mask  # The complete rows, which set the step.
+    kept: Mask  # Those of them that are in these sites: all, except in a subset.
     origin: str  # "column", "index" or "position"
     given_step: Any = None
-    packing: Packing | None = None  # If the dates came as numbers.
+    form: str | None = None  # The date format that was given, or that the numbers showed.
+    written: pd.Series | None = None  # The times, if they came as numbers or text.
 
     @property
     def name(self) -> str:
@@ -65,12 +74,31 @@ class Clock:
     def dated(self) -> bool:
         return self.times.dtype.kind in "mM"
 
-    def unpacked(self, times: pd.Series) -> pd.Series:
-        """Other rows' times as dates, if they are numbers and this clock has dates."""
-        if self.times.dtype.kind != "M" or times.dtype.kind != "f":
+    @property
+    def converted(self) -> bool:
+        """Whether the times came as numbers or text, and are read as dates."""
+        return self.dated and self.written is not None
+
+    @property
+    def packing(self) -> Packing | None:
+        return Packing(self.form or "") if self.converted and self.form else None
+
+    def unpacked(self, times: pd.Series, form: str | None = None) -> pd.Series:
+        """Other rows' times, read as this clock's own were unless `form` says otherwise."""
+        times = as_times(times)
+        if times.dtype.kind in "mM":
             return times
-        packing = self.packing or find_packing(times)
-        return packing.read(times) if packing else times
+        if self.dated and blank(times).all():
+            return pd.Series(pd.NaT, times.index, self.times.dtype, times.name)
+        text = not types.is_numeric_dtype(times)
+        if form is None and text and times.dropna().astype(str).str.match(r"\d{4}-\d\d-").all():
+            return read_clock_times(times, None)[0]
+        form = form or self.form
+        if form is None and text and self.dated and self.written is not None:
+            # This clock's own text shows whether 01/02/2024 has the day first.
+            both = pd.concat([times.astype(object), self.written.drop_duplicates().astype(object)])
+            return read_clock_times(both.rename(times.name), None)[0].iloc[: len(times)]
+        return read_clock_times(times, form, self.dated)[0]
 
     def continuous(self, times: pd.Series) -> Floats:
         """Times as numbers, in days for dates, from the first time of this clock."""
@@ -83,66 +111,35 @@ class Clock:
         return self.continuous(self.times)[self.kept]
 
     @cached_property
-    def _sorted(self) -> tuple[Ints, Mask]:
-        """The order of all rows by group and time, and which consecutive ones share a group."""
-        order = np.lexsort((self.continuous(self.times), self.groups))
-        return order, np.diff(self.groups[order]) == 0
-
-    def _gaps(self, values: Floats) -> Floats:
-        order, together = self._sorted
-        return np.diff(values[order])[together]
-
-    @cached_property
     def step(self) -> Step:
-        """The given step, or else the largest that divides all gaps within groups."""
-        zoned = getattr(self.times.dtype, "tz", None) is not None
-        if self.given_step is not None:
-            given = parse_step(self.given_step, self.dated, zoned)
-            if given.scale != "months":
-                return given
-            # Visits drift about their due dates, or else fall anywhere within their periods.
-            nearest = replace(given, snap="nearest")
-            ticks = np.floor(self._lags(nearest, self.times, self.groups) + 0.5)
-            return nearest if self._gaps(ticks).all() else replace(given, snap="calendar")
-        if not self.dated:
-            return self._step_on("number")
-        if self.times.dtype.kind == "M" and self._by_calendar():
-            return self._step_on("months")
-        step = self._step_on("absolute")
-        # Across a change to summer time, days are regular by the wall clock and hours are not.
-        if zoned and (local := self._step_on("local")).size > step.size:
-            return local
-        return step
+        """The given step, or else the largest that divides the used rows' gaps within groups."""
+        times, groups = self.times[self.used], self.groups[self.used]
+        if self.given_step is None:
+            step = find_step(times, groups)
+            return step if step.regular or self.used.all() else self._thinned(step)
+        zoned = getattr(times.dtype, "tz", None) is not None
+        given = parse_step(self.given_step, self.dated, zoned)
+        if given.scale != "months":
+            return given
+        # Visits drift about their due dates, or else fall anywhere within their periods.
+        nearest = replace(given, snap="nearest")
+        ticks = np.floor(self._lags(nearest, times, groups) + 0.5)
+        return nearest if gaps_within(ticks, groups).all() else replace(given, snap="calendar")
 
-    def _by_calendar(self) -> bool:
-        """Whether each group keeps to one day of the month, or to the month's end."""
-        dates = self.times.dt
-        day = dates.day.to_numpy()
-        usual = pd.Series(day).groupby(self.groups).transform("max").to_numpy()
-        last = dates.days_in_month.to_numpy()
-        on_day = (day == np.minimum(usual, last)) | (day == last) & (usual >= 28)
-        hour = (dates.hour * 3600 + dates.minute * 60 + dates.second).to_numpy()
-        months = self._gaps(Step(1, "months").read(self.times))
-        days = self._gaps(self.continuous(self.times))
-        apart = np.array_equal(months > 0, days > 0) and months.any()
-        return bool(apart and on_day.all() and not self._gaps(hour).any())
-
-    def _step_on(self, scale: str) -> Step:
-        values = Step(1, scale).read(self.times)
-        gaps = self._gaps(values)
-        noise = 8 * float(np.spacing(np.abs(values).max()))
-        gaps = gaps[gaps > noise]
-        if not len(gaps):
-            return Step(DAY if self.dated else 1, scale)
-        if (gaps == np.rint(gaps)).all() and gaps.max() < 2**62:
-            size = float(np.gcd.reduce(gaps.astype(np.int64)))
-            return Step(size, scale, bool(np.mean(gaps == size) >= _LEAST_SINGLE_STEPS))
-        # Decimal times: a regular step is the smallest gap, up to the digits that were saved.
-        single = gaps < 1.5 * gaps.min()
-        size = float(gaps[single].mean())
-        lags = np.rint(gaps / size)
-        divides = (np.abs(gaps - lags * size) <= 2e-3 * size + noise * lags).all()
-        return Step(size, scale, bool(divides and single.mean() >= _LEAST_SINGLE_STEPS))
+    def _thinned(self, irregular: Step) -> Step:
+        """The step of a regular table of which few rows are used, if their gaps bear it out."""
+        step, groups = find_step(self.times, self.groups), self.groups[self.used]
+        if not step.regular:
+            return irregular
+        lags = np.rint(self._lags(step, self.times[self.used], groups))
+        gaps = gaps_within(lags, groups).astype(np.int64)
+        common = int(np.gcd.reduce(gaps))
+        gaps = gaps[gaps > 0] // common
+        # Where nearly all gaps share a factor, a few rows would decide the correlation within it.
+        factors = {2, 3, 5, 7, int(np.median(gaps))} - {1}
+        if any(np.mean(gaps % factor == 0) > 0.75 for factor in factors):
+            return irregular
+        return replace(step, size=step.size * common)
 
     def lags_from_start(self, times: pd.Series, groups: Ints) -> Floats:
         """How many steps each time lies after the first of its group, unrounded."""
@@ -156,7 +153,7 @@ class Clock:
         return self._lags(step, times, groups)
 
     def _lags(self, step: Step, times: pd.Series, groups: Ints) -> Floats:
-        firsts = pd.Series(step.read(self.times)).groupby(self.groups).min()
+        firsts = pd.Series(step.read(self.times)[self.used]).groupby(self.groups[self.used]).min()
         values = step.read(times)
         new_firsts = pd.Series(values).groupby(groups).transform("min").to_numpy()
         start = firsts.reindex(groups).to_numpy()
@@ -165,12 +162,14 @@ class Clock:
     @cached_property
     def ticks(self) -> Ints:
         """Each kept row's time in whole steps from the start of its group."""
-        lags = self.lags_from_start(self.times, self.groups)
-        return np.floor(lags + 0.5).astype(np.int64)[self.kept]
+        lags = self.lags_from_start(self.times[self.kept], self.groups[self.kept])
+        return np.floor(lags + 0.5).astype(np.int64)
 
     def describe(self) -> str:
         """A line for summaries."""
-        if self.origin == "position":
-            return "each row's position in its group, as no time was given"
         step = f"step {self.step}" if self.step.regular else "irregular"
-        return f"{self.name}, {step}"
+        if self.origin == "position":
+            line = "each row's position in its group, as no time was given"
+            return line if step == "step 1" else f"{line}; {step}"
+        read = f" (read as dates of the form {self.form})" if self.converted and self.form else ""
+        return f"{self.name}{read}, {step}"

@@ -13,11 +13,11 @@ import pandas as pd
 from spatialres.arrays import Floats, Ints, Mask
 from spatialres.display import counted
 from spatialres.errors import SpatialResError, listed
-from spatialres.sites.clock import Clock, read_times
-from spatialres.sites.columns import blank, check_spellings, column, rows_named
+from spatialres.sites.clock import Clock, read_clock_times
+from spatialres.sites.columns import blank, check_spellings, column, rows_named, with_missing
 from spatialres.sites.coordinates import read_coordinates
+from spatialres.sites.dates import as_times
 from spatialres.sites.frames import as_frame
-from spatialres.sites.packed import find_packing
 from spatialres.sites.space import Space, Unit
 
 # Values of `groups` that need no column: the rows of one site, and the rows of one time.
@@ -32,6 +32,8 @@ class Where(TypedDict, total=False):
     time: str | None
     groups: str | None
     step: Any
+    date_format: str | None
+    missing: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,8 +161,8 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
 
     `gaps` tells, for each other column that the caller needs, which rows lack it.
     """
-    frame = as_frame(frame)
     check_keywords(where)
+    frame = with_missing(as_frame(frame), where.get("missing"))
     gaps = dict(gaps or {})
     located = read_coordinates(frame, where.get("coords"), where.get("crs"))
     if located is not None:
@@ -168,9 +170,8 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
     groups, group_names = read_groups(frame, where, located and located.values)
     if group_names is not None:
         gaps[str(group_names.name)] = groups < 0
-    times, origin = read_time(frame, where.get("time"), groups)
-    if packing := find_packing(times) if origin == "column" else None:
-        times = packing.read(times)
+    written, origin = find_time(frame, where, groups)
+    times, form = read_clock_times(written, where.get("date_format"), origin == "column")
     untimed = times.isna().to_numpy()
     if untimed.any():
         gaps[str(times.name or "time")] = untimed
@@ -192,7 +193,14 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
         groups=groups[complete],
         group_names=group_names,
         clock=Clock(
-            times[timed], groups[timed], complete[timed], origin, where.get("step"), packing
+            times=times[timed],
+            groups=groups[timed],
+            used=complete[timed],
+            kept=complete[timed],
+            origin=origin,
+            given_step=where.get("step"),
+            form=form,
+            written=None if written.dtype.kind in "mM" else written[timed],
         ),
         space=space,
         coordinates=coordinates,
@@ -221,7 +229,8 @@ def read_groups(
         values = pd.util.hash_pandas_object(axes + 0.0, index=False).astype("UInt64")
         values = values.mask(axes.isna().any(axis=1))
     elif name == BY_TIME:
-        values = read_time(frame, where.get("time"), np.zeros(len(frame), dtype=np.int64))[0]
+        written, origin = find_time(frame, where, np.zeros(len(frame), dtype=np.int64))
+        values = read_clock_times(written, where.get("date_format"), origin == "column")[0]
     else:
         values = column(frame, name, as_names=True)
         check_spellings(values)
@@ -229,11 +238,16 @@ def read_groups(
     return codes.astype(np.int64), pd.Index(np.asarray(names), name=name)
 
 
-def read_time(frame: pd.DataFrame, name: str | None, groups: Ints) -> tuple[pd.Series, str]:
-    if name is not None:
+def find_time(frame: pd.DataFrame, where: Where, groups: Ints) -> tuple[pd.Series, str]:
+    """The times as they were written, and their origin: "column", "index" or "position"."""
+    if (name := where.get("time")) is not None:
         if not isinstance(name, str | int):
             raise SpatialResError("time takes the name of one column.")
-        return read_times(column(frame, name)), "column"
-    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
-        return read_times(frame.index.to_series()), "index"
+        return as_times(column(frame, name)), "column"
+    if where.get("date_format") is not None:
+        raise SpatialResError("date_format says how the times are written. Name them with time=.")
+    if not isinstance(frame.index, pd.MultiIndex):
+        index = as_times(frame.index.to_series())
+        if index.dtype.kind in "mM":
+            return index, "index"
     return pd.Series(groups).groupby(groups).cumcount().astype(float), "position"

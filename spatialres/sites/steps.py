@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Ints
 from spatialres.display import counted, number
 from spatialres.errors import SpatialResError
 
 DAY = 86_400_000_000  # Dates are counted in microseconds.
 _DURATIONS = {"day": DAY, "hour": DAY // 24, "minute": 60_000_000, "second": 1_000_000}
+_LEAST_SINGLE_STEPS = 0.25
 _MONTHS = {"year": 12, "quarter": 3, "month": 1}
 
 
@@ -52,6 +53,57 @@ class Step:
         elif getattr(times.dtype, "tz", None) is not None:
             times = times.dt.tz_convert(None)
         return times.dt.as_unit("us").to_numpy().astype(np.int64).astype(float)
+
+
+def gaps_within(values: Floats, groups: Ints) -> Floats:
+    """The differences between successive values of each group."""
+    order = np.lexsort((values, groups))
+    return np.diff(values[order])[np.diff(groups[order]) == 0]
+
+
+def find_step(times: pd.Series, groups: Ints) -> Step:
+    """The largest step that divides all gaps within groups."""
+    if times.dtype.kind not in "mM":
+        return _step_on("number", times, groups)
+    if times.dtype.kind == "M" and _by_calendar(times, groups):
+        return _step_on("months", times, groups)
+    step = _step_on("absolute", times, groups)
+    # Across a change to summer time, days are regular by the wall clock and hours are not.
+    zoned = getattr(times.dtype, "tz", None) is not None
+    if zoned and (local := _step_on("local", times, groups)).size > step.size:
+        return local
+    return step
+
+
+def _by_calendar(times: pd.Series, groups: Ints) -> bool:
+    """Whether each group keeps to one day of the month, or to the month's end."""
+    dates = times.dt
+    day, last = dates.day.to_numpy(), dates.days_in_month.to_numpy()
+    usual = pd.Series(day).groupby(groups).transform("max").to_numpy()
+    if not ((day == np.minimum(usual, last)) | (day == last) & (usual >= 28)).all():
+        return False
+    hour = (dates.hour * 3600 + dates.minute * 60 + dates.second).to_numpy()
+    months, days = (gaps_within(Step(1, on).read(times), groups) for on in ("months", "absolute"))
+    apart = np.array_equal(months > 0, days > 0) and months.any()
+    return bool(apart and not gaps_within(hour, groups).any())
+
+
+def _step_on(scale: str, times: pd.Series, groups: Ints) -> Step:
+    values = Step(1, scale).read(times)
+    gaps = gaps_within(values, groups)
+    noise = 8 * float(np.spacing(np.abs(values).max()))
+    gaps = gaps[gaps > noise]
+    if not len(gaps):
+        return Step(1 if scale == "number" else DAY, scale)
+    if (gaps == np.rint(gaps)).all() and gaps.max() < 2**62:
+        size = float(np.gcd.reduce(gaps.astype(np.int64)))
+        return Step(size, scale, bool(np.mean(gaps == size) >= _LEAST_SINGLE_STEPS))
+    # Decimal times: a regular step is the smallest gap, up to the digits that were saved.
+    single = gaps < 1.5 * gaps.min()
+    size = float(gaps[single].mean())
+    lags = np.rint(gaps / size)
+    divides = (np.abs(gaps - lags * size) <= 2e-3 * size + noise * lags).all()
+    return Step(size, scale, bool(divides and single.mean() >= _LEAST_SINGLE_STEPS))
 
 
 def parse_step(step: Any, dated: bool, zoned: bool) -> Step:

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Ints
 from spatialres.errors import SpatialResError
-from spatialres.sites.columns import find_column, rows_named
+from spatialres.sites.columns import find_column, rows_named, with_missing
 from spatialres.sites.coordinates import geometry_of, read_coordinates
-from spatialres.sites.sites import BY_SITE, BY_TIME, Sites, Where, read_groups, read_time
+from spatialres.sites.frames import as_frame
+from spatialres.sites.sites import BY_SITE, BY_TIME, Sites, Where, find_time, read_groups
+
+
+def new_frame(new: Any, fitted: Where, given: Where) -> pd.DataFrame:
+    """New rows as a frame, in which the codes for missing values are the fit's unless given."""
+    return with_missing(as_frame(new), (fitted | given).get("missing"))
 
 
 def new_coordinates(sites: Sites, fitted: Where, new: pd.DataFrame, given: Where) -> Floats:
@@ -52,15 +60,15 @@ def new_groups(sites: Sites, fitted: Where, new: pd.DataFrame, given: Where) -> 
         return np.zeros(len(new), dtype=np.int64)
     where = fitted | given
     by_site = where.get("groups") == BY_SITE
-    codes, names = read_groups(
-        new, where, new_coordinates(sites, fitted, new, given) if by_site else None
-    )
+    if where.get("groups") == BY_TIME:
+        written = find_time(new, where, np.zeros(len(new), dtype=np.int64))[0]
+        codes, names = pd.factorize(sites.clock.unpacked(written, given.get("date_format")))
+    else:
+        codes, names = read_groups(
+            new, where, new_coordinates(sites, fitted, new, given) if by_site else None
+        )
     assert names is not None
     fitted_names = sites.group_names
-    if where.get("groups") == BY_TIME:
-        fitted_names, names = (
-            pd.Index(sites.clock.unpacked(each.to_series())) for each in (fitted_names, names)
-        )
     known = fitted_names.get_indexer(names)
     if (known < 0).any():  # A file may hold as text what the fit had as numbers.
         as_text = fitted_names.astype(str).get_indexer(names.astype(str))
@@ -74,14 +82,15 @@ def new_times(
 ) -> Floats:
     """The new rows' times on the clock of `sites`: in steps, or elapsed; NaN for none."""
     clock = sites.clock
-    times, origin = read_time(new, (fitted | given).get("time"), groups)
+    times, origin = find_time(new, fitted | given, groups)
     if clock.origin == "position":  # Each group's new rows follow its last.
         ends = np.bincount(clock.groups, minlength=groups.max() + 1)
-        return pd.Series(groups).groupby(groups).cumcount().to_numpy() + 1.0 * ends[groups]
-    times = clock.unpacked(times)
+        times = pd.Series(groups).groupby(groups).cumcount() + 1.0 * ends[groups]
+    else:
+        times = clock.unpacked(times, given.get("date_format"))
     zoned = [getattr(series.dtype, "tz", None) for series in (times, clock.times)]
     same_kind = times.dtype.kind == clock.times.dtype.kind and bool(zoned[0]) == bool(zoned[1])
-    if origin == "position" or not same_kind:
+    if origin == "position" != clock.origin or not same_kind:
         raise SpatialResError(
             f"The new rows need times like those of the fit's {clock.name!r} "
             f"({clock.times.dtype}). Name their column with time=."
@@ -96,6 +105,6 @@ def new_times(
     if between.any() and clock.given_step is None:
         raise SpatialResError(
             f"Some new times ({rows_named(new.index, between)}) fall between the fit's steps of "
-            f"{clock.step}. Use CAR1 to predict at any time."
+            f"{clock.step}. Use CAR1 to predict at any time, or fit with a shorter step=."
         )
     return np.floor(result + 0.5)
