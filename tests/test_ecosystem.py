@@ -1,4 +1,4 @@
-"""scikit-gstat, statsmodels, scikit-learn and pickle."""
+"""scikit-gstat, statsmodels, libpysal, scikit-learn and pickle."""
 
 import pickle
 
@@ -11,8 +11,11 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from plain import XY
+from pyproj import Transformer
+from scipy.spatial.distance import cdist
 
 import spatialres as sr
+from spatialres.sites.sources import read_sample
 
 LAGS = np.linspace(0.01, 1, 30)
 
@@ -104,6 +107,40 @@ def test_their_fit_feeds_our_gls_and_ours_their_kriging():
     )
 
 
+def around(lon, lat, span, crs):
+    data = plain.field(40)
+    x, y = Transformer.from_crs(4326, crs, always_xy=True).transform(
+        lon + span * data["east"], lat + span * data["north"]
+    )
+    data = data.assign(east=x, north=y)
+    return data, skgstat.Variogram(
+        plain.points(data), data["y"].to_numpy(), model="spherical", use_nugget=True
+    )
+
+
+@pytest.mark.parametrize(("crs", "scale"), [(32631, 1), (2263, 1), (3857, 0.5)])
+def test_their_range_is_in_the_coordinates_and_ours_on_the_ground(crs, scale):
+    data, theirs = around(*((-74, 40.7) if crs == 2263 else (3, 60)), 0.1, crs)
+    reach = theirs.describe()["effective_range"]
+    for model in (theirs, sr.VariogramModel.from_skgstat(theirs.describe())):
+        found = sr.gls("y ~ 1", data, model, crs=crs, **XY).correlation
+        assert found.range == pytest.approx(scale * reach, rel=0.005)
+    back = sr.VariogramModel.of(found, 1).to_skgstat()
+    assert back["effective_range"] == pytest.approx(reach)
+
+
+@pytest.mark.parametrize(("crs", "span"), [(4326, 1), (3857, 20)])
+def test_a_range_that_has_no_one_length_is_refused(crs, span):
+    data, theirs = around(3, 45, span, crs)
+    for model in (theirs, sr.VariogramModel.from_skgstat(theirs.describe())):
+        with pytest.raises(sr.SpatialResError, match="local projection"):
+            sr.gls("y ~ 1", data, model, crs=crs, **XY)
+    with pytest.raises(sr.SpatialResError, match="local projection"):
+        sr.variogram(data, "y", crs=crs, **XY).fit("spherical").to_skgstat()
+    with pytest.raises(sr.SpatialResError, match="unstated unit"):
+        sr.gls("y ~ 1", around(3, 45, 1, 32631)[0], theirs, crs=32631, **XY)
+
+
 def test_a_family_that_one_side_lacks():
     data = plain.field(30)
     with pytest.raises(sr.SpatialResError, match="scikit-gstat has no ratio"):
@@ -148,6 +185,114 @@ def test_statsmodels_residuals_are_aligned_where_rows_were_dropped(kind, labels)
         assert "in 5 groups" in sr.acf(result).rows
     else:
         assert sr.acf(result).table.equals(sr.acf(data, values, time="t").table)
+
+
+def residuals_of(*source, **options):
+    sample = read_sample(*source, *[None] * (3 - len(source)), options)
+    return sample.sites.series(sample.values)
+
+
+def test_weighted_and_generalised_results_are_whitened():
+    data = plain.field(40).assign(w=lambda d: np.arange(40) % 5.0)
+    data.loc[7, "x"] = np.nan
+    used = data.dropna().query("w > 0")
+    result = smf.wls("y ~ x", data, weights=data["w"]).fit()
+    raw = used["y"] - result.predict(used)
+    assert_allclose(residuals_of(data, result), raw * np.sqrt(used["w"] / result.scale))
+    assert_allclose(residuals_of(data, result, "response")[used.index], raw)
+
+    data = plain.field(40)
+    matrix = plain.matrix(plain.points(data), "Exponential", 0.3, 0.1)
+    result = smf.gls("y ~ x", data, sigma=matrix).fit()
+    x, y = (np.linalg.solve(np.linalg.cholesky(matrix), part) for part in plain.design(data))
+    white = pd.DataFrame({"y": y, "one": x[:, 0], "x": x[:, 1], **data[["east", "north"]]})
+    found, expected = sr.moran(data, result, **XY), sr.moran(sr.gls("y ~ 0 + one + x", white, **XY))
+    assert found.label == "normalized residuals"
+    assert_allclose([found.statistic, found.pvalue], [expected.statistic, expected.pvalue])
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_autoregressions_leave_out_their_first_rows(labelled):
+    data = plain.field(40)
+    y, x = (data[name] if labelled else data[name].to_numpy() for name in "yx")
+    result = sm.GLSAR(y, x, rho=np.array([0.5, 0.2])).fit()
+    e = data["y"] - np.asarray(result.params)[0] * data["x"]
+    expected = (e - 0.5 * e.shift(1) - 0.2 * e.shift(2)).dropna() / np.sqrt(result.scale)
+    assert_allclose(residuals_of(data, result)[expected.index], expected)
+    for model in (result, sm.tsa.AutoReg(y, 2).fit()):
+        assert list(residuals_of(data, model).index) == list(range(2, 40))
+        assert sr.ljung_box(model, lags=5)["df"].iloc[-1] == 3
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize(
+    ("order", "season", "gaps", "starting"),
+    [
+        (1, 0, [], [0]),
+        (2, 0, [0, 1, 2, 4], [3, 5]),
+        (0, 4, [0, 1], [2, 3, 4, 5]),
+        (0, 4, [1, 5], [0, 2, 3, 9]),
+    ],
+)
+def test_arima_loses_its_start_up_values_whatever_the_gaps(order, season, gaps, starting, exact):
+    y = 500 + np.random.default_rng(0).normal(size=40)
+    y[gaps] = np.nan
+    seasonal = (0, int(season > 0), 0, season)
+    model = sm.tsa.SARIMAX(y, order=(1, order, 0), seasonal_order=seasonal, use_exact_diffuse=exact)
+    found = residuals_of(model.filter([0.3, 1.0]))
+    assert set(range(40)) - set(found.index) == {*gaps, *starting}
+    assert found.abs().max() < 20
+
+
+def moran_of(values, links):
+    z, links = values - values.mean(), links / links.sum(axis=1, keepdims=True)
+    return z @ links @ z / (z @ z)
+
+
+def neighbours(data, kind):
+    from libpysal import graph, weights
+
+    links = 1.0 * (cdist(plain.points(data), plain.points(data)) < 0.4) - np.eye(len(data))
+    if kind == "matrix":
+        return links
+    if kind == "frame":
+        return pd.DataFrame(links, data.index, data.index).iloc[:, ::-1]
+    theirs = weights.full2W(links, list(data.index))
+    return theirs if kind == "W" else graph.Graph.from_W(theirs)
+
+
+@pytest.mark.parametrize("kind", ["W", "Graph", "frame"])
+@pytest.mark.parametrize("labels", ["text", "shuffled", "default"])
+def test_weights_follow_labels(kind, labels):
+    data = plain.field(40)
+    names = {"text": data.index.map("s{}".format), "shuffled": data.index * 7 % 40}
+    data.index = names.get(labels, data.index)
+    weights, ordered = neighbours(data, kind), data.sort_values("y")
+    gapped = data.assign(y=data["y"].mask(data["x"] > 1))
+    for rows in (data, data[3:], ordered[5:], gapped, ordered):
+        if rows is ordered and labels == "default" and kind != "frame":
+            with pytest.raises(sr.SpatialResError, match="labels or their positions"):
+                sr.moran(rows, "y", weights=weights)
+            continue
+        kept = rows.dropna()
+        expected = moran_of(kept["y"].to_numpy(), neighbours(kept, "matrix"))
+        assert sr.moran(rows, "y", weights=weights).statistic == pytest.approx(expected)
+    bare = sr.moran(data["y"].to_numpy(), weights=weights).statistic
+    assert bare == pytest.approx(moran_of(data["y"].to_numpy(), neighbours(data, "matrix")))
+
+
+def test_weights_that_fit_no_rows():
+    data = plain.field(40)
+    weights = neighbours(data, "W")
+    lines = data.set_axis(pd.RangeIndex(2, 42, name="line"))
+    assert sr.moran(lines, "y", weights=weights).statistic == pytest.approx(
+        moran_of(data["y"].to_numpy(), neighbours(data, "matrix"))
+    )
+    with pytest.raises(sr.SpatialResError, match="do not match"):
+        sr.moran(lines[:30], "y", weights=weights)
+    with pytest.raises(sr.SpatialResError, match="same labels"):
+        sr.moran(data, "y", weights=neighbours(data, "frame").add_prefix("V"))
 
 
 def test_scikit_learn_arrays():

@@ -51,14 +51,16 @@ def moran(
     """Moran's I, with `statistic`, `expected`, `variance` and a one-sided `pvalue`.
 
     Each site's neighbours are its `neighbors` nearest, those within `distance` (a limit, or a
-    pair of them), or as in `weights` (libpysal's, or a matrix). Rows of weights are standardised.
-    For a fit, the moments are those of regression residuals.
+    pair of them), or as in `weights`: libpysal's or a DataFrame, matched by label, or a matrix in
+    the rows' order. Rows of weights are standardised. For a fit, the moments are those of
+    regression residuals.
     """
     sample = read_sample(source, values, residuals, where).varying()
     if weights is not None and distance is not None:
         raise SpatialResError("Give distance or weights, not both.")
     if weights is not None:
-        links, method = spatial_weights.given_weights(sample.sites, weights), "given weights"
+        links = spatial_weights.given_weights(sample.sites, weights, sample.labelled)
+        method = "given weights"
     elif distance is not None:
         links = spatial_weights.band_weights(sample.sites, distance)
         method = f"neighbours within {' to '.join(map(number, np.atleast_1d(distance)))}"

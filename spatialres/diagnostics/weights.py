@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from spatialres.arrays import Ints
 from spatialres.errors import SpatialResError, check_count, check_memory
 from spatialres.parallel import thread_count
 from spatialres.sites.sites import Sites
@@ -55,26 +56,57 @@ def band_weights(sites: Sites, distance: float | tuple[float, float]) -> sparse.
     return upper + upper.T
 
 
-def given_weights(sites: Sites, weights: Any) -> sparse.csr_array:
-    """libpysal weights, matched to the rows by their ids, or a matrix in the frame's order."""
+def given_weights(sites: Sites, weights: Any, labelled: bool) -> sparse.csr_array:
+    """libpysal weights or a DataFrame, matched by label if the rows have labels; or a matrix."""
     ids = getattr(weights, "id_order", getattr(weights, "unique_ids", None))
+    if tabular := isinstance(weights, pd.DataFrame):
+        ids, across = weights.index, _positions(weights.columns, weights.index)
+        if across is None or weights.shape[0] != weights.shape[1]:
+            raise SpatialResError(
+                "The weights' rows and columns must have the same labels. If they follow the "
+                "order of the data, pass weights.to_numpy()."
+            )
+        weights = weights.to_numpy(dtype=float)[:, across]
     matrix = sparse.csr_array(getattr(weights, "sparse", weights), dtype=float)
-    size, ids = matrix.shape[0], None if ids is None else pd.Index(ids)
-    # Ids 0, 1, 2, … are libpysal's default, and mean positions whatever the frame's labels are.
-    positional = ids is None or ids.equals(pd.RangeIndex(size))
-    if matrix.shape[0] != matrix.shape[1]:
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise SpatialResError(f"The weights must be square, not {matrix.shape}.")
-    if positional and size == len(sites) + sites.dropped:
-        rows = sites.rows
-    elif positional and size == len(sites):
-        rows = np.arange(size)
-    elif ids is not None and sites.labels.is_unique and sites.labels.isin(ids).all():
-        rows = ids.get_indexer(sites.labels)
-    else:
-        raise SpatialResError(
-            f"The weights' {size:,} ids do not match the {len(sites):,} rows. Build them from "
-            "the same frame."
-        )
+    if not np.isfinite(matrix.data).all():
+        raise SpatialResError("Some weights are missing or infinite. Use 0 for no link.")
+    ids = pd.Index(ids) if ids is not None and labelled else None
+    rows = _matched(sites, matrix.shape[0], ids, tabular)
     links = matrix[rows][:, rows].tocoo()
     kept = (links.row != links.col) & (sites.groups[links.row] == sites.groups[links.col])
     return sparse.csr_array((links.data[kept], (links.row[kept], links.col[kept])), links.shape)
+
+
+def _positions(ids: pd.Index, labels: pd.Index) -> Ints | None:
+    """Where each label is among the ids, if all are. A file may hold numbers as text."""
+    for known, wanted in ((ids, labels), (ids.map(str), labels.map(str))):
+        if known.is_unique and wanted.is_unique and wanted.isin(known).all():
+            return known.get_indexer(wanted)
+    return None
+
+
+def _matched(sites: Sites, size: int, ids: pd.Index | None, trusted: bool) -> Ints:
+    """Each site's row in the weights. Unless `trusted`, ids 0, 1, 2, … may mean positions."""
+    by_label = None if ids is None else _positions(ids, sites.labels)
+    by_position = None
+    if ids is None or ids.equals(pd.RangeIndex(size)):
+        fits = {len(sites) + sites.dropped: sites.rows, len(sites): np.arange(len(sites))}
+        by_position = fits.get(size)
+        if sites.labels.name == "line":  # A file's lines never count from 0.
+            by_label = None
+    if by_label is None:
+        if by_position is None:
+            raise SpatialResError(
+                f"The weights' {size:,} ids do not match the {len(sites):,} rows. Build them from "
+                "the same frame with use_index=True, or make their ids its index."
+            )
+        return by_position
+    if not (trusted or by_position is None or np.array_equal(by_label, by_position)):
+        raise SpatialResError(
+            "The weights' ids 0, 1, 2, … could be the rows' labels or their positions, and these "
+            "differ, as after sorting. If the weights were built before that, call sort_index() "
+            "on the frame; if after, pass weights.sparse."
+        )
+    return by_label

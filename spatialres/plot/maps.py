@@ -14,6 +14,7 @@ from spatialres.arrays import Floats
 from spatialres.errors import SpatialResError
 from spatialres.plot import style
 from spatialres.plot.view import View
+from spatialres.sites.frames import as_frame
 from spatialres.sites.sites import Where, read_sites
 from spatialres.sites.sources import read_sample
 
@@ -102,7 +103,7 @@ def _bubbles(ax: Axes, xy: Floats, values: Floats, name: str) -> None:
 
 def kriging(
     kriged: pd.DataFrame,
-    new: pd.DataFrame | None = None,
+    new: Any = None,
     *,
     outline: Any = None,
     ax: Any = None,
@@ -114,10 +115,12 @@ def kriging(
     """
     if not isinstance(kriged, pd.DataFrame) or not {"mean", "se"} <= set(kriged):
         raise SpatialResError("This figure takes the table that fit.krige(new) returns.")
-    if new is not None and len(new) != len(kriged):
+    frame = kriged if new is None else as_frame(new)
+    if len(frame) != len(kriged):
         raise SpatialResError("new must be the frame that was kriged.")
-    gaps = {"mean": kriged["mean"].isna().to_numpy()}
-    sites = read_sites(kriged if new is None else new, where, gaps)
+    if frame is new and frame.index.is_unique and frame.index.isin(kriged.index).all():
+        kriged = kriged.reindex(frame.index)
+    sites = read_sites(frame, where, {"mean": kriged["mean"].isna().to_numpy()})
     space, coordinates = sites.located()
     if coordinates.shape[1] == 1:
         raise SpatialResError("A map needs two coordinates.")

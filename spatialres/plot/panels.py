@@ -15,6 +15,7 @@ from spatialres.errors import SpatialResError, check_choice
 from spatialres.plot import style
 from spatialres.regression.fit import Fit
 from spatialres.sites.columns import column
+from spatialres.sites.frames import as_frame
 from spatialres.sites.sites import Where
 from spatialres.sites.sources import read_sample
 
@@ -193,10 +194,10 @@ def residuals(
     sample = read_sample(source, values, residuals, {})
     if isinstance(source, Fit) and against is None:
         x = source.fittedvalues.rename(f"Fitted {source._design.response}")
-    elif against is None or not isinstance(source, Fit | pd.DataFrame):
+    elif against is None or (values is None and not isinstance(source, Fit)):
         raise SpatialResError("Pass a fit or a frame, and name a column with against=.")
     else:
-        frame = source._setting.data if isinstance(source, Fit) else source
+        frame = source._setting.data if isinstance(source, Fit) else as_frame(source)
         x = column(frame, against).iloc[sample.sites.rows]
     x = x.dt.to_timestamp() if isinstance(x.dtype, pd.PeriodDtype) else x
     ax, y, x = style.one_panel(ax), sample.values[x.notna()], x.dropna()

@@ -13,12 +13,13 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from spatialres.arrays import Floats
 from spatialres.errors import SpatialResError
 from spatialres.plot.style import GREY, label, measured
+from spatialres.sites.crs import headings, parse_crs
 from spatialres.sites.space import Space
 
 
 @dataclass(frozen=True)
 class View:
-    """Projected data as they are; degrees cut where there are no data; a pole from above."""
+    """Projected data with north up; degrees cut where there are no data; a pole from above."""
 
     space: Space
     west: float = -180.0  # Where longitudes are cut.
@@ -42,10 +43,15 @@ class View:
         middle = np.radians(lat.min() + lat.max()) / 2
         return cls(space, first - gaps.max() / 2, 1 / max(np.cos(middle), 0.01))
 
+    @property
+    def _order(self) -> list[int]:
+        """Which coordinate runs across the page, and which up it."""
+        return [0, 1] if headings(self.space.crs)[0, 0] else [1, 0]
+
     def place(self, coordinates: Floats) -> Floats:
         """Positions on the page."""
         if not self.space.geographic:
-            return coordinates[:, :2]
+            return coordinates[:, self._order]
         lon, lat = np.degrees(self.space.radians(coordinates))
         if self.polar is not None:
             return np.column_stack(self.polar(lon, lat))
@@ -56,7 +62,7 @@ class View:
         if outline is not None:
             self._outline(ax, outline)
         # A straight transect still needs room across it.
-        (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+        (left, right), (bottom, top) = sorted(ax.get_xlim()), sorted(ax.get_ylim())
         if (top - bottom) * self.aspect < (right - left) / 5:
             ax.set_ylim((bottom + top) / 2 + np.array([-1, 1]) * (right - left) / 10 / self.aspect)
         elif right - left < (top - bottom) * self.aspect / 5:
@@ -72,12 +78,17 @@ class View:
                 ax.xaxis.set_major_formatter(wrapped)
             label(ax, "Longitude (° E)", "Latitude (° N)")
         else:
-            label(ax, *(measured(name, self.space.unit.name) for name in self.space.axes[:2]))
+            label(ax, *(measured(self.space.axes[k], self.space.unit.name) for k in self._order))
+            for axis, sense in zip(
+                (ax.xaxis, ax.yaxis), headings(self.space.crs).sum(axis=0), strict=True
+            ):
+                if sense < 0:
+                    axis.set_inverted(True)
 
     def _outline(self, ax: Axes, outline: Any) -> None:
         import shapely
 
-        crs = getattr(outline, "crs", None)
+        crs = parse_crs(getattr(outline, "crs", None))
         if crs is not None and self.space.crs is None:
             raise SpatialResError("The outline has a CRS and the data have none. Give their crs.")
         if crs is not None:

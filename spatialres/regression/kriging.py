@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,10 @@ from spatialres.correlation.temporal import SeriesCorrelation
 from spatialres.errors import SpatialResError
 from spatialres.regression.prediction import band
 from spatialres.sites.coordinates import geometry_of
+from spatialres.sites.frames import as_frame
+from spatialres.sites.placing import new_coordinates
 from spatialres.sites.sites import Where, check_keywords
-from spatialres.sites.targets import new_coordinates, new_groups, new_times
+from spatialres.sites.targets import new_groups, new_times
 from spatialres.whitening.interpolation import interpolate
 from spatialres.whitening.layout import EXACT_ROWS
 from spatialres.whitening.series import SeriesPlan, SeriesWhitener
@@ -23,10 +25,11 @@ if TYPE_CHECKING:
     from spatialres.regression.fit import Fit
 
 
-def krige(fit: Fit, new: pd.DataFrame, alpha: float, where: Where) -> pd.DataFrame:
+def krige(fit: Fit, data: Any, alpha: float, where: Where) -> pd.DataFrame:
     """Interpolate the residuals and the columns of X alike; what X leaves is β's uncertainty."""
     check_keywords(where)
     correlation, sites, fitted = fit.correlation, fit._sites, fit._setting.where
+    new = as_frame(data, sites.space.axes) if sites.space else as_frame(data)
     x, has_predictors = fit._design.rows_for(new)
     groups: Ints = np.zeros(len(new), dtype=np.int64)
     places: Floats = np.zeros((len(new), 1))
@@ -55,7 +58,10 @@ def krige(fit: Fit, new: pd.DataFrame, alpha: float, where: Where) -> pd.DataFra
     se = np.sqrt(variance + solution.errors(x - means[:, :-1]) ** 2)
     table = band(fit, x @ solution.beta + means[:, -1], se, alpha, new.index, complete)
     if (geometry := geometry_of(new)) is not None:
-        table = type(new)(table, geometry=geometry.array, crs=geometry.crs)
+        # Geometry without a CRS was taken to be in the given one, or the fit's.
+        crs = where.get("crs") or (sites.space and sites.space.crs)
+        crs = geometry.crs or (None if str(crs).lower() == "planar" else crs)
+        table = type(new)(table, geometry=geometry.array.copy(), crs=crs)
     table.attrs = {"response": fit._design.response}
     return table
 

@@ -1,4 +1,4 @@
-"""Reading coordinates and their CRS from columns or from a GeoDataFrame's geometry."""
+"""Reading coordinates and their CRS from columns or from geometry."""
 
 from __future__ import annotations
 
@@ -10,8 +10,16 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats
-from spatialres.errors import SpatialResError
+from spatialres.errors import SpatialResError, listed
 from spatialres.sites.columns import column, numbers, rows_named
+from spatialres.sites.crs import parse_crs
+from spatialres.sites.notation import (
+    holds_angles,
+    holds_shapes,
+    read_angles,
+    read_shapes,
+    wkt_columns,
+)
 
 if TYPE_CHECKING:
     from pyproj import CRS
@@ -30,28 +38,51 @@ def geometry_of(frame: pd.DataFrame) -> Any:
     """The active geometry of a GeoDataFrame, or None."""
     if getattr(type(frame), "active_geometry_name", None) is None:
         return None
-    return frame.geometry if frame.active_geometry_name in frame.columns else None
+    return _defined(frame.geometry) if frame.active_geometry_name in frame.columns else None
+
+
+def _defined(geometry: Any) -> Any:
+    undefined = geometry.crs is not None and parse_crs(geometry.crs) is None
+    return geometry.set_crs(None, allow_override=True) if undefined else geometry
+
+
+def shapes_of(frame: pd.DataFrame, coords: str | Sequence[str] | None) -> Any:
+    """The geometry that locates the rows: the column named, the active one, or the only WKT."""
+    if coords is not None:
+        names = [coords] if isinstance(coords, str) else list(coords)
+    elif (geometry := geometry_of(frame)) is not None:
+        return geometry
+    elif len(names := wkt_columns(frame)) > 1:  # type: ignore[arg-type]
+        raise SpatialResError(
+            f"The columns {listed(map(repr, names))} all hold geometry. Name one in coords."
+        )
+    if len(names) != 1 or not holds_shapes(values := column(frame, names[0], as_names=True)):
+        return None
+    return _defined(read_shapes(values))
 
 
 def read_coordinates(
     frame: pd.DataFrame, coords: str | Sequence[str] | None, crs: Any
 ) -> Coordinates | None:
     """The frame's coordinates, checked against their CRS; None if it has none."""
-    geometry = geometry_of(frame)
+    if coords is not None or crs is not None or geometry_of(frame) is not None:
+        return locate(frame, shapes_of(frame, coords), coords, crs)
+    # WKT that nobody asked for must not stop a job, or cost it rows.
+    try:
+        found = locate(frame, shapes_of(frame, None), None, None)
+    except SpatialResError:
+        return None
+    return None if found is None or np.isnan(found.values).any() else found
+
+
+def locate(
+    frame: pd.DataFrame, geometry: Any, coords: str | Sequence[str] | None, crs: Any
+) -> Coordinates | None:
+    """The coordinates of `geometry` if there is one, and else those in the columns `coords`."""
     planar = isinstance(crs, str) and crs.lower() == "planar"
-    system = None if planar or crs is None else _parse_crs(crs)
-    if coords is not None:
-        axes = (coords,) if isinstance(coords, str) else tuple(coords)
-        if not 1 <= len(axes) <= 3 or len(set(axes)) < len(axes):
-            raise SpatialResError(f"coords takes one to three different columns, not {axes}.")
-        values = np.column_stack([numbers(column(frame, name)) for name in axes])
-        if crs is None and geometry is not None and len(axes) > 1:
-            centres = centroids(geometry)[:, :2]
-            if np.allclose(values[:, :2], centres, rtol=1e-9, equal_nan=True):
-                system = geometry.crs
-        if not planar:
-            _check_names(values, axes, system)
-    elif geometry is not None:
+    system = None if planar else parse_crs(crs)
+    axes: tuple[str, ...]
+    if geometry is not None:
         own = geometry.crs
         if system is not None and own is not None and not own.equals(system, True):
             raise SpatialResError(
@@ -63,6 +94,23 @@ def read_coordinates(
         geographic = system is not None and system.is_geographic
         names = ("longitude", "latitude", "height") if geographic else ("x", "y", "z")
         axes = names[: values.shape[1]]
+        if (
+            not (system or planar)
+            and geometry_of(frame) is None
+            and _could_be_degrees(*values.T[:2])
+        ):
+            raise _which_space("The geometry's coordinates")
+    elif coords is not None:
+        axes = (coords,) if isinstance(coords, str) else tuple(coords)
+        if not 1 <= len(axes) <= 3 or len(set(axes)) < len(axes):
+            raise SpatialResError(f"coords takes one to three different columns, not {axes}.")
+        values = np.column_stack([_axis(frame, name, k, system) for k, name in enumerate(axes)])
+        if crs is None and len(axes) > 1 and (beside := geometry_of(frame)) is not None:
+            centres = centroids(beside)[:, :2]
+            if np.allclose(values[:, :2], centres, rtol=1e-9, equal_nan=True):
+                system = beside.crs
+        if not planar:
+            _check_names(values, axes, system)
     elif crs is not None:
         raise SpatialResError("crs is given without coordinates. Name their columns in coords.")
     else:
@@ -72,6 +120,22 @@ def read_coordinates(
     if system is not None and system.is_geographic:
         check_degrees(values, axes, system, frame.index)
     return Coordinates(values, axes, system)
+
+
+def _axis(frame: pd.DataFrame, name: str, position: int, crs: CRS | None) -> Floats:
+    try:
+        return numbers(column(frame, name))
+    except SpatialResError:
+        values = column(frame, name, as_names=True)
+        if position > 1 or not holds_angles(values):
+            raise
+    if crs is None or not crs.is_geographic:
+        raise SpatialResError(
+            f"Column {name!r} is written like degrees. If it is, give longitude and latitude with "
+            "their CRS, such as crs=4326; if not, write it as plain numbers."
+        )
+    degrees = read_angles(values, ("EW", "NS")[position])
+    return np.radians(degrees) / crs.axis_info[0].unit_conversion_factor
 
 
 def centroids(geometry: Any) -> Floats:
@@ -111,19 +175,6 @@ def check_degrees(values: Floats, axes: tuple[str, ...], crs: CRS, labels: pd.In
             )
 
 
-def _parse_crs(crs: Any) -> CRS:
-    from pyproj import CRS
-    from pyproj.exceptions import CRSError
-
-    try:
-        return CRS.from_user_input(crs)
-    except CRSError:
-        raise SpatialResError(
-            f"{crs!r} is not a known CRS. Give an EPSG code, such as 4326 for longitude and "
-            "latitude, or 'planar'."
-        ) from None
-
-
 def _named(axes: tuple[str, ...], words: set[str]) -> int | None:
     """Which of the first two axes has one of these words in its name."""
     for position, name in enumerate(axes[:2]):
@@ -140,10 +191,16 @@ def _check_names(values: Floats, axes: tuple[str, ...], crs: CRS | None) -> None
             raise SpatialResError(
                 f"coords gives latitude first. Give longitude first: {axes[1]!r}, {axes[0]!r}."
             )
-    elif lon is not None and lat is not None and lon != lat:
-        outside = (np.abs(values[:, lat]) > 90) | (values[:, lon] < -180) | (values[:, lon] > 360)
-        if not outside.any():
-            raise SpatialResError(
-                f"{axes[lon]!r} and {axes[lat]!r} could be degrees or positions on a plane. Say "
-                "which: crs=4326 for degrees (longitude first), or crs='planar'."
-            )
+    elif None not in (lon, lat) and lon != lat and _could_be_degrees(*values.T[[lon, lat]]):
+        raise _which_space(f"{axes[0]!r} and {axes[1]!r}")
+
+
+def _could_be_degrees(lon: Floats, lat: Floats) -> bool:
+    return not ((np.abs(lat) > 90) | (lon < -180) | (lon > 360)).any()
+
+
+def _which_space(subject: str) -> SpatialResError:
+    return SpatialResError(
+        f"{subject} could be degrees or positions on a plane. Say which: crs=4326 for degrees "
+        "(longitude first), or crs='planar'."
+    )

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Ints
-from spatialres.errors import SpatialResError, check_choice, listed
-from spatialres.sites.columns import column, numbers, rows_named
+from spatialres.errors import SpatialResError
+from spatialres.sites.columns import column, numbers, rows_named, with_missing
+from spatialres.sites.frames import as_frame
 from spatialres.sites.sites import Sites, Where, read_sites
+from spatialres.sites.statsmodels_bridge import read_residuals
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,7 @@ class Sample:
     label: str  # What the values are, for results and axes.
     arma_parameters: int = 0  # How many were estimated on the way to these residuals.
     predictors: Floats | None = None  # The columns that these residuals are orthogonal to.
+    labelled: bool = True  # False if the rows came without labels, as an array's do.
 
     def basis(self) -> Floats:
         """An orthonormal basis of what was fitted to the values: a mean, if nothing else."""
@@ -65,16 +68,16 @@ def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -
         if values is not None:
             raise SpatialResError("A fit brings its own values; choose their kind with residuals=.")
         return source._sample(residuals, where)
-    if isinstance(source, pd.DataFrame):
-        if values is None:
-            raise SpatialResError(
-                "Say which values to look at: a column name, an array, a Series or a fitted model."
-            )
-        frame = source
-    elif values is not None:
-        raise SpatialResError("Values come after a DataFrame; pass an array or a result alone.")
+    frame, codes = None, where.get("missing")
+    if values is not None:
+        frame = with_missing(as_frame(source), codes)
+    elif _is_data(source):
+        raise SpatialResError(
+            "Say which values to look at: a column name, an array, a Series or a fitted model."
+        )
     else:
-        frame, values = None, source
+        values = source
+    labelled = isinstance(source, pd.DataFrame | pd.Series)
 
     label, parameters, predictors = None, 0, None
     if isinstance(values, Model):
@@ -82,30 +85,32 @@ def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -
         values, label = inner.sites.series(inner.values), inner.label
         parameters = inner.arma_parameters
     elif hasattr(values, "model") and hasattr(values, "params"):
-        if type(values.model).__name__ == "OLS":
-            predictors = np.asarray(values.model.exog, dtype=float)
         subjects = getattr(values.model, "groups", None)
-        values, label, parameters, model_frame = _statsmodels_residuals(values, residuals)
+        values, model_frame, label, parameters, predictors = read_residuals(values, residuals)
         if frame is None and subjects is not None and not where.get("groups"):
             # A mixed model alone brings its groups, as a fit of ours does.
             frame = pd.DataFrame(index=getattr(values, "index", range(len(values))))
             frame = frame if model_frame is None else model_frame
             if len(frame) == len(subjects):
                 frame, where = frame.assign(**{"(group)": subjects}), where | {"groups": "(group)"}
-        frame = model_frame if frame is None else frame
+        if frame is None:
+            frame, labelled = model_frame, isinstance(values, pd.Series)
     elif residuals is not None:
         raise SpatialResError("residuals= picks a kind of residual, so it needs a fitted model.")
-    elif frame is not None and isinstance(values, Hashable) and not isinstance(values, tuple):
+    elif frame is not None and isinstance(values, Hashable) and not np.ndim(values):
         values = column(frame, values)
 
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if not isinstance(values, pd.Series):
         values = _by_position(values, frame)
+    elif frame is not None and not (labelled or _are_positions(values.index, len(frame))):
+        _by_position(values, frame)  # Rows without labels take those of the values.
+        frame, labelled = frame.set_axis(values.index), True
     if frame is None:
         frame = pd.DataFrame(index=values.index)
     label = label or ("values" if values.name is None else str(values.name))
-    aligned = numbers(_aligned(values, frame).rename(label))
+    aligned = numbers(with_missing(_aligned(values, frame).to_frame(label), codes)[label])
     sites = read_sites(frame, where, {label: np.isnan(aligned)})
     if predictors is not None:
         fitted = values.notna()
@@ -113,7 +118,19 @@ def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -
         whole = len(source_rows) == len(predictors)
         scales = np.linalg.norm(predictors, axis=0) + 1e-300
         predictors = predictors[source_rows.astype(int)] / scales if whole else None
-    return Sample(sites, aligned[sites.rows], label, parameters, predictors)
+    return Sample(sites, aligned[sites.rows], label, parameters, predictors, labelled)
+
+
+def _is_data(source: Any) -> bool:
+    """Whether this is a table or geometry, and not values."""
+    if isinstance(source, np.ndarray):
+        return source.ndim == 2 and source.shape[1] in (2, 3)
+    shapes = isinstance(source, pd.Series) and source.dtype.name == "geometry"
+    return shapes or hasattr(type(source), "columns")
+
+
+def _are_positions(labels: pd.Index, rows: int) -> bool:
+    return labels.is_monotonic_increasing and bool(labels.isin(np.arange(rows)).all())
 
 
 def _by_position(values: Any, frame: pd.DataFrame | None) -> pd.Series:
@@ -127,7 +144,11 @@ def _by_position(values: Any, frame: pd.DataFrame | None) -> pd.Series:
             f"There are {len(array):,} values for {len(frame):,} rows. If a model dropped rows, "
             "pass a Series labelled by the rows that it kept."
         )
-    return pd.Series(array, index=None if frame is None else frame.index)
+    return pd.Series(
+        array,
+        index=None if frame is None else frame.index,
+        name=getattr(values, "name", None) or None,
+    )
 
 
 def _aligned(values: pd.Series, frame: pd.DataFrame) -> pd.Series:
@@ -146,46 +167,3 @@ def _aligned(values: pd.Series, frame: pd.DataFrame) -> pd.Series:
             "not found). Use the frame that they came from, or pass an array in its order."
         )
     return values.reindex(frame.index)
-
-
-def _statsmodels_residuals(
-    result: Any, kind: str | None
-) -> tuple[Any, str, int, pd.DataFrame | None]:
-    """Residuals with NaN for dropped and start-up rows, their name, ARMA count and frame."""
-    model, data = result.model, result.model.data
-    attributes = {
-        "response": "resid_response" if hasattr(result, "resid_response") else "resid",
-        "pearson": "resid_pearson",
-        "deviance": "resid_deviance",
-    }
-    offered = [name for name, attribute in attributes.items() if hasattr(result, attribute)]
-    if not offered:
-        raise SpatialResError(f"{type(result).__name__} has none of {listed(attributes.values())}.")
-    default = "pearson" if hasattr(model, "family") else offered[0]
-    kind = check_choice("residuals", kind or default, offered)
-    values = np.array(getattr(result, attributes[kind]), dtype=float)
-    if hasattr(result, "loglikelihood_burn"):
-        values[: max(result.loglikelihood_burn, result.nobs_diffuse)] = np.nan
-    orders = ("k_ar_params", "k_ma_params", "k_seasonal_ar_params", "k_seasonal_ma_params")
-    parameters = sum(int(getattr(model, order, 0)) for order in orders)
-    parameters += len(getattr(model, "ar_lags", None) or ()) if not parameters else 0
-
-    frame = getattr(data, "frame", None)
-    frame = frame if isinstance(frame, pd.DataFrame) else None
-    labels, dropped = data.row_labels, list(getattr(data, "missing_row_idx", None) or [])
-    if labels is not None:
-        labels = pd.Index(labels)[len(labels) - len(values) :]
-    restored = np.full(len(values) + len(dropped), np.nan)
-    kept = np.delete(np.arange(len(restored)), dropped)
-    restored[kept] = values
-    name = f"{kind} residuals".replace("pearson", "Pearson")
-    if labels is None:
-        return restored, name, parameters, frame
-    if frame is not None and len(frame) == len(restored) and frame.index[kept].equals(labels):
-        return pd.Series(restored, index=frame.index), name, parameters, frame
-    if frame is None and dropped and not isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex):
-        # Placeholders keep the gaps that the dropped rows leave in a bare series.
-        places = np.array([object() for _ in restored])
-        places[kept] = labels.to_numpy(dtype=object)
-        frame = pd.DataFrame(index=pd.Index(places))
-    return pd.Series(values, index=labels), name, parameters, frame

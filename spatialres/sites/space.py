@@ -9,6 +9,7 @@ import numpy as np
 
 from spatialres.arrays import Floats
 from spatialres.errors import SpatialResError
+from spatialres.sites.crs import headings, height_unit
 
 if TYPE_CHECKING:
     from pyproj import CRS
@@ -23,7 +24,15 @@ class Unit:
 
     name: str | None = None
     metres: float | None = None
-    box: tuple[float, ...] = field(default=(), compare=False)  # Corners of planar coordinates.
+    box: tuple[float, ...] = field(default=(), compare=False)  # Corners of x and y.
+    # A distance over the same one taken on the bare coordinates; None if that varies.
+    scale: float | None = field(default=1.0, compare=False)
+
+    @classmethod
+    def of(cls, coordinates: Floats) -> Unit:
+        """The unit of coordinates that have no CRS."""
+        xy = coordinates[:, :2]
+        return cls(box=(*xy.min(axis=0).tolist(), *xy.max(axis=0).tolist()))
 
     def factor_to(self, other: Unit) -> float:
         """What a distance in this unit is multiplied by to be in `other`."""
@@ -31,16 +40,32 @@ class Unit:
             return self.metres / other.metres
         if not self.metres and not other.metres:
             return 1.0
+        same = self == BARE  # The same numbers, with and without their CRS.
         if self.box and len(self.box) == len(other.box):
             mine, theirs = np.reshape(self.box, (2, -1)), np.reshape(other.box, (2, -1))
-            if np.abs(mine - theirs).max() <= np.ptp(mine, axis=0).max() / 4:
-                return 1.0  # The same numbers, with and without their CRS.
+            same = np.abs(mine - theirs).max() <= np.ptp(mine, axis=0).max() / 4
+        if same and self.scale and other.scale:
+            return other.scale / self.scale
+        if same:
+            raise SpatialResError(
+                "This range cannot be converted between bare coordinates and distances on the "
+                f"ground: {UNEVEN}. Estimate it on coordinates in a local projection, such as "
+                "UTM, or with spatialres and their crs."
+            )
         unknown = "an unstated unit"
         raise SpatialResError(
             f"This correlation's range is in {self.name or unknown}, and these coordinates are in "
-            f"{other.name or unknown}. Give both data sets their crs, or build a new correlation "
-            "with the range in the data's unit."
+            f"{other.name or unknown}. Estimate it on data with their crs, or build a new "
+            "correlation with the range in the data's unit."
         )
+
+
+# The unit of whichever coordinates it meets, taken as plain numbers.
+BARE = Unit("coordinate units")
+UNEVEN = (
+    "a step in these coordinates has no one length, as with degrees, a projection whose scale "
+    "varies, or heights in another unit"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,18 +81,25 @@ class Space:
     @classmethod
     def around(cls, coordinates: Floats, axes: tuple[str, ...], crs: CRS | None) -> Space:
         """The space that suits these coordinates."""
-        box = (*coordinates.min(axis=0).tolist(), *coordinates.max(axis=0).tolist())
+        bare = Unit.of(coordinates)
         if crs is None:
-            return cls(axes, unit=Unit(box=box))
+            return cls(axes, unit=bare)
         if crs.is_geographic:
-            space = cls(axes, crs, Unit("km", 1000.0), curved=True)
+            space = cls(axes, crs, Unit("km", 1000.0, bare.box, None), curved=True)
         else:
             axis = crs.axis_info[0]
             name = _SHORT_NAMES.get(axis.unit_name, axis.unit_name)
-            space = cls(axes, crs, Unit(name, axis.unit_conversion_factor, box))
-            if not crs.is_projected or space._distortion(coordinates) <= _TOLERATED_DISTORTION:
+            space = cls(axes, crs, Unit(name, axis.unit_conversion_factor, bare.box))
+            steps = space._true_steps(coordinates)
+            curved = bool(np.abs(1 / steps - 1).max() > _TOLERATED_DISTORTION)
+            steps = steps if curved else np.ones(1)
+            if len(axes) == 3:
+                steps = np.append(steps, abs(height_unit(crs)) / axis.unit_conversion_factor)
+            middle = float(steps.min() + steps.max()) / 2
+            scale = middle if steps.max() / middle - 1 <= _TOLERATED_DISTORTION else None
+            space = cls(axes, crs, replace(space.unit, scale=scale), curved)
+            if not curved:
                 return space
-            space = replace(space, curved=True)
         x, y, z = space.embed(coordinates).mean(axis=0)
         lon, lat = np.arctan2(y, x), np.arctan2(z * space.polar_stretch, np.hypot(x, y))
         east = np.array([-np.sin(lon), np.cos(lon), 0.0])
@@ -90,8 +122,13 @@ class Space:
         return (major / minor) ** 2
 
     def embed(self, coordinates: Floats) -> Floats:
-        """Points for these coordinates."""
-        return self._earth_centred(coordinates) if self.curved else coordinates
+        """Points for these coordinates: Earth-centred, or else east, north and up in one unit."""
+        if self.curved:
+            return self._earth_centred(coordinates)
+        if self.crs is None or self.unit.metres is None:
+            return coordinates
+        heights = coordinates[:, 2:] * (height_unit(self.crs) / self.unit.metres)
+        return np.hstack([coordinates[:, :2] @ headings(self.crs), heights])
 
     def upright(self, points: Floats) -> Floats:
         """Points turned so that x is east and y is north at the centre of the data."""
@@ -112,13 +149,14 @@ class Space:
                     "order of coords (x first)."
                 )
         to_radians = self.crs.geodetic_crs.axis_info[0].unit_conversion_factor
-        return x * to_radians, y * to_radians
+        westward = any(axis.direction == "west" for axis in self.crs.geodetic_crs.axis_info)
+        return (-x if westward else x) * to_radians, y * to_radians
 
     def _earth_centred(self, coordinates: Floats) -> Floats:
-        assert self.unit.metres is not None
+        assert self.crs is not None and self.unit.metres is not None
         lon, lat = self.radians(coordinates)
         height = coordinates[:, 2] if coordinates.shape[1] == 3 else np.zeros(len(lon))
-        height = height * (1.0 if self.geographic else self.unit.metres)
+        height = height * height_unit(self.crs)
         squash = 1 / self.polar_stretch
         normal = self._ellipsoid[0] / np.sqrt(1 - (1 - squash) * np.sin(lat) ** 2)
         across = (normal + height) * np.cos(lat)
@@ -126,14 +164,21 @@ class Space:
         points = np.column_stack([across * np.cos(lon), across * np.sin(lon), along])
         return points / self.unit.metres
 
-    def _distortion(self, coordinates: Floats) -> float:
-        """The largest relative error of a short distance, at the rim and centre of the data."""
+    def _true_steps(self, coordinates: Floats) -> Floats:
+        """The longest and shortest true length of a unit step, at the data's rim and centre."""
+        from pyproj.exceptions import ProjError
+
+        if self.crs is None or not self.crs.is_projected:
+            return np.ones(1)
         xy = coordinates[:, :2]
         turns = np.arange(16) * np.pi / 8 + 0.01
         rim = [np.argmax(xy @ [np.cos(turn), np.sin(turn)]) for turn in turns]
         middle = np.argmin(np.abs(xy - xy.mean(axis=0)).sum(axis=1))
         probes = xy[[*rim, middle]]
-        here = self._earth_centred(probes)
+        try:
+            here = self._earth_centred(probes)
+        except ProjError:  # PROJ cannot invert some local grids, such as Greenland's.
+            return np.ones(1)
         steps = [self._earth_centred(probes + step) - here for step in np.eye(2)]
         true_lengths = np.linalg.svd(np.stack(steps, axis=2), compute_uv=False)
-        return float(np.abs(1 / np.maximum(true_lengths, 1e-12) - 1).max())
+        return np.maximum(true_lengths, 1e-12).ravel()

@@ -13,6 +13,7 @@ import numpy as np
 from spatialres.arrays import Floats
 from spatialres.errors import SpatialResError, TooLargeError, check_choice, listed
 from spatialres.sites.sites import Sites
+from spatialres.sites.space import BARE, UNEVEN, Unit
 from spatialres.variography.bins import Bins
 from spatialres.variography.listing import list_pairs, pairs_by_direction
 from spatialres.variography.model import VariogramModel
@@ -95,9 +96,15 @@ def to_description(model: VariogramModel) -> dict[str, Any]:
         )
     if model.axis_ratio not in (None, 1):
         raise SpatialResError("scikit-gstat has no anisotropic model. Fit an isotropic one.")
+    scale = model.unit.scale if model.unit else 1.0
+    if scale is None:
+        raise SpatialResError(
+            f"scikit-gstat measures distance on the bare coordinates, and {UNEVEN}. Fit the model "
+            "on coordinates in a local projection, such as UTM."
+        )
     return {
         "model": model.name,
-        "effective_range": model.range * _range_factor(model.name, model.smoothness),
+        "effective_range": model.range / scale * _range_factor(model.name, model.smoothness),
         "sill": model.partial_sill,
         "nugget": model.nugget,
         "dist_func": "euclidean",
@@ -128,4 +135,5 @@ def from_description(source: Any) -> VariogramModel:
         float(fields["nugget"]),
         smoothness,
         estimated=() if options["fit_method"] == "manual" else tuple(estimated),
+        unit=BARE if isinstance(source, Mapping) else Unit.of(np.asarray(source.coordinates)),
     )
