@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -48,11 +48,12 @@ def _defined(geometry: Any) -> Any:
 
 def shapes_of(frame: pd.DataFrame, coords: str | Sequence[str] | None) -> Any:
     """The geometry that locates the rows: the column named, the active one, or the only WKT."""
+    names: list[Hashable]
     if coords is not None:
         names = [coords] if isinstance(coords, str) else list(coords)
     elif (geometry := geometry_of(frame)) is not None:
         return geometry
-    elif len(names := wkt_columns(frame)) > 1:  # type: ignore[arg-type]
+    elif len(names := wkt_columns(frame)) > 1:
         raise SpatialResError(
             f"The columns {listed(map(repr, names))} all hold geometry. Name one in coords."
         )
@@ -191,7 +192,7 @@ def _check_names(values: Floats, axes: tuple[str, ...], crs: CRS | None) -> None
             raise SpatialResError(
                 f"coords gives latitude first. Give longitude first: {axes[1]!r}, {axes[0]!r}."
             )
-    elif None not in (lon, lat) and lon != lat and _could_be_degrees(*values.T[[lon, lat]]):
+    elif {lon, lat} == {0, 1} and _could_be_degrees(values[:, lon], values[:, lat]):
         raise _which_space(f"{axes[0]!r} and {axes[1]!r}")
 
 

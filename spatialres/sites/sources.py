@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -97,7 +96,7 @@ def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -
             frame, labelled = model_frame, isinstance(values, pd.Series)
     elif residuals is not None:
         raise SpatialResError("residuals= picks a kind of residual, so it needs a fitted model.")
-    elif frame is not None and isinstance(values, Hashable) and not np.ndim(values):
+    elif frame is not None and not pd.api.types.is_list_like(values):
         values = column(frame, values)
 
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Mask
-from spatialres.errors import SpatialResError, check_choice, listed
+from spatialres.errors import SpatialResError, check_choice
 
 _ORDERS = ("k_ar_params", "k_ma_params", "k_seasonal_ar_params", "k_seasonal_ma_params")
 
@@ -33,7 +33,7 @@ def read_residuals(result: Any, kind: str | None) -> Residuals:
     } | ({"normalized": "resid_pearson"} if linear else {})  # Whitened, and over σ.
     offered = [name for name, attribute in attributes.items() if hasattr(result, attribute)]
     if not offered:
-        raise SpatialResError(f"{type(result).__name__} has none of {listed(attributes.values())}.")
+        raise SpatialResError(f"{type(result).__name__} has no residuals. Pass them as values.")
     whitening = "normalized" in offered and "OLS" not in lineage
     default = "normalized" if whitening else "pearson" if hasattr(model, "family") else offered[0]
     kind = check_choice("residuals", kind or default, offered)
@@ -45,7 +45,8 @@ def read_residuals(result: Any, kind: str | None) -> Residuals:
     parameters = parameters or len(getattr(model, "ar_lags", None) or ())
     predictors = None
     if linear and not (whitening and kind == "response"):
-        used = np.broadcast_to(getattr(model, "weights", 1), values.shape) > 0
+        weights = getattr(model, "weights", 1.0)
+        used = np.broadcast_to(weights, values.shape) > 0
         values[~used], predictors = np.nan, np.asarray(model.wexog, dtype=float)[used]
         parameters = getattr(model, "order", 0)  # GLSAR's.
     if hasattr(result, "loglikelihood_burn"):
