@@ -1,244 +1,258 @@
-"""Text cells to numbers, dates and names, with nothing guessed that could be read two ways."""
+"""Text cells to numbers, dates and names. A column changes type only if it has one reading."""
 
 from __future__ import annotations
 
 import unicodedata
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from spatialres.errors import SpatialResError
-from spatialres.files.dates import dotted_months, from_serials, readings
-from spatialres.files.footers import LABELS, without_summaries
-from spatialres.sites.columns import UNREAD, rows_named
+from spatialres.errors import SpatialResError, listed
+from spatialres.files.options import Options
+from spatialres.sites.columns import UNREAD, column, find_column, rows_named, with_missing
+from spatialres.sites.dates import parse_dates
 
-_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "<NA>"]
 _MISSING_NUMBERS = [".", "na", "Na", "null", "NAN"]
-
 # A number for each decimal mark, with or without marks between the thousands.
 _NUMBERS = {
-    point: rf"[-+]?(\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)?"
-    rf"(\{point}\d*)?(?<=[\d{point}])([eE][-+]?\d+)?"
+    point: rf"[-+]?((\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)(\{point}\d*)?|\{point}\d+)"
+    r"([eE][-+]?\d+)?|(?i:[-+]?inf(inity)?)"
     for point, other in ((".", ","), (",", "."))
 }
+_SAMPLE = 2000
 
 
-class _NotAllDates(SpatialResError):
-    """No option settles this, and the column may be fine as names."""
-
-
-class Spelling(NamedTuple):
-    """What the user said of a file's numbers and dates."""
-
-    decimal: str | None = None
-    dayfirst: bool | None = None
-    strict: bool = False  # Whether a doubt is an error at once, or only when its column is used.
-
-
-class _Column(NamedTuple):
-    """A column as its distinct cells, so that each is cleaned and parsed only once."""
-
-    codes: Any
-    cells: pd.Series  # Clean text, or None where the cell is missing or already a number.
-    stored: Any  # The numbers that a workbook held as numbers.
-
-    @classmethod
-    def of(cls, values: pd.Series) -> _Column:
-        codes, distinct = pd.factorize(values.to_numpy(dtype=object))
-        distinct = [*distinct, ""]  # Code −1, a missing cell, takes the last place.
-        cells = pd.Series(
-            [_clean(c) if isinstance(c, str) else None for c in distinct], dtype=object
-        )
-        stored = np.array([np.nan if isinstance(c, str) else c for c in distinct], dtype=float)
-        return cls(codes, cells.where(~cells.isin(_MISSING), None), stored)
-
-    def spread(self, distinct: Any) -> Any:
-        return distinct.take(self.codes)
-
-    def rows(self, which: Any) -> int:
-        return int(self.spread(np.asarray(which)).sum())
-
-
-def _clean(cell: str) -> str:
-    if cell.isascii():
-        return cell.strip()
-    # Full-width letters and no-break spaces become plain; symbols such as ² and µ stay.
+def clean(cell: str) -> str:
+    """Full-width letters and no-break spaces become plain; symbols such as ² and µ stay."""
+    odd = ("<wide", "<noBr")
     plain = (
-        c
-        if unicodedata.decomposition(c)[:5] not in ("<wide", "<noBr")
-        else unicodedata.normalize("NFKC", c)
+        unicodedata.normalize("NFKC", c) if unicodedata.decomposition(c)[:5] in odd else c
         for c in cell
     )
     return unicodedata.normalize("NFC", "".join(plain)).replace("−", "-").strip()
 
 
-def typed(frame: pd.DataFrame, spelling: Spelling, all_text: bool) -> pd.DataFrame:
-    """The frame with its text columns read. Ambiguous ones are listed in its attrs.
-
-    Unless the file had `all_text`, whole numbers stored as text are codes, and stay so.
-    """
-    frame = frame.rename(columns=lambda name: _clean(str(name)))
-    columns: dict[int, _Column] = {}
-    for position in range(frame.shape[1]):
-        values = frame.iloc[:, position]
-        if all_text and (plain := _plain_numbers(values, spelling)) is not None:
-            frame.isetitem(position, plain)
-        elif all_text or (
-            values.dtype.kind == "O"
-            and types.infer_dtype(values) == "string"
-            and not isinstance(values.dtype, pd.CategoricalDtype)
-        ):
-            columns[position] = _Column.of(values)
-    marks = {position: _marks(column) for position, column in columns.items()}
-    settled = {next(iter(found)) for found in marks.values() if len(found) == 1}
-    if any(dtype.kind == "f" for dtype in frame.dtypes) and not settled:
-        settled = {"."}
-
-    unread = {}
-    for position, column in columns.items():
-        values = frame.iloc[:, position]
-        try:
-            if not all_text and column.cells.dropna().str.isdecimal().all():
-                read = _names(column)
-            elif marks[position]:
-                read = _numbers(
-                    column, values, _decimal(marks[position], settled, spelling, column, values)
-                )
-            else:
-                read = _dates(column, values, spelling.dayfirst)
-        except SpatialResError as error:
-            unread[values.name], read = str(error), _names(column)
-            if spelling.strict and not isinstance(error, _NotAllDates):
-                raise
-        frame.isetitem(position, pd.Series(read, index=frame.index))
-    if all_text:
-        frame = without_summaries(frame) if len(frame) else frame
-        if not len(frame):
-            raise SpatialResError("The file has a header but no rows.")
-        frame = frame.copy()
-        for position in range(frame.shape[1]):
-            frame.isetitem(position, from_serials(_whole(frame.iloc[:, position])))
-    frame.attrs = {UNREAD: unread} if unread else {}
-    return frame
+def cleaned(cells: Any, options: Options) -> Any:
+    """Cells without spaces around them, and null where they are missing."""
+    if not _all(pc.string_is_ascii(cells)):
+        distinct = pc.unique(cells).drop_null()
+        plain = [cell if cell.isascii() else clean(cell) for cell in distinct.to_pylist()]
+        cells = pa.chunked_array([plain], pa.string()).take(pc.index_in(cells, distinct))
+    return _without(pc.ascii_trim_whitespace(cells), options.marks)
 
 
-def _plain_numbers(values: pd.Series, spelling: Spelling) -> pd.Series | None:
-    """The quick way, for a column whose numbers can only have a decimal point."""
-    head = values.iloc[:50].astype(str)
-    if spelling.decimal == "," or not head.str.fullmatch(r"-?\d+\.\d{5,}(e-?\d+)?").any():
-        return None
-    try:
-        return values.mask(values.isin(_MISSING)).astype(float)
-    except ValueError:
-        return None
+def _without(cells: Any, marks: list[str]) -> Any:
+    marked = pc.is_in(cells, pa.array(marks))
+    return pc.if_else(marked, None, cells) if _any(marked) else cells
 
 
-def _whole(values: pd.Series) -> pd.Series:
-    if values.dtype.kind == "f" and (values.abs() < 2**53).all() and (values % 1 == 0).all():
-        return values.astype(np.int64)
-    return values
+def _like(cells: Any, pattern: str) -> Any:
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
 
 
-def _names(column: _Column) -> Any:
-    stored = [None if np.isnan(number) else f"{number:.15g}" for number in column.stored]
-    cells = column.cells.where(column.cells.notna(), pd.Series(stored, dtype=object))
-    if cells.dropna().str.upper().isin(["TRUE", "FALSE"]).all() and cells.notna().any():
-        return column.spread(
-            pd.array(cells.str.upper().map({"TRUE": True, "FALSE": False}), "boolean")
-        )
-    return column.spread(cells.where(cells.notna(), np.nan).to_numpy())
+def _all(which: Any) -> bool:
+    return bool(pc.all(which, min_count=0).as_py())
 
 
-def _fits(column: _Column, mark: str) -> Any:
-    cells = column.cells.fillna("")
-    return (cells.str.fullmatch(_NUMBERS[mark]) & ~cells.isin([".", ","])).to_numpy(dtype=bool)
+def _any(which: Any) -> bool:
+    return bool(pc.any(which).as_py())
 
 
-def _marks(column: _Column) -> set[str]:
-    """The decimal marks under which most of the column is numbers; none if it is not numeric."""
-    if dotted_months(column.cells.dropna()):
+def _sample(cells: Any) -> Any:
+    cells, step = cells.drop_null() if cells.null_count else cells, len(cells) // _SAMPLE + 1
+    return pa.chunked_array([[cell.as_py() for cell in cells[::step]]], pa.string())
+
+
+def _plain(cells: Any, mark: str) -> Any:
+    """The cells that are numbers, as Python writes numbers; and null for the others."""
+    cells = pc.if_else(_like(cells, _NUMBERS[mark]), cells, None)
+    for old, new in ((" ", ""), ("'", ""), ("," if mark == "." else ".", ""), (",", ".")):
+        cells = pc.replace_substring(cells, old, new)
+    return cells
+
+
+def amounts(cells: Any, mark: str) -> Any:
+    """Floats, and null for what is no number with this decimal mark."""
+    if mark == ".":
+        with suppress(pa.ArrowInvalid):
+            return pc.cast(cells, pa.float64())
+    return pc.cast(_plain(cells, mark), pa.float64())
+
+
+def _marks(cells: Any) -> set[str]:
+    """The decimal marks under which most of the cells are numbers."""
+    sample = _without(_sample(cells), _MISSING_NUMBERS).drop_null()
+    counts = {mark: pc.sum(_like(sample, _NUMBERS[mark])).as_py() or 0 for mark in _NUMBERS}
+    if 2 * max(counts.values()) < len(sample):
         return set()
-    stored, present = (
-        ~np.isnan(column.stored),
-        column.cells.notna() & ~column.cells.isin(_MISSING_NUMBERS),
-    )
-    counts = {mark: column.rows(_fits(column, mark) | stored) for mark in _NUMBERS}
-    most = max(counts.values())
-    if 2 * most < column.rows(present | stored) or column.cells.str.fullmatch(r"\d{16,}").any():
-        return set()  # Long runs of digits are identifiers, which floats would merge.
-    return {mark for mark, count in counts.items() if count == most}
+    if counts["."] == counts[","] and len(cells) > _SAMPLE and not _all(pc.ascii_is_decimal(cells)):
+        counts = {mark: pc.sum(_like(cells, _NUMBERS[mark])).as_py() or 0 for mark in _NUMBERS}
+    return {mark for mark, count in counts.items() if count == max(counts.values())}
+
+
+def typed(
+    frame: pd.DataFrame, texts: dict[int, Any], options: Options, kind: str
+) -> pd.DataFrame:
+    """The frame with `texts`, read, at their positions. Doubtful columns stay text.
+
+    Only in the `kind` "text" do all columns share a decimal mark. In a "typed" file, whole
+    numbers that are stored as text are codes.
+    """
+    marks, unread = {}, {}
+    for position in texts:
+        texts[position] = cleaned(texts[position], options)
+        marks[position] = _marks(texts[position])
+    dates = _formatted(frame, texts, marks, options)
+    shown = {mark for found in marks.values() if len(found) == 1 for mark in found}
+    for position in list(texts):
+        cells, name = texts.pop(position), frame.columns[position]
+        try:
+            if position in dates:
+                read = dates.pop(position)
+            elif marks[position] and not _are_codes(cells, name, kind):
+                mark = options.decimal or _decimal(cells, marks[position], shown, kind, frame, name)
+                read = _numbers(_without(cells, _MISSING_NUMBERS), mark, frame.index)
+            else:
+                read = _words(cells, frame.index, name, options)
+        except SpatialResError as error:
+            unread[name], read = str(error), _series(cells, frame.index)
+        frame.isetitem(position, read)
+    for position, read in dates.items():
+        frame.isetitem(position, read)
+    frame.attrs = {UNREAD: unread} if unread else {}
+    return with_missing(frame, options.missing)
+
+
+def _series(cells: Any, index: pd.Index, name: Any = None) -> pd.Series:
+    return cells.to_pandas().set_axis(index).rename(name)
+
+
+def _are_codes(cells: Any, name: Any, kind: str) -> bool:
+    """Whether numbers would lose something: leading zeros, digits, or a month's last zero."""
+    sample = _sample(cells)
+    if not len(sample):
+        return False
+    if _all(_like(sample, r"\d+E\d+")):
+        raise SpatialResError(
+            f"In column {name!r}, {sample[0].as_py()!r} could be a code or a number. Write "
+            f"factor({name}), or write the numbers with a sign in the exponent."
+        )
+    if _all(_like(sample, r"(0?[1-9]|1[0-2])\.(19|20)\d\d")):
+        return True
+    if not _any(_like(sample, r".*[.,]\d.*")):
+        digits = pc.ascii_is_decimal(cells)
+        if kind == "typed" and _all(digits):
+            return True
+        return _any(pc.match_substring_regex(cells, r"^(0\d+|\d{16,})$"))
+    # Labels such as 1.1 and 1.10 would merge, and so would January and October.
+    months = _all(_like(sample, r"(19|20)\d\d\.([1-9]|1[0-2])"))
+    if not months and 2 * len(pc.unique(sample)) > len(sample):
+        return False
+    distinct, counts = pc.value_counts(cells.drop_null()).flatten()
+    labels = set(distinct.to_pylist())
+    merging = any(f"{label}0" in labels for label in labels if label[-2:-1] in (".", ",") and label[-1] != "0")
+    return merging and (months or pc.min(counts).as_py() > 1)
 
 
 def _decimal(
-    marks: set[str], settled: set[str], spelling: Spelling, column: _Column, values: pd.Series
+    cells: Any, marks: set[str], shown: set[str], kind: str, frame: pd.DataFrame, name: Any
 ) -> str:
-    """The column's decimal mark: as given, as its cells show, or as the other columns show."""
-    if spelling.decimal or len(marks) == 1:
-        return spelling.decimal or next(iter(marks))
-    marked = column.cells.fillna("").str.contains("[.,]").to_numpy(dtype=bool) & _fits(column, ".")
-    doubtful = column.cells[marked]
-    points = not doubtful.str.contains(",").any()
-    if doubtful.empty or (points and "," not in settled):
+    """The column's decimal mark, as its cells or else the other columns show it."""
+    if len(marks) == 1:
+        return next(iter(marks))
+    marked = pc.and_(pc.match_substring_regex(cells, "[.,]"), _like(cells, _NUMBERS["."]))
+    doubtful = cells.filter(marked)
+    commas = _any(pc.match_substring(doubtful, ","))
+    if not len(doubtful) or (not commas and "," not in shown):
         return "."
-    if len(settled) == 1 and not points:
-        return next(iter(settled))
+    if commas and len(shown) == 1 and kind == "text":
+        return next(iter(shown))
     raise SpatialResError(
-        f"In column {values.name!r}, the mark in {doubtful.iloc[0]!r} "
-        f"({rows_named(values.index[column.spread(marked)][:1])}) could be a decimal mark or "
-        "separate thousands. Give the decimal mark with decimal= (--decimal)."
+        f"In column {name!r}, the mark in {doubtful[0].as_py()!r} "
+        f"({rows_named(frame.index[[pc.index(marked, True).as_py()]])}) could be a decimal mark "
+        "or separate thousands. Give the decimal mark with decimal= (--decimal)."
     )
 
 
-def _numbers(column: _Column, values: pd.Series, mark: str) -> Any:
-    """Floats; or, with stray text left in place, a column that fails by name when it is used."""
-    fits, cells = _fits(column, mark), column.cells.mask(column.cells.isin(_MISSING_NUMBERS))
-    plain = cells[fits].str.replace(r"[ ',]" if mark == "." else r"[ '.]", "", regex=True)
-    numbers = column.stored.copy()
-    numbers[fits] = plain.str.replace(",", ".").to_numpy(dtype=object).astype(float)
-    infinite = cells.fillna("").str.fullmatch(r"(?i)[-+]?inf(inity)?").to_numpy(dtype=bool)
-    numbers[infinite] = cells[infinite].to_numpy(dtype=object).astype(float)
-    if _are_codes(column, plain, numbers[fits], fits):
-        return _names(column._replace(cells=cells.str.replace(",", ".")))
-    stray = cells.notna().to_numpy() & np.isnan(numbers)
-    if not stray.any():
-        return column.spread(numbers)
-    mixed = np.array([int(n) if n.is_integer() else n for n in numbers.tolist()], dtype=object)
-    return column.spread(np.where(stray, cells, mixed))
+def _numbers(cells: Any, mark: str, index: pd.Index) -> pd.Series:
+    """Numbers; or, if some cells are none, text that is refused by its cells when it is used."""
+    read = amounts(cells, mark)
+    if read.null_count > cells.null_count:
+        return _series(pc.coalesce(_plain(cells, mark), cells), index)
+    if not read.null_count:
+        with suppress(pa.ArrowInvalid):  # Unless all are whole.
+            read = pc.cast(read, pa.int64()) if pc.max(pc.abs(read)).as_py() < 2**53 else read
+    return pd.Series(np.require(read.to_numpy(), requirements="W"), index, copy=False)
 
 
-def _are_codes(column: _Column, cells: pd.Series, numbers: Any, fits: Any) -> bool:
-    """Whether repeated labels such as 1.1 and 1.10, or 01 and 1, would merge as numbers."""
-    counts = np.bincount(column.codes[column.codes >= 0], minlength=len(fits))[fits]
-    if not len(counts) or counts.min() < 2:
-        return False
-    return cells.str.replace(r"[.,]0+$", "", regex=True).nunique() > len(np.unique(numbers))
+def _words(cells: Any, index: pd.Index, name: Any, options: Options) -> pd.Series:
+    """True and false, dates, or else the text."""
+    if _all(_like(_sample(cells), "(?i)true|false")) and _all(_like(cells, "(?i)true|false")):
+        return _series(_like(cells, "(?i)true"), index).astype("boolean")
+    text = _series(cells, index, name)
+    dates = parse_dates(text, options.dayfirst, None)
+    return text if dates is None else dates
 
 
-def _dates(column: _Column, values: pd.Series, dayfirst: bool | None) -> Any:
-    """Dates, periods or times of day, if most cells are; otherwise names."""
-    found, filled = (
-        readings(column.cells, dayfirst),
-        column.cells.notna() | ~np.isnan(column.stored),
-    )
-    most = max((column.rows(parsed.notna()) for parsed in found), default=0)
-    if 2 * most <= column.rows(filled):
-        return _names(column)
-    first, *others = [parsed for parsed in found if column.rows(parsed.notna()) == most]
-    summary = column.cells.fillna("").str.fullmatch(LABELS).to_numpy(dtype=bool)
-    stray = column.spread((filled & first.isna()).to_numpy() & ~summary)
-    if stray.any():
-        raise _NotAllDates(
-            f"Column {values.name!r} holds dates, but {_names(column)[stray][0]!r} "
-            f"({rows_named(values.index[stray][:1])}) is not one of their form. Correct or empty "
-            f"that cell; if these are codes, write factor({values.name})."
+def _formatted(
+    frame: pd.DataFrame, texts: dict[int, Any], marks: dict[int, set[str]], options: Options
+) -> dict[int, pd.Series]:
+    """The columns that `date_format` makes dates, by position."""
+    form = options.date_format
+    if form is None:
+        return {}
+
+    def position_of(name: str) -> int:
+        column(frame, name, as_names=True)
+        return list(frame.columns).index(find_column(frame, name))
+
+    def parsed(position: int, form: str) -> pd.Series | None:
+        if position in texts:
+            cells = _series(texts[position], frame.index, frame.columns[position])
+        elif frame.dtypes.iloc[position].kind in "iuf":
+            values = with_missing(frame.iloc[:, [position]], options.missing).iloc[:, 0]
+            cells = values.map("{:.15g}".format, na_action="ignore").astype(object)
+        else:
+            return None
+        return parse_dates(cells, options.dayfirst, form) if cells.notna().any() else None
+
+    def fitting(positions: list[int]) -> dict[int, pd.Series]:
+        found, errors = {}, []
+        for position in positions:
+            try:
+                if (dates := parsed(position, str(form))) is not None:
+                    found[position] = dates
+            except SpatialResError as error:
+                errors += [error] if position in texts and not marks[position] else []
+        if errors and not found:
+            raise errors[0]
+        return found
+
+    if isinstance(form, Mapping):
+        found = {}
+        for name, own in form.items():
+            if (dates := parsed(position := position_of(name), own)) is None:
+                raise SpatialResError(f"Column {name!r} does not fit date_format {own!r}.")
+            found[position] = dates
+        return found
+    words = [position for position in texts if not marks[position]]
+    found = fitting(words)
+    if options.time and (time := position_of(options.time)) not in words:
+        dates = None if found else parsed(time, form)
+        found |= {} if dates is None else {time: dates}
+    # Numbers are dates only if nothing else can have been meant.
+    if not found and len(found := fitting([k for k in range(frame.shape[1]) if k not in words])) > 1:
+        names = [frame.columns[position] for position in found]
+        raise SpatialResError(
+            f"date_format {form!r} fits the numbers in {listed(map(repr, names))}. Name the "
+            f"column, as in date_format={{{names[0]!r}: {form!r}}} (--date-format "
+            f"'{names[0]}={form}')."
         )
-    for other in others:
-        if (differs := (other != first) & first.notna()).any():
-            raise SpatialResError(
-                f"In column {values.name!r}, a date such as {column.cells[differs].iloc[0]!r} "
-                "can be read in two ways. Give dayfirst=True or False (--dayfirst or "
-                "--monthfirst); if the year comes first, write it with four digits."
-            )
-    return column.spread(first.array)
+    if not found:
+        raise SpatialResError(f"No column fits date_format {form!r}.")
+    return found
