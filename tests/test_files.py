@@ -1,5 +1,6 @@
 """Files as people really save them."""
 
+import warnings
 import zipfile
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import spatialres as sr
+
+pytestmark = pytest.mark.filterwarnings("ignore:Set aside")
 
 CLEAN = """date,level,rain,plot
 2023-01-05,1500.25,0.5,north
@@ -61,7 +64,9 @@ FORMS = {
     "day first": dated("%d/%m/%Y"),
     "month first": dated("%m/%d/%Y"),
     "dots": dated("%d.%m.%Y"),
-    "short years": dated("%d/%m/%y"),
+    "comments": '# Levels, "raw\n' + CLEAN.replace("south\n", "south\n# checked, 2, 3, 4\n"),
+    "units": CLEAN.replace("plot\n", "plot\n,m,(mm/day),\n"),
+    "commented header": "# Levels\n# " + CLEAN,
     "year first": dated("%Y/%m/%d"),
     "month names": dated("%d %b %Y"),
     "long month names": dated("%B %d, %Y"),
@@ -70,6 +75,7 @@ FORMS = {
 
 
 def assert_clean(frame):
+    assert frame["date"].dtype.kind == "M"
     frame = frame.assign(date=frame["date"].astype(EXPECTED["date"].dtype))
     assert_frame_equal(frame, EXPECTED, check_dtype=False, check_column_type=False)
 
@@ -106,14 +112,29 @@ def test_headers_match_in_any_case_and_spacing(tmp_path):
         ),
         ("a;b\n1,234;1\n2,500;2\n", "'1,234'.*decimal", {"decimal": ","}, 1.234),
         ("a;b\n1.234;0,5\n2.500;2,5\n", "'1.234'.*decimal", {"decimal": ","}, 1234),
-        ("a,b\nÉté,1\nx,2\n", "--encoding", {"encoding": "cp1252"}, "Été"),
+        (
+            "a,b\n19/01/23,1\n26/01/23,2\n",
+            "date_format",
+            {"date_format": "%d/%m/%y"},
+            pd.Timestamp("2023-01-19"),
+        ),
     ],
 )
 def test_what_is_ambiguous_names_its_option(tmp_path, text, message, option, value):
-    path = saved(tmp_path, text, encoding="cp1252")
+    path = saved(tmp_path, text)
+    with pytest.warns(UserWarning, match=message):
+        frame = sr.read(path)
     with pytest.raises(sr.SpatialResError, match=message):
-        sr.read(path)
+        sr.gls("b ~ a", frame)
+    assert isinstance(frame["a"][0], str)
     assert sr.read(path, **option)["a"][0] == value
+
+
+def test_another_encoding_names_its_option(tmp_path):
+    path = saved(tmp_path, "a,b\nÉté,1\nx,2\n", encoding="cp1252")
+    with pytest.raises(sr.SpatialResError, match="--encoding"):
+        sr.read(path)
+    assert sr.read(path, encoding="cp1252")["a"][0] == "Été"
 
 
 @pytest.mark.parametrize("cell", ["<0.1", "#DIV/0!", "about 2", "2.7.5"])
@@ -141,7 +162,8 @@ def test_broken_files(tmp_path, text, message):
 
 
 def test_a_stray_cell_among_dates_fails_when_they_are_used(tmp_path):
-    frame = sr.read(saved(tmp_path, CLEAN.replace("2023-01-19", "19 Jan")))
+    with pytest.warns(UserWarning, match="19 Jan"):
+        frame = sr.read(saved(tmp_path, CLEAN.replace("2023-01-19", "19 Jan")))
     with pytest.raises(sr.SpatialResError, match=r"'19 Jan'.*line 4"):
         sr.gls("level ~ date", frame)
 
@@ -222,7 +244,8 @@ def test_layers_parquet_and_wrong_files(tmp_path, meuse_layer):
     ],
 )
 def test_more_spellings_of_dates(tmp_path, form):
-    assert_clean(sr.read(saved(tmp_path, dated(form))))
+    short_year = form if "%y" in form else None
+    assert_clean(sr.read(saved(tmp_path, dated(form)), date_format=short_year))
 
 
 @pytest.mark.parametrize(
@@ -231,7 +254,8 @@ def test_more_spellings_of_dates(tmp_path, form):
 def test_spellings_of_months(tmp_path, form):
     months = pd.date_range("2020-01-01", periods=30, freq="MS").strftime(form)
     text = "month,y\n" + "".join(f"{month},{k % 7}\n" for k, month in enumerate(months))
-    found = sr.acf(sr.read(saved(tmp_path, text)), "y", time="month")
+    doubtful = form if form in ("%m.%Y", "%b-%y", "%Y.%m") else None
+    found = sr.acf(sr.read(saved(tmp_path, text), date_format=doubtful), "y", time="month")
     assert (found.step, found.table["pairs"][0]) == ("1 month", 29)
 
 
@@ -239,7 +263,7 @@ def test_months_without_a_leading_zero_and_iso_weeks(tmp_path):
     months = pd.date_range("2020-01-01", periods=30, freq="MS")
     weeks = pd.date_range("2020-11-02", periods=30, freq="7D")
     rows = [f"{m.year}.{m.month},{w:%G-W%V},1\n" for m, w in zip(months, weeks, strict=True)]
-    frame = sr.read(saved(tmp_path, "month,week,y\n" + "".join(rows)))
+    frame = sr.read(saved(tmp_path, "month,week,y\n" + "".join(rows)), date_format="%Y.%m")
     assert (frame["month"].tolist(), frame["week"].tolist()) == (list(months), list(weeks))
 
 
@@ -259,7 +283,7 @@ def test_days_across_summer_time(tmp_path):
         ("plot,y\nA,1\nB,2\nC,4\nD,9\nMean,4\nSD,3.56\n", 4),
         ("plot,y,remark\nA,1,\nB,5,lodged\nC,2,\nD,4,\nE,3,\n", 5),
         ("plot,y\nA,1\nB,2\nC,4\nD,\nE,\n", 5),
-        ("Trial,N rates\nYear,2023\nplot,y\n1,1.5\n2,2.5\n3,1.1\n4,0.7\n5,1.9\n", 5),
+        ("Trial,N rates\nYear,2023\n\nplot,y\n1,1.5\n2,2.5\n3,1.1\n4,0.7\n5,1.9\n", 5),
         ("y\n0,51\n-1,2\nNA\n0,33\n2,5\n", 5),
         ("y\n0.5\nNA\n0.3\nNA\n0.1\n", 5),
     ],
@@ -280,7 +304,8 @@ def test_each_observation_is_one_row(tmp_path, text, rows):
 )
 def test_codes_keep_their_levels(tmp_path, codes):
     text = "code,y\n" + "".join(f"{codes[k % 3]},{k * k % 11}\n" for k in range(18))
-    frame = sr.read(saved(tmp_path, text), dayfirst=True)
+    with warnings.catch_warnings(action="ignore"):
+        frame = sr.read(saved(tmp_path, text), dayfirst=True)
     fit = sr.gls("y ~ factor(code)", frame, groups="code")
     assert len(fit.params) == 3 and "18 rows in 3 groups" in fit.summary()
 

@@ -69,20 +69,21 @@ def analyze(file: Path, formula: str, **given: Any) -> None:
     )
     if folder is not None and folder.exists() and not folder.is_dir():
         raise SpatialResError(f"{folder} is a file; --export takes a folder.")
-    data, outline = shared.load(file, given), shared.load_outline(given["outline"], given)
-    new = new_file and shared.load(new_file, given, layer=given["krige_layer"])
+    source = shared.load(file, given, keep_written=given["residuals"] is not None)
+    data, outline = source.frame, shared.load_outline(given["outline"], given)
+    new = new_file and shared.load_new(new_file, given)
     choices = {name: given[name] for name in ("method", "solver", "seed")}
     result = analysis.analyze(formula, data, outline=outline, **choices, **shared.where(given))
 
     with staged() as stage:
         drawings = list(figures.drawings(result)) if report or folder else []
         if given["residuals"]:
-            rows = exports.residual_rows(result, given["residuals"].suffix.lower() in LAYERS)
+            rows = exports.residual_rows(result, source, given["residuals"])
             write_table(rows, stage(given["residuals"]))
         if kriged_file:
-            rows = exports.kriged_rows(result, new, kriged_file.suffix.lower() in LAYERS)
+            rows = exports.kriged_rows(result, new, kriged_file)
             write_table(rows, stage(kriged_file))
-            drawings += figures.kriged(result, new, rows)
+            drawings += figures.kriged(result, new.frame, rows)
         if report:
             stage(report).write_text(page.render(result, drawings), encoding="utf-8")
         if folder:

@@ -63,14 +63,54 @@ in_time = options(
 in_groups = click.option(
     "--groups", metavar="COLUMN", help="Rows of different groups are uncorrelated."
 )
+
+
+def _header(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None or text.lower() == "none":
+        return None if text is None else False
+    parts = [part.strip() for part in text.split(",")]
+    return [int(part) for part in parts] if all(map(str.isdecimal, parts)) else parts
+
+
+def _formats(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    if all("=" in text for text in texts):
+        return dict(text.rsplit("=", 1) for text in texts) or None
+    if len(texts) > 1:
+        raise click.BadParameter("Give one format, or COLUMN=FORMAT for each column.")
+    return texts[0]
+
+
 reading = options(
     click.option(
         "--layer", "--sheet", metavar="NAME", help="The layer or sheet, if there are several."
     ),
     click.option("--encoding", metavar="NAME", help="The file's encoding, if it is not UTF-8."),
+    click.option(
+        "--header",
+        metavar="LINE",
+        callback=_header,
+        help="The line of the names; with lines of units, 2,3; or names, x,y,z; or none.",
+    ),
+    click.option(
+        "--skipfooter", type=click.IntRange(0), metavar="N", help="Leave out the last N rows."
+    ),
+    click.option(
+        "--missing",
+        metavar="CODE",
+        multiple=True,
+        callback=lambda context, option, codes: list(codes) or None,
+        help="A code for a missing value, such as -9999; may be repeated. '' says there is none.",
+    ),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if in doubt."),
     click.option(
         "--dayfirst/--monthfirst", default=None, help="The order in dates such as 01/02/2024."
+    ),
+    click.option(
+        "--date-format",
+        metavar="FORMAT",
+        multiple=True,
+        callback=_formats,
+        help="Such as %d/%m/%y; or COLUMN=FORMAT, which may be repeated.",
     ),
 )
 as_json = click.option(
@@ -81,14 +121,25 @@ outline_file = click.option(
 )
 
 
-def load(path: Path, given: dict[str, Any], **overrides: Any) -> Any:
-    """Read a file with the reading options."""
-    from spatialres.files.cells import Spelling
+def load(path: Path, given: dict[str, Any], keep_written: bool = False) -> Any:
+    """Read a file with the reading options among those given, and say what was set aside."""
+    from dataclasses import fields
+
+    from spatialres.files.options import Options
     from spatialres.files.reading import read_file
 
-    given = given | overrides
-    spelling = Spelling(given["decimal"], given["dayfirst"])
-    return read_file(path, given["layer"], given["encoding"], spelling)
+    chosen = {field.name: given[field.name] for field in fields(Options) if field.name in given}
+    table = read_file(path, Options(**chosen), keep_written)
+    if table.note:
+        click.echo(table.note, err=True)
+    return table
+
+
+def load_new(path: Path, given: dict[str, Any]) -> Any:
+    """Read the rows to predict at. They are spelt like the data, but laid out in their own way."""
+    spelling = ("encoding", "missing", "decimal", "dayfirst", "date_format", "time")
+    chosen = {name: given[name] for name in spelling}
+    return load(path, chosen | {"layer": given["krige_layer"], "shared": True}, keep_written=True)
 
 
 def load_outline(path: Path | None, given: dict[str, Any]) -> Any:
@@ -97,7 +148,8 @@ def load_outline(path: Path | None, given: dict[str, Any]) -> Any:
 
     if path is None:
         return None
-    if (geometry := geometry_of(load(path, given, layer=None))) is None:
+    spelling = {"encoding": given["encoding"], "shared": True}
+    if (geometry := geometry_of(load(path, spelling).frame)) is None:
         raise SpatialResError(
             f"{path} has no geometry. An outline is a GeoPackage, Shapefile or GeoJSON."
         )
@@ -113,6 +165,9 @@ def where(given: dict[str, Any]) -> Any:
         raise SpatialResError("--z needs --coords too.")
     coords += [name for name in (given.get("z"), given.get("along")) if name]
     found = {name: given.get(name) for name in ("crs", "time", "groups", "step")}
+    form = given.get("date_format")
+    if "number" in (form.values() if isinstance(form, dict) else [form]):  # The reader did others.
+        found["date_format"] = "number"
     return {name: value for name, value in (found | {"coords": coords}).items() if value}
 
 
@@ -170,7 +225,7 @@ def load_checked(file: Path, given: dict[str, Any]) -> Any:
 
     inputs = [file, given.get("outline")]
     check_outputs(inputs, (given["output"], FIGURES), (given.get("table"), TABLES))
-    return load(file, given)
+    return load(file, given).frame
 
 
 def write_outputs(

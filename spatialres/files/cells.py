@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 from spatialres.errors import SpatialResError, listed
 from spatialres.files.options import Options
 from spatialres.sites.columns import UNREAD, column, find_column, rows_named, with_missing
-from spatialres.sites.dates import parse_dates
+from spatialres.sites.dates import PLAIN, parse_dates
 
 _MISSING_NUMBERS = [".", "na", "Na", "null", "NAN"]
 # A number for each decimal mark, with or without marks between the thousands.
@@ -25,6 +26,7 @@ _NUMBERS = {
     for point, other in ((".", ","), (",", "."))
 }
 _SAMPLE = 2000
+_DATE_NAME = re.compile(r"(?i)((sampl|survey|obs)[a-z]*\W?_?)?(date(\W?_?time)?|datum|fecha)")
 
 
 def clean(cell: str) -> str:
@@ -95,9 +97,7 @@ def _marks(cells: Any) -> set[str]:
     return {mark for mark, count in counts.items() if count == max(counts.values())}
 
 
-def typed(
-    frame: pd.DataFrame, texts: dict[int, Any], options: Options, kind: str
-) -> pd.DataFrame:
+def typed(frame: pd.DataFrame, texts: dict[int, Any], options: Options, kind: str) -> pd.DataFrame:
     """The frame with `texts`, read, at their positions. Doubtful columns stay text.
 
     Only in the `kind` "text" do all columns share a decimal mark. In a "typed" file, whole
@@ -117,6 +117,7 @@ def typed(
             elif marks[position] and not _are_codes(cells, name, kind):
                 mark = options.decimal or _decimal(cells, marks[position], shown, kind, frame, name)
                 read = _numbers(_without(cells, _MISSING_NUMBERS), mark, frame.index)
+                read = _from_serials(read) if _DATE_NAME.fullmatch(name) else read
             else:
                 read = _words(cells, frame.index, name, options)
         except SpatialResError as error:
@@ -155,7 +156,9 @@ def _are_codes(cells: Any, name: Any, kind: str) -> bool:
         return False
     distinct, counts = pc.value_counts(cells.drop_null()).flatten()
     labels = set(distinct.to_pylist())
-    merging = any(f"{label}0" in labels for label in labels if label[-2:-1] in (".", ",") and label[-1] != "0")
+    merging = any(
+        f"{label}0" in labels for label in labels if label[-2:-1] in (".", ",") and label[-1] != "0"
+    )
     return merging and (months or pc.min(counts).as_py() > 1)
 
 
@@ -190,6 +193,16 @@ def _numbers(cells: Any, mark: str, index: pd.Index) -> pd.Series:
     return pd.Series(np.require(read.to_numpy(), requirements="W"), index, copy=False)
 
 
+def _from_serials(values: pd.Series) -> pd.Series:
+    """A spreadsheet's day numbers as dates, unless they could be such as 30124 for 03/01/24."""
+    days = values.dropna()
+    if days.dtype.kind not in "if" or not days.between(25_569, 51_000).all():  # 1970 to 2039.
+        return values
+    if (days // 100 % 100 <= 31).all() and (days % 1 == 0).all():
+        return values
+    return pd.to_datetime(values, unit="D", origin="1899-12-30").dt.round("s")
+
+
 def _words(cells: Any, index: pd.Index, name: Any, options: Options) -> pd.Series:
     """True and false, dates, or else the text."""
     if _all(_like(_sample(cells), "(?i)true|false")) and _all(_like(cells, "(?i)true|false")):
@@ -204,7 +217,7 @@ def _formatted(
 ) -> dict[int, pd.Series]:
     """The columns that `date_format` makes dates, by position."""
     form = options.date_format
-    if form is None:
+    if form in (None, PLAIN):
         return {}
 
     def position_of(name: str) -> int:
@@ -236,17 +249,26 @@ def _formatted(
     if isinstance(form, Mapping):
         found = {}
         for name, own in form.items():
+            if options.shared and find_column(frame, name) is None:
+                continue
+            if own == PLAIN:
+                continue
             if (dates := parsed(position := position_of(name), own)) is None:
                 raise SpatialResError(f"Column {name!r} does not fit date_format {own!r}.")
             found[position] = dates
         return found
     words = [position for position in texts if not marks[position]]
     found = fitting(words)
-    if options.time and (time := position_of(options.time)) not in words:
-        dates = None if found else parsed(time, form)
-        found |= {} if dates is None else {time: dates}
+    if options.time and find_column(frame, options.time) is not None:
+        time = position_of(options.time)
+        found |= fitting([time]) if time not in words else {}
+    if options.shared:
+        return found
     # Numbers are dates only if nothing else can have been meant.
-    if not found and len(found := fitting([k for k in range(frame.shape[1]) if k not in words])) > 1:
+    if (
+        not found
+        and len(found := fitting([k for k in range(frame.shape[1]) if k not in words])) > 1
+    ):
         names = [frame.columns[position] for position in found]
         raise SpatialResError(
             f"date_format {form!r} fits the numbers in {listed(map(repr, names))}. Name the "

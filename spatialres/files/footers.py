@@ -61,11 +61,17 @@ def _is_note(grid: Grid, position: int) -> bool:
     first, *rest = row = grid.row(position)
     if re.match(r"(?i)(sources?|notes?) ?:|```", first):
         return True
-    if not rest or is_value(first) or any(is_value(row[k]) for k in grid.header.numeric if k < len(row)):
+    if (
+        not rest
+        or is_value(first)
+        or any(is_value(row[k]) for k in grid.header.numeric if k < len(row))
+    ):
         return False
     line = grid.lines[position]
     apart = line in grid.ragged or (position and line > grid.lines[position - 1] + 1)
-    return " " in first and (line in grid.ragged or not any(rest)) and (apart or first.count(" ") > 2)
+    return (
+        " " in first and (line in grid.ragged or not any(rest)) and (apart or first.count(" ") > 2)
+    )
 
 
 def _label(grid: Grid, position: int) -> tuple[str, str] | None:

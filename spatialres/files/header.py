@@ -120,7 +120,7 @@ def find_header(rows: Rows, width: int, options: Options, name: str) -> Header:
         raise SpatialResError(
             f"The header of {name} could be any of lines {listed(lines)}. Give its line, as in "
             f"header={found[-1]} (--header {found[-1]}); add any lines of units below it, as in "
-            f"header={lines[:2]} (--header {lines[0]},{lines[1]}); or give header=False."
+            f"header={lines} (--header {','.join(map(str, lines))}); or give header=False."
         )
     line = found[0]
     units = [k for k, row in table.items() if line < k < start and _is_units(row) and width > 1]

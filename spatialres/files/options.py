@@ -15,7 +15,7 @@ _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "<NA>"]
 
 @dataclass(frozen=True)
 class Options:
-    """The keywords of `read`, and the `time` column if a command has been told it."""
+    """The keywords of `read`, and what a command knows besides."""
 
     layer: str | None = None
     encoding: str | None = None
@@ -26,6 +26,7 @@ class Options:
     dayfirst: bool | None = None
     date_format: str | Mapping[str, str] | None = None
     time: str | None = None
+    shared: bool = False  # The options were given for another file, and need not fit this one.
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -88,7 +88,8 @@ def read_file(path: Path, options: Options, keep_written: bool = False) -> Table
             f"{path.name} is not a kind of file that can be read: {listed(known, 30)}."
         )
     for option, suffixes in _APPLIES.items():
-        if getattr(options, option) is not None and suffix not in suffixes:
+        excused = options.shared and option == "encoding"
+        if getattr(options, option) is not None and suffix not in suffixes and not excused:
             raise SpatialResError(f"{option}= (--{option}) does not apply to a {suffix} file.")
     try:
         if suffix in _TEXT + _WORKBOOKS:

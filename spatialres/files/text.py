@@ -145,7 +145,9 @@ def _layout(lines: Any, options: Options, name: str) -> tuple[str, Rows, Header]
     raise next(iter(errors.values()))
 
 
-def _fitted(header: Header, head: Rows, width: int, lines: Any, separator: str, name: str) -> Header:
+def _fitted(
+    header: Header, head: Rows, width: int, lines: Any, separator: str, name: str
+) -> Header:
     """The header, if it has a name for each column that is used."""
     body = [row for k, row in head.items() if k > header.line and len(row) == width]
     body = [row for row in body if not is_comment(row, width)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -14,10 +15,12 @@ from typing import Any
 import pandas as pd
 
 from spatialres.errors import SpatialResError, listed
+from spatialres.files.sources import gdal_path
 
 FIGURES, TABLES, LAYERS = (".png", ".svg", ".pdf"), (".csv", ".tsv", ".parquet"), (".gpkg",)
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NEGATIVE = re.compile(r" *-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *")
 
 
 def check_output(path: Path, suffixes: Iterable[str], inputs: Iterable[Path | None]) -> None:
@@ -40,7 +43,8 @@ def _check_own_layer(path: Path) -> None:
     import geopandas
 
     try:
-        others = set(geopandas.list_layers(path)["name"]) - {path.stem}
+        with gdal_path(path) as plain:
+            others = set(geopandas.list_layers(plain)["name"]) - {path.stem}
     except RuntimeError:
         raise SpatialResError(f"{path} exists and is no GeoPackage. Choose another name.") from None
     if others:
@@ -75,11 +79,8 @@ def staged() -> Iterator[Callable[[str | PathLike[str]], Path]]:
 
 def _as_text(cell: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    return (
-        f"'{cell}"
-        if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
-        else cell
-    )
+    risky = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{cell}" if risky and not _NEGATIVE.fullmatch(cell) else cell
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
@@ -89,7 +90,9 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     table, suffix = table.rename(columns=str), path.suffix.lower()
     table.attrs = {}
     if suffix in LAYERS:
-        table.to_file(path, layer=path.stem, driver="GPKG", index=False)
+        with tempfile.TemporaryDirectory() as folder:  # pyogrio takes a "!" for an archive's.
+            table.to_file(made := Path(folder, "a.gpkg"), layer=path.stem, index=False)
+            shutil.move(made, path)
     elif suffix == ".parquet":
         table.to_parquet(path, index=False)
     else:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats
 from spatialres.errors import SpatialResError
+from spatialres.files.reading import Table
+from spatialres.files.writing import LAYERS
 from spatialres.regression.fit import Fit
 from spatialres.sites.coordinates import geometry_of
 from spatialres.sites.targets import new_coordinates
@@ -17,7 +20,7 @@ if TYPE_CHECKING:
     from spatialres.report.analysis import Analysis
 
 
-def residual_rows(analysis: Analysis, layer: bool) -> pd.DataFrame:
+def residual_rows(analysis: Analysis, source: Table, path: Path) -> pd.DataFrame:
     """The fitted rows with the best fit's values, and the independent fit's residuals."""
     best = analysis.best
     columns = {
@@ -26,18 +29,32 @@ def residual_rows(analysis: Analysis, layer: bool) -> pd.DataFrame:
         "normalized": best.residuals("normalized"),
         "residual_independent": analysis.independent.residuals("response"),
     }
-    return _beside(best, best._setting.data.iloc[best._sites.rows], columns, layer)
+    return _beside(best, source, best._sites.rows, columns, path)
 
 
-def kriged_rows(analysis: Analysis, new: pd.DataFrame, layer: bool) -> pd.DataFrame:
+def kriged_rows(analysis: Analysis, new: Table, path: Path) -> pd.DataFrame:
     """The new rows with `mean`, `se`, `lower` and `upper` as their last columns."""
-    kriged = analysis.best.krige(new)
-    return _beside(
-        analysis.best, new, {k: kriged[k] for k in ("mean", "se", "lower", "upper")}, layer
-    )
+    kriged = analysis.best.krige(new.frame)
+    added = {name: kriged[name] for name in ("mean", "se", "lower", "upper")}
+    return _beside(analysis.best, new, np.arange(len(kriged)), added, path)
 
 
-def _beside(fit: Fit, rows: pd.DataFrame, added: dict[str, pd.Series], layer: bool) -> pd.DataFrame:
+def _as_they_came(source: Table, typed: bool) -> pd.DataFrame:
+    """The file's own cells. A `typed` format gets numbers, dates and truths as such."""
+    frame = source.frame.copy(deep=False)
+    for position, cells in source.written.items():
+        kind, text = frame.dtypes.iloc[position].kind, cells.to_pandas().set_axis(frame.index)
+        # Our own columns have decimal points, and a file should have one decimal mark.
+        if not (kind in "ifMb" if typed else kind in "if" and text.str.contains(",|^ *[+]").any()):
+            frame.isetitem(position, text.mask(text == ""))
+    return frame
+
+
+def _beside(
+    fit: Fit, source: Table, chosen: Any, added: dict[str, pd.Series], path: Path
+) -> pd.DataFrame:
+    layer = path.suffix.lower() in LAYERS
+    rows = _as_they_came(source, typed=layer or path.suffix.lower() == ".parquet").iloc[chosen]
     geometry = geometry_of(rows)
     table = pd.DataFrame(rows if geometry is None else rows.drop(columns=geometry.name))
     table = table.reset_index(drop=table.index.name in (None, "line"), allow_duplicates=True)
@@ -51,7 +68,7 @@ def _beside(fit: Fit, rows: pd.DataFrame, added: dict[str, pd.Series], layer: bo
         names.append(name)
     table = table.set_axis(names, axis="columns")
     for name in names:  # A column of mixed numbers and text has no type in a typed format.
-        if table[name].dtype.kind == "O":
+        if table[name].dtype.kind in ("Om" if layer else "O"):
             table[name] = table[name].astype(object).map(str, na_action="ignore")
     if geometry is not None and not layer:
         table.insert(len(names), "geometry", geometry.to_wkt().to_numpy())
@@ -63,7 +80,7 @@ def _beside(fit: Fit, rows: pd.DataFrame, added: dict[str, pd.Series], layer: bo
     if geometry is not None:
         crs = geometry.crs or (fit._sites.space and fit._sites.space.crs)
         return geopandas.GeoDataFrame(table, geometry=geometry.to_numpy(), crs=crs)
-    coordinates = _coordinates(fit, rows)
+    coordinates = _coordinates(fit, source.frame.iloc[chosen])
     points = geopandas.points_from_xy(*coordinates.T)
     points[np.isnan(coordinates).any(axis=1)] = None
     return geopandas.GeoDataFrame(table, geometry=points, crs=fit._sites.located()[0].crs)
