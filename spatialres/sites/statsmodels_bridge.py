@@ -48,7 +48,7 @@ def read_residuals(result: Any, kind: str | None) -> Residuals:
         weights = getattr(model, "weights", 1.0)
         used = np.broadcast_to(weights, values.shape) > 0
         values[~used], predictors = np.nan, np.asarray(model.wexog, dtype=float)[used]
-        parameters = getattr(model, "order", 0)  # GLSAR's.
+        parameters = model.order if "GLSAR" in lineage else 0
     if hasattr(result, "loglikelihood_burn"):
         values[_starting(result, ~np.isnan(values))] = np.nan
     # Autoregressions leave out their first rows.
