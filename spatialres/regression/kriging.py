@@ -12,12 +12,11 @@ from spatialres.correlation.spatial import SpatialCorrelation
 from spatialres.correlation.temporal import SeriesCorrelation
 from spatialres.errors import SpatialResError
 from spatialres.regression.prediction import band
-from spatialres.sites.columns import with_missing
 from spatialres.sites.coordinates import geometry_of
 from spatialres.sites.frames import as_frame
 from spatialres.sites.placing import new_coordinates
 from spatialres.sites.sites import Where, check_keywords
-from spatialres.sites.targets import new_groups, new_times
+from spatialres.sites.targets import new_frame, new_groups, new_times
 from spatialres.whitening.interpolation import interpolate
 from spatialres.whitening.layout import EXACT_ROWS
 from spatialres.whitening.series import SeriesPlan, SeriesWhitener
@@ -31,7 +30,7 @@ def krige(fit: Fit, data: Any, alpha: float, where: Where) -> pd.DataFrame:
     check_keywords(where)
     correlation, sites, fitted = fit.correlation, fit._sites, fit._setting.where
     new = as_frame(data, sites.space.axes) if sites.space else as_frame(data)
-    new = with_missing(new, (fitted | where).get("missing"))
+    new = new_frame(new, fitted, where)
     x, has_predictors = fit._design.rows_for(new)
     groups: Ints = np.zeros(len(new), dtype=np.int64)
     places: Floats = np.zeros((len(new), 1))

@@ -45,8 +45,7 @@ def read_residuals(result: Any, kind: str | None) -> Residuals:
     parameters = parameters or len(getattr(model, "ar_lags", None) or ())
     predictors = None
     if linear and not (whitening and kind == "response"):
-        weights = getattr(model, "weights", 1.0)
-        used = np.broadcast_to(weights, values.shape) > 0
+        used = np.ones(len(values), dtype=bool) if "GLS" in lineage else model.weights > 0
         values[~used], predictors = np.nan, np.asarray(model.wexog, dtype=float)[used]
         parameters = model.order if "GLSAR" in lineage else 0
     if hasattr(result, "loglikelihood_burn"):
@@ -63,7 +62,7 @@ def _starting(result: Any, observed: Mask) -> Mask:
     model, burn = result.model, result.loglikelihood_burn
     starting = observed & (np.cumsum(observed) <= burn)
     gapped = not observed[observed.argmax() :][:burn].all()
-    if gapped and getattr(model, "k_seasonal_diff", 0) and not model.simple_differencing:
+    if gapped and getattr(model, "k_seasonal_diff", 0) > 0 and not model.simple_differencing:
         # A season that was missed starts up a year later, as a filter of the gaps alone shows.
         from statsmodels.tsa.statespace.sarimax import SARIMAX
 
