@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spatialres.errors import SpatialResError, listed
+from spatialres.files.grid import bytes_of, trimmed
 from spatialres.files.options import Options
+from spatialres.parallel import thread_count
 from spatialres.sites.columns import UNREAD, column, find_column, rows_named, with_missing
 from spatialres.sites.dates import PLAIN, parse_dates
 
@@ -25,7 +28,7 @@ _NUMBERS = {
     r"([eE][-+]?\d+)?|(?i:[-+]?inf(inity)?)"
     for point, other in ((".", ","), (",", "."))
 }
-_SAMPLE = 2000
+_SAMPLE = 500
 _DATE_NAME = re.compile(r"(?i)((sampl|survey|obs)[a-z]*\W?_?)?(date(\W?_?time)?|datum|fecha)")
 
 
@@ -41,16 +44,25 @@ def clean(cell: str) -> str:
 
 def cleaned(cells: Any, options: Options) -> Any:
     """Cells without spaces around them, and null where they are missing."""
-    if not _all(pc.string_is_ascii(cells)):
+    highest = max((data.max() for data in bytes_of(cells)), default=0)
+    if highest > 127:
         distinct = pc.unique(cells).drop_null()
         plain = [cell if cell.isascii() else clean(cell) for cell in distinct.to_pylist()]
         cells = pa.chunked_array([plain], pa.string()).take(pc.index_in(cells, distinct))
-    return _without(pc.ascii_trim_whitespace(cells), options.marks)
+    lettered = highest >= ord("A") or options.missing is not None
+    return _without(trimmed(cells), options.marks if lettered else [""])
 
 
 def _without(cells: Any, marks: list[str]) -> Any:
-    marked = pc.is_in(cells, pa.array(marks))
+    marked = (
+        pc.equal(pc.binary_length(cells), 0) if marks == [""] else pc.is_in(cells, pa.array(marks))
+    )
     return pc.if_else(marked, None, cells) if _any(marked) else cells
+
+
+def _holds(cells: Any, signs: str) -> bool:
+    """False if none of these signs is in any cell."""
+    return any((data == ord(sign)).any() for data in bytes_of(cells) for sign in signs)
 
 
 def _like(cells: Any, pattern: str) -> Any:
@@ -66,8 +78,13 @@ def _any(which: Any) -> bool:
 
 
 def _sample(cells: Any) -> Any:
-    cells, step = cells.drop_null() if cells.null_count else cells, len(cells) // _SAMPLE + 1
-    return pa.chunked_array([[cell.as_py() for cell in cells[::step]]], pa.string())
+    cells = cells.drop_null() if 2 * cells.null_count > len(cells) else cells
+    step = len(cells) // _SAMPLE + 1
+    return (
+        pa.chunked_array([chunk[::step] for chunk in cells.chunks], pa.string())
+        .drop_null()
+        .combine_chunks()
+    )
 
 
 def _plain(cells: Any, mark: str) -> Any:
@@ -80,9 +97,11 @@ def _plain(cells: Any, mark: str) -> Any:
 
 def amounts(cells: Any, mark: str) -> Any:
     """Floats, and null for what is no number with this decimal mark."""
-    if mark == ".":
-        with suppress(pa.ArrowInvalid):
+    with suppress(pa.ArrowInvalid):
+        if mark == ".":
             return pc.cast(cells, pa.float64())
+        if not _holds(cells, "."):
+            return pc.cast(pc.replace_substring(cells, ",", "."), pa.float64())
     return pc.cast(_plain(cells, mark), pa.float64())
 
 
@@ -92,7 +111,7 @@ def _marks(cells: Any) -> set[str]:
     counts = {mark: pc.sum(_like(sample, _NUMBERS[mark])).as_py() or 0 for mark in _NUMBERS}
     if 2 * max(counts.values()) < len(sample):
         return set()
-    if counts["."] == counts[","] and len(cells) > _SAMPLE and not _all(pc.ascii_is_decimal(cells)):
+    if counts["."] == counts[","] and len(cells) > _SAMPLE and _holds(cells, ".,"):
         counts = {mark: pc.sum(_like(cells, _NUMBERS[mark])).as_py() or 0 for mark in _NUMBERS}
     return {mark for mark, count in counts.items() if count == max(counts.values())}
 
@@ -103,29 +122,33 @@ def typed(frame: pd.DataFrame, texts: dict[int, Any], options: Options, kind: st
     Only in the `kind` "text" do all columns share a decimal mark. In a "typed" file, whole
     numbers that are stored as text are codes.
     """
-    marks, unread = {}, {}
-    for position in texts:
+    names, index, marks, unread = list(frame.columns), frame.index, {}, {}
+
+    def look(position: int) -> None:
         texts[position] = cleaned(texts[position], options)
         marks[position] = _marks(texts[position])
-    dates = _formatted(frame, texts, marks, options)
-    shown = {mark for found in marks.values() if len(found) == 1 for mark in found}
-    for position in list(texts):
-        cells, name = texts.pop(position), frame.columns[position]
+
+    def convert(position: int) -> pd.Series:
+        cells, name = texts.pop(position), names[position]
         try:
-            if position in dates:
-                read = dates.pop(position)
-            elif marks[position] and not _are_codes(cells, name, kind):
-                mark = options.decimal or _decimal(cells, marks[position], shown, kind, frame, name)
-                read = _numbers(_without(cells, _MISSING_NUMBERS), mark, frame.index)
-                read = _from_serials(read) if _DATE_NAME.fullmatch(name) else read
-            else:
-                read = _words(cells, frame.index, name, options)
+            if not marks[position] or _are_codes(cells, name, kind):
+                return _words(cells, index, name, options)
+            mark = options.decimal or _decimal(cells, marks[position], shown, kind, index, name)
+            read = _numbers(cells, mark, index)
+            return _from_serials(read) if _DATE_NAME.fullmatch(name) else read
         except SpatialResError as error:
-            unread[name], read = str(error), _series(cells, frame.index)
-        frame.isetitem(position, read)
-    for position, read in dates.items():
-        frame.isetitem(position, read)
-    frame.attrs = {UNREAD: unread} if unread else {}
+            unread[position] = str(error)
+            return _series(cells, index)
+
+    with ThreadPoolExecutor(thread_count()) as pool:  # Arrow releases the interpreter's lock.
+        list(pool.map(look, list(texts)))
+        columns = _formatted(frame, texts, marks, options)
+        shown = {mark for found in marks.values() if len(found) == 1 for mark in found}
+        others = [position for position in texts if position not in columns]
+        columns |= dict(zip(others, pool.map(convert, others), strict=True))
+    for position, values in columns.items():
+        frame.isetitem(position, values)
+    frame.attrs = {UNREAD: {names[k]: unread[k] for k in sorted(unread)}} if unread else {}
     return with_missing(frame, options.missing)
 
 
@@ -146,13 +169,14 @@ def _are_codes(cells: Any, name: Any, kind: str) -> bool:
     if _all(_like(sample, r"(0?[1-9]|1[0-2])\.(19|20)\d\d")):
         return True
     if not _any(_like(sample, r".*[.,]\d.*")):
-        digits = pc.ascii_is_decimal(cells)
-        if kind == "typed" and _all(digits):
+        if kind == "typed" and _all(pc.ascii_is_decimal(cells)):
             return True
-        return _any(pc.match_substring_regex(cells, r"^(0\d+|\d{16,})$"))
+        sizes = pc.binary_length(cells)
+        padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(sizes, 1))
+        return _any(pc.ascii_is_decimal(cells.filter(pc.or_(padded, pc.greater(sizes, 15)))))
     # Labels such as 1.1 and 1.10 would merge, and so would January and October.
     months = _all(_like(sample, r"(19|20)\d\d\.([1-9]|1[0-2])"))
-    if not months and 2 * len(pc.unique(sample)) > len(sample):
+    if not months and not _any(_like(sample, r"\d+[.,][1-9]0")):
         return False
     distinct, counts = pc.value_counts(cells.drop_null()).flatten()
     labels = set(distinct.to_pylist())
@@ -163,11 +187,13 @@ def _are_codes(cells: Any, name: Any, kind: str) -> bool:
 
 
 def _decimal(
-    cells: Any, marks: set[str], shown: set[str], kind: str, frame: pd.DataFrame, name: Any
+    cells: Any, marks: set[str], shown: set[str], kind: str, index: pd.Index, name: Any
 ) -> str:
     """The column's decimal mark, as its cells or else the other columns show it."""
     if len(marks) == 1:
         return next(iter(marks))
+    if not _holds(cells, ".,"):
+        return "."
     marked = pc.and_(pc.match_substring_regex(cells, "[.,]"), _like(cells, _NUMBERS["."]))
     doubtful = cells.filter(marked)
     commas = _any(pc.match_substring(doubtful, ","))
@@ -177,7 +203,7 @@ def _decimal(
         return next(iter(shown))
     raise SpatialResError(
         f"In column {name!r}, the mark in {doubtful[0].as_py()!r} "
-        f"({rows_named(frame.index[[pc.index(marked, True).as_py()]])}) could be a decimal mark "
+        f"({rows_named(index[[pc.index(marked, True).as_py()]])}) could be a decimal mark "
         "or separate thousands. Give the decimal mark with decimal= (--decimal)."
     )
 
@@ -185,12 +211,17 @@ def _decimal(
 def _numbers(cells: Any, mark: str, index: pd.Index) -> pd.Series:
     """Numbers; or, if some cells are none, text that is refused by its cells when it is used."""
     read = amounts(cells, mark)
-    if read.null_count > cells.null_count:
+    if (
+        read.null_count > cells.null_count
+        and read.null_count > (cells := _without(cells, _MISSING_NUMBERS)).null_count
+    ):
         return _series(pc.coalesce(_plain(cells, mark), cells), index)
-    if not read.null_count:
-        with suppress(pa.ArrowInvalid):  # Unless all are whole.
-            read = pc.cast(read, pa.int64()) if pc.max(pc.abs(read)).as_py() < 2**53 else read
-    return pd.Series(np.require(read.to_numpy(), requirements="W"), index, copy=False)
+    values = np.require(read.to_numpy(), requirements="W")
+    whole = all(
+        (np.abs(part) < 2**53).all() and (part == part.round()).all()
+        for part in (values[:100], values)
+    )
+    return pd.Series(values.astype(np.int64) if whole else values, index, copy=False)
 
 
 def _from_serials(values: pd.Series) -> pd.Series:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from spatialres.errors import SpatialResError
 from spatialres.files.cells import amounts, cleaned
-from spatialres.files.grid import Grid
+from spatialres.files.grid import Grid, trimmed
 from spatialres.files.header import is_value
 from spatialres.files.options import Options
 
@@ -79,16 +79,22 @@ def _label(grid: Grid, position: int) -> tuple[str, str] | None:
     for column, cell in zip(grid.columns, grid.row(position), strict=True):
         for pattern in _STATISTICS:
             named = re.fullmatch(f"(?i)({pattern}):?", cell)
-            if named and pc.sum(pc.equal(pc.ascii_trim_whitespace(column), cell)).as_py() == 1:
+            if named and _is_alone(column, cell):
                 return cell, pattern
     return None
+
+
+def _is_alone(column: Any, cell: str) -> bool:
+    return bool(pc.sum(pc.equal(trimmed(column), cell)).as_py() == 1)
 
 
 def _verdict(grid: Grid, top: int, options: Options) -> str | None:
     """Whether the rows from `top` on are summaries: 'sure', 'maybe' or None."""
     if (own := _label(grid, top)) is None:
-        sums = _agreeing(grid, top, top, [np.sum], options)
         first = grid.row(top)[0]
+        if is_value(first) or (first and not _is_alone(grid.columns[0], first)):
+            return None
+        sums = _agreeing(grid, top, top, [np.sum], options)
         if sums and (not first or re.match(f"(?i)({_TOTALS})\\b", first)):
             return "sure" if sums > 1 else "maybe"
         return "maybe" if sums > 1 else None
@@ -108,6 +114,8 @@ def _agreeing(grid: Grid, end: int, position: int, statistics: list[Any], option
     for column, cell in zip(grid.columns, grid.row(position), strict=True):
         if not is_value(cell) or cell in options.marks:
             continue
+        if re.search(r"\d[-/:]", cell):  # A summary has no date.
+            return 0
         cells = cleaned(pa.chunked_array([*column[:end].chunks, [cell]], pa.string()), options)
         for mark in options.decimal or (".," if "," in cell or not cell.isdecimal() else "."):
             read = amounts(cells, mark).to_numpy()

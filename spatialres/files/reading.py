@@ -125,7 +125,6 @@ def _text_columns(frame: pd.DataFrame) -> dict[int, Any]:
 
 def _from_grid(grid: Grid, options: Options, name: str) -> Table:
     """An empty frame with the table's names and lines, and the cells for it."""
-    grid.tidy()
     trim_footer(grid, options, name)
     names = [clean(" ".join(heading.split())) for heading in grid.header.names]
     if ragged := np.intersect1d(list(grid.ragged), grid.lines if grid.ragged else []).tolist():

@@ -1,19 +1,19 @@
-"""Delimited text to a grid. Arrow splits the regular lines, and the csv module the others."""
+"""Delimited text to a grid. Arrow splits the regular blocks, and the csv module the others."""
 
 from __future__ import annotations
 
 import csv
 import gzip
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from spatialres.errors import SpatialResError
@@ -22,56 +22,109 @@ from spatialres.files.header import SEARCHED, Header, Rows, find_header, is_comm
 from spatialres.files.options import Options
 
 _NONE = "\x1f"  # The separator of a file with one column.
-_BLOCK = 2**20
+_SMALL, _LARGE = 2**14, 2**22  # Characters in a block.
 
 
 def read_text(path: Path, options: Options) -> Grid:
     """The table in a text file."""
-    lines = _lines(path, options.encoding)
     csv.field_size_limit(2**31 - 1)  # A polygon is longer than the default allows.
-    separator, head, header = _layout(lines, options, path.name)
-    width, top = len(header.names), max([header.line, *header.below])
-    regular = pc.match_substring_regex(lines, _regular(separator, width)).to_numpy()
-    regular = regular & (np.arange(len(lines)) >= top)
-    rows, comments = {}, []
-    for line, span, row in _records(lines, np.flatnonzero(~regular[top:]) + top, separator):
-        regular[line - 1 : line - 1 + span] = False
-        if _text(lines, line - 1).lstrip().startswith("#") and row[0] != "#N/A":
-            comments.append(line)
-        if any(row):
-            rows[line] = _without_remark(row, header, separator)
-    hashed = [line for line in comments if not is_comment(rows[line], width)]
-    if hashed and (regular.any() or len(rows) > len(comments) + 1) and len(hashed) < regular.sum():
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding=options.encoding or "utf-8") as file:
+        opening = _opening(file, max(options.header_lines, default=0))
+        separator, head, header = _layout(opening, options, path.name)
+        grid, top = Grid(header, head), max([header.line, *header.below])
+        line = min((k for k in head if k > top), default=len(opening) + 1)
+        hashed: list[int] = []
+
+        def add(source: Any, more: Iterable[str], line: int, size: int) -> int:
+            """Add the rows of `source`, and narrow the search for irregular ones."""
+            while block := _plain(source.read(size) + source.readline()):
+                if (table := _regular(block, separator, len(header.names))) is not None:
+                    grid.add_columns(table.columns, np.arange(line, line + len(table)))
+                    line += len(table)
+                elif size > _SMALL:
+                    line = add(io.StringIO(block), chain(source, more), line, size // 16)
+                else:
+                    line = _add_irregular(grid, block, chain(source, more), line, separator, hashed)
+            return line
+
+        line = add(io.StringIO("".join(opening[line - 1 :])), file, line, _SMALL)
+        add(file, [], line, _LARGE)
+    grid.close()
+    if 0 < 2 * len(hashed) < len(grid.lines):
         raise SpatialResError(
             f"Line {hashed[0]} of {path.name} starts with #, but is filled like a row. If it is a "
             "comment, put a space after the #; if it is a row, put its first cell in quotes."
         )
-    comments = sorted(set(comments) - set(hashed))
-    for line in comments:
-        del rows[line]
-    grid = Grid.of(header, head, rows)
-    grid.aside["comments"] += comments
-    if regular.any():
-        _add_regular(grid, lines, regular, separator)
     return grid
 
 
-def _lines(path: Path, encoding: str | None) -> Any:
-    """The file's lines, each with its line end, as Arrow strings."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    chunks = []
-    with opener(path, "rt", encoding=encoding or "utf-8") as file:
-        while text := file.read(_BLOCK) + file.readline():
-            text = text.replace("\0", "").replace("\ufeff", "")
-            data = (text if text.endswith("\n") else text + "\n").encode()
-            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
-            offsets = pa.py_buffer(np.append(0, ends).astype(np.int32))
-            chunks.append(pa.StringArray.from_buffers(len(ends), offsets, pa.py_buffer(data)))
-    return pa.chunked_array(chunks, pa.string())
+def _plain(text: str) -> str:
+    """Text without the padding of fixed-width exports, or the marks where files were joined."""
+    return text.replace("\0", "").replace("\ufeff", "")
 
 
-def _text(lines: Any, position: int) -> str:
-    return str(lines[position].as_py())
+def _is_blank_or_comment(text: str) -> bool:
+    return text.strip()[:2] in ("", "#", "# ", "##")
+
+
+def _opening(file: Iterable[str], top: int) -> list[str]:
+    """The lines among which the header is sought."""
+    lines, filled = [], 0
+    for text in file:
+        lines.append(_plain(text))
+        filled += not _is_blank_or_comment(text)
+        if filled >= SEARCHED + top:
+            break
+    return lines
+
+
+def _regular(block: str, separator: str, width: int) -> Any:
+    """The block's cells, if each line is one row of `width` cells with nothing to look into."""
+    signs = ["#", "  ", "\t", "\n ", " \n"] if separator == " " else ["#"]
+    if '"' in block:
+        signs += [f'{separator} "', '  "', '\n "']
+        if block[block.rfind("\n", 0, -1) + 1 :].count('"') % 2:
+            return None
+    if block[0] == " " or any(sign in block for sign in signs):
+        return None
+    data, names = block.encode(), [str(k) for k in range(width)]
+    try:
+        table = arrow_csv.read_csv(
+            pa.py_buffer(data),
+            arrow_csv.ReadOptions(
+                column_names=names, block_size=_LARGE // 8, use_threads=len(data) > _LARGE // 2
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=separator, ignore_empty_lines=False, newlines_in_values='"' in block
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if '"' not in block:
+        return table
+    ends = np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n"))
+    return table if len(table) == ends + 1 else None
+
+
+def _add_irregular(
+    grid: Grid, block: str, file: Iterable[str], line: int, separator: str, hashed: list[int]
+) -> int:
+    """Add a block's rows, and return the next line. Rows that start with # go in `hashed`."""
+    rows, lines = {}, list(io.StringIO(block))
+    for texts, row in _records(lines, file, line, separator):
+        unquoted_hash = texts[0].lstrip().startswith("#")
+        if unquoted_hash and is_comment(row, len(grid.header.names)):
+            grid.aside["comments"].append(line)
+        elif any(row):
+            rows[line] = _without_remark(row, grid.header, separator) if "#" in texts[0] else row
+            hashed += [line] if unquoted_hash and row[0] != "#N/A" else []
+        line += len(texts)
+    grid.add_rows(rows)
+    return line
 
 
 def _reader(texts: Iterable[str], separator: str) -> Any:
@@ -81,58 +134,60 @@ def _reader(texts: Iterable[str], separator: str) -> Any:
 
 
 def _records(
-    lines: Any, positions: Iterable[int], separator: str
-) -> Iterator[tuple[int, int, list[str]]]:
-    """The line, count of lines and cells of the record that starts at each position."""
-    end = 0
-    for start in map(int, positions):
-        if start < end:
-            continue
-        # A quote in a comment opens nothing. One that reaches the added last line never closed.
-        stop = start + 1 if _text(lines, start).lstrip().startswith("#") else len(lines) + 1
-        texts = (_text(lines, k) if k < len(lines) else "" for k in range(start, stop))
-        reader = _reader(texts, separator)
+    lines: list[str], more: Iterable[str], line: int, separator: str
+) -> Iterator[tuple[list[str], list[str]]]:
+    """The lines and the cells of each record. The last may run on into `more`."""
+    texts: list[str] = []
+
+    def feed() -> Iterator[str]:
+        for text in chain(lines, more, [""]):  # Only an open quote reaches the last.
+            comment = not texts and text.lstrip().startswith("#") and text.count('"') % 2
+            texts.append(text)
+            yield text.replace('"', "'") if comment else text
+
+    reader, end = _reader(feed(), separator), line + len(lines)
+    while line < end:
         row = [cell.strip() for cell in next(reader)]
-        end = start + reader.line_num
-        if end > len(lines) or (end > start + 1 and _swallows(lines[start:end], row, separator)):
+        if len(texts) > 1 and (not texts[-1] or _swallows(texts, row, separator)):
             raise SpatialResError(
-                f"Line {start + 1} opens a quote that it does not close, so the rows below would "
+                f"Line {line} opens a quote that it does not close, so the rows below would "
                 'become part of one cell. Close the quote, or remove it if it is a ditto mark (").'
             )
-        yield start + 1, end - start, row
+        yield texts, row
+        line, texts = line + len(texts), []
 
 
-def _swallows(lines: Any, row: list[str], separator: str) -> bool:
+def _swallows(texts: list[str], row: list[str], separator: str) -> bool:
     """Whether a line inside a quoted cell is a row like the one that opened the quote."""
-    first, *others = _reader((text.replace('"', "'") for text in lines.to_pylist()), separator)
+    first, *others = (
+        [is_value(cell.strip(" '")) for cell in cells]
+        for cells in _reader((text.replace('"', "'") for text in texts), separator)
+    )
     return len(first) >= len(row) and any(
-        len(other) >= len(row)
-        and any(is_value(a.strip()) and is_value(b.strip()) for a, b in zip(first, other))  # noqa: B905
-        for other in others
+        len(other) >= len(row) and any(map(min, first, other)) for other in others
     )
 
 
-def _layout(lines: Any, options: Options, name: str) -> tuple[str, Rows, Header]:
+def _layout(lines: list[str], options: Options, name: str) -> tuple[str, Rows, Header]:
     """The first separator that splits most lines and leaves a header above them."""
-    texts = (_text(lines, k) for k in range(len(lines)))
-    plain = ((k, text) for k, text in enumerate(texts) if text.strip()[:2] not in ("", "#", "# "))
-    top = max(options.header_lines, default=0)
-    sample = dict(islice(((k, text) for k, text in plain if k + 1 >= top), SEARCHED))
+    top = max(options.header_lines, default=1)
+    sample = [text for text in lines[top - 1 :] if not _is_blank_or_comment(text)]
     if not sample:
-        raise SpatialResError(f"{name} has no rows.")
-    # Lines of numbers outweigh titles, however many those are.
-    weights = [0.2 + len(re.findall(r"\d+", text[:200])) for text in sample.values()]
+        raise SpatialResError(f"{name} has no rows{f' from line {top} on' if top > 1 else ''}.")
+    # Later lines, and those with numbers, outweigh titles.
+    weights = [k * (1 + 20 * len(re.findall(r"\d+", t[:200]))) for k, t in enumerate(sample, 5)]
     errors: dict[str, SpatialResError] = {}
     for separator in f"\t;|, {_NONE}":
         widths: Counter[int] = Counter()
-        for text, weight in zip(sample.values(), weights, strict=True):
-            widths[len(next(_reader([text], separator)))] += weight  # type: ignore[assignment]
+        for text, weight in zip(sample, weights, strict=True):
+            widths[len(next(_reader([text], separator)))] += weight
         if separator != _NONE and 2 * widths.pop(1, 0) >= sum(weights):
             continue
-        width = widths.most_common(1)[0][0]
+        width, head, line = widths.most_common(1)[0][0], {}, 1
         try:
-            records = _records(lines, range(max(sample) + 1), separator)
-            head = {line: row for line, _, row in records}
+            # The opening may end inside a quoted cell.
+            for texts, row in _records(lines, ['"'], 1, separator):
+                head[line], line = row, line + len(texts)
             header = find_header(head, width, options, name)
             header = _fitted(header, head, width, lines, separator, name)
         except SpatialResError as error:
@@ -146,7 +201,7 @@ def _layout(lines: Any, options: Options, name: str) -> tuple[str, Rows, Header]
 
 
 def _fitted(
-    header: Header, head: Rows, width: int, lines: Any, separator: str, name: str
+    header: Header, head: Rows, width: int, lines: list[str], separator: str, name: str
 ) -> Header:
     """The header, if it has a name for each column that is used."""
     body = [row for k, row in head.items() if k > header.line and len(row) == width]
@@ -155,23 +210,13 @@ def _fitted(
         return header
     if header.line and len(header.names) == width - 1 and len({r[0] for r in body}) == len(body):
         # R's write.table quotes its row names, and gives them no heading.
-        above, below = (_text(lines, k) for k in (header.line - 1, header.line))
+        above, below = lines[header.line - 1 : header.line + 1]
         if above[0] == '"' and re.match(r'"\d+"' if separator in ",;" else '"', below):
             return header._replace(names=["", *header.names])
     raise SpatialResError(
         f"The header of {name} has {len(header.names)} names, and its rows have {width} cells. "
         "Give a name for each column, as in header=['id', 'x', 'y'] (--header id,x,y)."
     )
-
-
-def _regular(separator: str, width: int) -> str:
-    """A pattern for lines of `width` cells, whose quotes are closed and which have no comment."""
-    if width > 1000:  # More repeats than a pattern may have.
-        return "^$"
-    mark = f"\\x{ord(separator):02x}"
-    bare = r'[^\s"#]+' if separator == " " else f'[^"#{mark}]*'
-    cell = f'(?:"(?:[^"]|"")*"|{bare})'
-    return f"^{cell}(?:{mark}{cell}){{{width - 1}}}\n$"
 
 
 def _without_remark(row: list[str], header: Header, separator: str) -> list[str]:
@@ -182,34 +227,3 @@ def _without_remark(row: list[str], header: Header, separator: str) -> list[str]
         if remark and is_value(cell.strip()) and separator not in cell:
             return [*row[:last], cell.strip()]
     return row
-
-
-def _add_regular(grid: Grid, lines: Any, regular: Any, separator: str) -> None:
-    """Split the regular lines, and put them in order among the grid's rows."""
-    names = [str(k) for k in range(len(grid.columns))]
-    parts, start = [], 0
-    for chunk in lines.chunks:
-        kept, start = chunk.filter(regular[start : start + len(chunk)]), start + len(chunk)
-        if len(kept):
-            data = kept.buffers()[2][: pc.sum(pc.binary_length(kept)).as_py()]
-            parts.append(
-                arrow_csv.read_csv(
-                    data,
-                    arrow_csv.ReadOptions(
-                        column_names=names, block_size=len(data) + 1, use_threads=False
-                    ),
-                    arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-                    arrow_csv.ConvertOptions(
-                        column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-                    ),
-                )
-            )
-    mixed = len(grid.lines) and grid.lines[0] <= np.flatnonzero(regular)[-1]
-    grid.columns = pa.concat_tables([*parts, pa.table(grid.columns, names=names)]).columns
-    grid.lines = np.append(np.flatnonzero(regular) + 1, grid.lines)
-    if mixed:
-        del parts
-        order = np.argsort(grid.lines, kind="stable")
-        grid.lines = grid.lines[order]
-        for k, column in enumerate(grid.columns):
-            grid.columns[k] = column.take(order)
