@@ -80,12 +80,90 @@ def test_a_dropped_row_leaves_a_gap(column, time):
     assert ("position" in fit.summary()) == (time is None)
 
 
-def test_the_step_is_found_before_rows_are_dropped():
-    data = plain.series()
-    data.loc[1::2, "y"] = np.nan
-    table = sr.acf(data, "y", time="t", lags=4).table
-    assert table["pairs"].tolist() == [0, 39, 0, 38]
-    assert table["value"].isna().tolist() == [True, False, True, False]
+@pytest.mark.parametrize("time", ["t", None])
+@pytest.mark.parametrize("correlation", [sr.AR1(), sr.ARMA(1, 1)])
+@pytest.mark.parametrize("every", [2, 3])
+def test_the_step_is_that_of_the_used_rows(time, correlation, every):
+    data = plain.series(240, ar=[0.9])
+    sensor = data.assign(y=data["y"].where(data["t"] % every == 1))
+    fit = sr.gls("y ~ x", sensor, correlation, time=time)
+    alone = sr.gls("y ~ x", sensor.dropna().reset_index(drop=True), correlation)
+    assert_allclose(fit.correlation.acf(3), alone.correlation.acf(3), atol=1e-4)
+    assert fit.correlation.acf(1) > 0 and f"step {every}" in fit.summary()
+
+
+def test_new_positions_continue_on_the_step():
+    data = plain.series().assign(y=lambda d: d["y"].where(d["t"] % 2 == 1))
+    by_position, by_time = (sr.gls("y ~ 1", data, sr.AR1(), time=t, step=1) for t in (None, "t"))
+    new = pd.DataFrame({"t": [80, 81]})
+    assert_allclose(by_position.krige(new), by_time.krige(new))
+    with pytest.raises(sr.SpatialResError, match="between the fit's steps of 2"):
+        sr.gls("y ~ 1", data, sr.AR1()).krige(new)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_kriging_between_the_used_rows(seed):
+    data = plain.series(200, ar=[0.9], seed=seed)
+    sensor, hidden = data.assign(y=data["y"].where(data["t"] % 2 == 0)), data[1::2]
+    with pytest.raises(sr.SpatialResError, match=r"between.*CAR1.*step="):
+        sr.gls("y ~ 1", sensor, sr.AR1(), time="t").krige(hidden)
+    fit = sr.gls("y ~ 1", sensor, sr.AR1(), time="t", step=1)
+    coarse = sr.gls("y ~ 1", sensor, sr.AR1(), time="t").correlation.phi
+    assert fit.correlation.phi == pytest.approx(np.sqrt(coarse), abs=1e-4)
+    assert "sign of phi" in fit.summary() and (fit.intervals().loc["phi"] > 0).all()
+    matrix, mean = plain.ar1_matrix(fit.correlation.phi, 200), fit.params.iloc[0]
+    dense = mean + matrix[1::2, ::2] @ np.linalg.solve(matrix[::2, ::2], data["y"][::2] - mean)
+    assert_allclose(fit.krige(hidden)["mean"], dense)
+
+
+def test_one_odd_gap_does_not_settle_the_sign():
+    data = plain.series(200, ar=[0.9])
+    sensor = data.assign(y=data["y"].where(data["t"] % 2 == (data["t"] > 100)))
+    sensor.loc[[100, 101], "y"] = data["y"].mean() + np.array([2, -2])
+    with pytest.raises(sr.SpatialResError, match="irregular"):
+        sr.gls("y ~ 1", sensor, sr.AR1(), time="t")
+    assert sr.gls("y ~ 1", sensor, sr.AR1(), time="t", step=1).correlation.phi > 0
+
+
+@pytest.mark.parametrize(
+    ("times", "correlation", "message"),
+    [
+        (2 * T, sr.ARMA(1, 1), "multiple of 2 steps"),
+        (3 * T, sr.ARMA(2, 0), "multiple of 3 steps"),
+        (5 * T // 2, sr.ARMA(0, 1), "lie 1 step apart"),
+    ],
+)
+def test_coefficients_that_the_lags_cannot_tell_apart(times, correlation, message):
+    with pytest.raises(sr.SpatialResError, match=message):
+        sr.gls("y ~ 1", plain.series().assign(t=times), correlation, time="t", step=1)
+
+
+def test_pairs_of_visits_show_one_coefficient():
+    data = plain.series().assign(g=T // 2)
+    with pytest.raises(sr.SpatialResError, match="cannot all be estimated"):
+        sr.gls("y ~ 1", data, sr.ARMA(1, 1), time="t", groups="g")
+
+
+@pytest.mark.parametrize("step", [None, "hour"])
+def test_event_rows_leave_the_step_alone(step):
+    data = plain.series().assign(when=pd.date_range("2024-05-01", periods=80, freq="h"))
+    events = pd.to_datetime(["2024-04-30 23:30:00", "2024-05-02 10:23:17"])
+    logged = pd.concat([pd.DataFrame({"when": events}), data], ignore_index=True)
+    fit = sr.gls("y ~ x", logged, sr.AR1(0.5), time="when", step=step)
+    assert_allclose(fit.llf, plain.gls(*plain.design(data), plain.ar1_matrix(0.5, 80)).llf)
+    assert "step 1 hour" in fit.summary()
+    with pytest.raises(sr.SpatialResError, match="irregular"):
+        sr.gls("y ~ x", logged.fillna({"x": 0, "y": 0}), sr.AR1(), time="when")
+
+
+@pytest.mark.parametrize("every", [1, 2])
+def test_a_regular_table_with_few_used_rows_keeps_its_step(every):
+    lags = np.cumsum(np.resize([2, 3, 5, 4, 7], 80))
+    data = plain.series().assign(t=every * lags)
+    table = pd.DataFrame({"t": range(every * lags[-1] + 1)}).merge(data, how="left")
+    matrix = 0.8 ** np.abs(np.subtract.outer(lags, lags))
+    fit = sr.gls("y ~ x", table, sr.AR1(0.8), time="t")
+    assert_allclose(fit.llf, plain.gls(*plain.design(data), matrix).llf)
 
 
 @pytest.mark.parametrize("correlation", [sr.ARMA(1, 1), sr.CompoundSymmetry()])

@@ -12,6 +12,7 @@ from scipy import special
 from spatialres.arrays import Floats, Ints
 from spatialres.compiled import kernel
 from spatialres.correlation.temporal import partial_autocorrelations
+from spatialres.diagnostics.partials import gapped_partials
 from spatialres.display import Displayed
 from spatialres.errors import SpatialResError, check_choice, check_count, check_share
 from spatialres.multiplicity import level_of_each
@@ -39,6 +40,7 @@ class Autocorrelation(Displayed):
     step: str | None
     season: int | None  # The steps in a year, week or day, where the times are dates.
     rows: str
+    _sample: Sample
 
     @property
     def beyond(self) -> list[int]:
@@ -89,7 +91,7 @@ def acf(
     )
     step = None if clock.origin == "position" else str(clock.step)
     rows = f"{sites.describe()}; time: {clock.describe()}"
-    return Autocorrelation(table, "ACF", sample.label, alpha, adjust, step, season, rows)
+    return Autocorrelation(table, "ACF", sample.label, alpha, adjust, step, season, rows, sample)
 
 
 def pacf(
@@ -109,8 +111,15 @@ def pacf(
 
 def partial_of(full: Autocorrelation) -> Autocorrelation:
     """The PACF that goes with an ACF."""
-    partials = partial_autocorrelations(full.table["value"].to_numpy())
-    return replace(full, kind="PACF", table=full.table.assign(value=partials))
+    table, (values, ticks, groups) = full.table.copy(), _in_order(full._sample)
+    if np.ptp(groups) == 0 and np.ptp(ticks) < len(ticks):
+        table["value"] = partial_autocorrelations(table["value"].to_numpy())
+    else:
+        table["value"], worth = gapped_partials(values, ticks, groups, len(table))
+        wider = np.sqrt((table["pairs"] + table["lag"]) / (worth + table["lag"])).where(worth > 0)
+        table[["band", "pointwise"]] = table[["band", "pointwise"]].mul(wider, axis=0)
+        table["tested"] &= worth > 0
+    return replace(full, kind="PACF", table=table)
 
 
 def longest_lag(sample: Sample) -> int:
@@ -121,12 +130,17 @@ def longest_lag(sample: Sample) -> int:
 
 def lagged(sample: Sample, lags: int) -> tuple[Floats, Ints]:
     """The autocorrelation and the number of pairs at lags 1 to `lags`."""
-    sites, ticks = sample.sites, sample.sites.clock.ticks
-    order = sites.time_order(ticks)
-    centred = sample.values[order] - sample.values[order].mean()
-    sums, pairs = _lagged_sums(centred, ticks[order], sites.groups[order], lags)
+    centred, ticks, groups = _in_order(sample)
+    sums, pairs = _lagged_sums(centred, ticks, groups, lags)
     value = sums / (pairs + np.arange(1, lags + 1)) / np.mean(centred**2)
     return np.where(pairs > 0, np.clip(value, -1, 1), np.nan), pairs
+
+
+def _in_order(sample: Sample) -> tuple[Floats, Ints, Ints]:
+    """The centred values, their steps and their groups, by group and time."""
+    sites, ticks = sample.sites, sample.sites.clock.ticks
+    order = sites.time_order(ticks)
+    return sample.values[order] - sample.values[order].mean(), ticks[order], sites.groups[order]
 
 
 @kernel

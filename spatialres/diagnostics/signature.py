@@ -85,7 +85,9 @@ def signature(
         advice = f"Add sin(2*pi*t/{period}) and cos(2*pi*t/{period}), with t the time in steps."
         return Signature("periodic", reason, advice, _LOW_ORDERS, *both, period=period)
 
-    first, count = full.table["value"].iloc[0], len(sample.values)
+    # With gaps the PACF's first lag is the steadier, and the series is longer than its rows.
+    first, pairs = partial.table[["value", "pairs"]].iloc[0]
+    count = min(len(sample.values) ** 2 / (pairs + 1), longest_lag(sample) + 1)
     # Dickey and Fuller's bound: a random walk of this length could show such a first lag.
     if sample.sites.group_names is None and first > 0.88 and count * (1 - first) < 16:
         reason = f"The ACF starts at {first:.2f} and falls no faster than a random walk's would."
@@ -159,7 +161,7 @@ def _cut_off(function: Autocorrelation, alpha: float) -> tuple[int, float]:
     """The first lag after which the next few are noise, and how large those are together."""
     table = function.table[function.table["tested"]]
     value: Floats = np.nan_to_num(table["value"].to_numpy())
-    scores = value * np.sqrt(table["pairs"] + table["lag"]).to_numpy()
+    scores = value / table["pointwise"].to_numpy() * -special.ndtri(function.alpha / 2)
     for kept in range(1, len(value)):
         # Past an MA(q) process's last lag, the ACF's variance is Bartlett's.
         inflation = 1 + 2 * np.sum(value[:kept] ** 2) if function.kind == "ACF" else 1.0

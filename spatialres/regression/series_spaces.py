@@ -12,9 +12,11 @@ from scipy import special
 from spatialres.arrays import Floats
 from spatialres.correlation.arma import from_partials, to_partials
 from spatialres.correlation.temporal import AR1, ARMA, CAR1, CompoundSymmetry
+from spatialres.display import counted
 from spatialres.errors import SingularError, SpatialResError
 from spatialres.regression.descent import Function, Minimum
 from spatialres.regression.spaces import ParameterSpace, best_apart, dips, midpoints
+from spatialres.sites.steps import gaps_within, stride
 from spatialres.whitening.layout import Layout
 
 # A correlation's prior is (1 − r²)^(shape − 1). Tests of a trend are too timid at Jeffreys' shape
@@ -29,10 +31,21 @@ _UNIT_ROOT = (
     "The errors are at the edge of stationarity, so σ and the intercept's standard error are not "
     "identified. Add a trend in time, or difference the series."
 )
+_UNSIGNED = (
+    "The rows lie an even number of steps apart, with too few exceptions to show the sign of phi. "
+    "It is taken to be positive."
+)
 
 
 def _prior_quantiles(count: int) -> Floats:
     return 2 * special.betaincinv(_PRIOR_SHAPE, _PRIOR_SHAPE, midpoints(count)) - 1
+
+
+def _unseen_stride(layout: Layout) -> int:
+    """The steps that the rows lie apart, if too few nearby rows break that pattern; else 1."""
+    gaps = gaps_within(layout.sites.clock.ticks * 1.0, layout.sites.groups).astype(np.int64)
+    steps = stride(gaps)
+    return steps if np.count_nonzero(gaps[gaps < 3 * steps] % steps) < 10 else 1
 
 
 class _LineSpace(ParameterSpace):
@@ -51,25 +64,33 @@ class AR1Space(_LineSpace):
     box = np.array([[-_NEAR_UNIT], [_NEAR_UNIT]])
     grid = np.array([-4, -2.5, -1.6, -1, -0.6, -0.2, 0.2, 0.6, 1, 1.6, 2.5, 4])
 
+    def __init__(self, template: AR1, layout: Layout) -> None:
+        super().__init__(template, layout)
+        # Over an even number of steps, phi and −phi give the same correlation.
+        self.unsigned = _unseen_stride(layout) == 2
+        if self.unsigned:
+            self.box, self.grid = np.maximum(self.box, 0), self.grid[self.grid > 0]
+
     def build(self, x: Floats) -> AR1:
         return AR1(math.tanh(x[0]))
 
     def locate(self, correlation: Any) -> Floats:
-        return np.arctanh([correlation.phi])
+        return np.maximum(np.arctanh([correlation.phi]), 0 if self.unsigned else -np.inf)
 
     def prior_grid(self) -> Floats:
-        return np.arctanh(_prior_quantiles(96))[:, None]
+        return np.arctanh(_prior_quantiles(96))[48 * self.unsigned :, None]
 
     def log_prior(self, x: Floats) -> float:
         return -2 * _PRIOR_SHAPE * math.log(math.cosh(x[0]))
 
     def notes(self, correlation: Any) -> list[str]:
-        return [_UNIT_ROOT] if _outlasts(abs(correlation.phi), self.layout) else []
+        lasting = _outlasts(abs(correlation.phi), self.layout)
+        return [_UNIT_ROOT] * lasting + [_UNSIGNED] * self.unsigned
 
 
 def _outlasts(persistence: float, layout: Layout) -> bool:
     """Whether correlation that shrinks by this factor each step spans the longest series."""
-    return persistence ** float(layout.sites.clock.ticks.max()) > 0.9 or persistence > 1 - 1e-7
+    return bool(persistence ** float(layout.sites.clock.ticks.max()) > 0.9 or persistence > 1 - 1e-7)
 
 
 class CAR1Space(_LineSpace):
@@ -166,6 +187,33 @@ class ARMASpace(ParameterSpace):
         self.whole_ma = self.ma.count(None) == len(self.ma)
         limits = [_NEAR_UNIT] * self.split + [20.0] * self.ma.count(None)
         self.box = np.array([np.negative(limits), limits])
+
+    def explore(self, f: Function, tolerance: float) -> list[Minimum]:
+        self._check_lags()
+        return super().explore(f, tolerance)
+
+    def _check_lags(self) -> None:
+        """Refuse times whose lags would give several sets of coefficients the same likelihood."""
+        sites, steps = self.layout.sites, _unseen_stride(self.layout)
+        ar, ma = ([k for k, v in enumerate(side, 1) if v is None] for side in (self.ar, self.ma))
+        if any(lag % steps for lag in ar + ma):
+            raise SpatialResError(
+                f"The used rows lie a multiple of {steps} steps of {sites.clock.step} apart, so "
+                f"the coefficients of {self.template.name} cannot be told from others. Give a "
+                "longer step=, or use AR1 or CAR1."
+            )
+        order = np.lexsort((sites.clock.ticks, sites.groups))
+        ticks, groups, seen = sites.clock.ticks[order], sites.groups[order], set[int]()
+        for k in range(1, len(self.ar) + len(self.ma) + 1):
+            seen.update(np.unique((ticks[k:] - ticks[:-k])[groups[k:] == groups[:-k]]).tolist())
+        # The first q − p autocorrelations are free of the others, so each needs its own pairs.
+        unseen = [lag for lag in ma if lag <= len(self.ma) - len(self.ar) and lag not in seen]
+        if unseen or len(seen) < len(ar + ma):
+            cause = f"lie {counted(unseen[0], 'step')}" if unseen else "lie enough different lags"
+            raise SpatialResError(
+                f"No rows of a series {cause} apart, so the coefficients of {self.template.name} "
+                "cannot all be estimated. Use fewer terms, or AR1."
+            )
 
     def build(self, x: Floats) -> ARMA:
         first, second = x[: self.split], x[self.split :]

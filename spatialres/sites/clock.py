@@ -15,7 +15,7 @@ from spatialres.errors import SpatialResError
 from spatialres.sites.columns import blank, numbers
 from spatialres.sites.dates import OPTION, PLAIN, as_times, check_read, formatted, parse_dates
 from spatialres.sites.packed import Packing, packed_form
-from spatialres.sites.steps import DAY, Step, find_step, gaps_within, parse_step
+from spatialres.sites.steps import DAY, Step, find_step, gaps_within, parse_step, stride
 
 
 def read_clock_times(
@@ -134,10 +134,7 @@ class Clock:
         lags = np.rint(self._lags(step, self.times[self.used], groups))
         gaps = gaps_within(lags, groups).astype(np.int64)
         common = int(np.gcd.reduce(gaps))
-        gaps = gaps[gaps > 0] // common
-        # Where nearly all gaps share a factor, a few rows would decide the correlation within it.
-        factors = {2, 3, 5, 7, int(np.median(gaps))} - {1}
-        if any(np.mean(gaps % factor == 0) > 0.75 for factor in factors):
+        if not common or stride(gaps[gaps > 0] // common) > 1:
             return irregular
         return replace(step, size=step.size * common)
 

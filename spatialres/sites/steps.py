@@ -106,6 +106,15 @@ def _step_on(scale: str, times: pd.Series, groups: Ints) -> Step:
     return Step(size, scale, bool(divides and single.mean() >= _LEAST_SINGLE_STEPS))
 
 
+def stride(gaps: Ints) -> int:
+    """A number of steps that divides over three quarters of the gaps, or else 1.
+
+    Only the remaining few then tell how the correlation runs within that many steps.
+    """
+    factors = [2, 3, 5, 7, int(np.median(gaps))] if len(gaps) else []
+    return next((k for k in factors if k > 1 and np.mean(gaps % k == 0) > 0.75), 1)
+
+
 def parse_step(step: Any, dated: bool, zoned: bool) -> Step:
     text = str(step).strip()
     try:

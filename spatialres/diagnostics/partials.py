@@ -1,0 +1,87 @@
+"""The PACF of series with gaps, or of several series.
+
+There each lag of the ACF has other pairs, so the lags need not form a correlation matrix, and
+solving for the PACF magnifies their differences. This is Burg's method instead: rows k steps apart
+are compared once both are regressed on the rows that were observed between them. The partials of
+the lower lags fix those regressions, and what correlation the gaps leave.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from spatialres.arrays import Floats, Ints
+from spatialres.compiled import summing_kernel
+
+_CELLS = 1_000_000  # The regressions take rows × lags of memory, so long data go by stretches.
+
+
+def gapped_partials(values: Floats, ticks: Ints, groups: Ints, lags: int) -> tuple[Floats, Floats]:
+    """The PACF of centred rows in time order, and how many whole pairs each lag is worth."""
+    count = -(-len(values) // max(_CELLS // lags, 4 * lags))
+    stretches = zip(*(np.array_split(a, count) for a in (values, ticks, groups)), strict=True)
+    found = np.array([_burg(*stretch, lags) for stretch in stretches])
+    total, worth = (found[:, 0] * found[:, 1]).sum(axis=0), found[:, 1].sum(axis=0)
+    # The taper is the ACF's, which keeps a lag with few pairs near 0.
+    return np.where(worth > 0, total / (worth + np.arange(1, lags + 1)), np.nan), worth
+
+
+@summing_kernel
+def _burg(values: Floats, ticks: Ints, groups: Ints, lags: int) -> Floats:
+    """Each lag's partial and worth; both are 0 from the first lag without pairs."""
+    size, result = len(values), np.zeros((2, lags))
+    # Each row's residual given the rows before it and given those after it, with the residuals'
+    # variances and their weights on the rows, nearest first.
+    forward, backward = values.copy(), values.copy()
+    forward_variance, backward_variance = np.ones(size), np.ones(size)
+    on_earlier, on_later = np.zeros((size, lags + 1)), np.zeros((size, lags + 1))
+    on_earlier[:, 0] = on_later[:, 0] = 1.0
+    partner, left = np.arange(1, size + 1), np.zeros(size)
+    rho, ar, innovation = np.ones(lags + 1), np.zeros(lags + 1), 1.0
+
+    for lag in range(1, lags + 1):
+        rho[lag] = 0.0  # What the lower lags imply, if this partial is 0.
+        for k in range(1, lag):
+            rho[lag] += ar[k] * rho[lag - k]
+        paired = np.zeros(size, np.bool_)
+        cross = squares = worth = 0.0
+        for i in range(size):
+            j = partner[i]
+            if j == size or groups[j] != groups[i] or ticks[j] - ticks[i] != lag:
+                continue
+            covariance = 0.0
+            for d in range(j - i):
+                covariance += on_earlier[j, d] * rho[ticks[j - d] - ticks[i]]
+            paired[i], left[i] = True, covariance
+            scale = 1 / np.sqrt(forward_variance[j] * backward_variance[i])
+            # The residuals' correlation is `implied` + partial × `slope`.
+            implied, slope = covariance * scale, innovation * scale
+            weight = slope / (1 - implied**2) ** 2
+            spread = forward[j] ** 2 / forward_variance[j] + backward[i] ** 2 / backward_variance[i]
+            cross += weight * (forward[j] * backward[i] * scale - implied * spread / 2)
+            squares += weight * slope * spread / 2
+            worth += weight * slope
+        if not squares > 0 or innovation < 1e-12:
+            break
+        result[0, lag - 1], result[1, lag - 1] = min(max(cross / squares, -1.0), 1.0), worth
+        partial = result[0, lag - 1] * worth / (worth + lag)
+
+        for i in np.flatnonzero(paired):
+            j, covariance = partner[i], left[i] + partial * innovation
+            ahead, behind = covariance / backward_variance[i], covariance / forward_variance[j]
+            forward[j], backward[i] = (
+                forward[j] - ahead * backward[i],
+                backward[i] - behind * forward[j],
+            )
+            forward_variance[j] -= ahead * covariance
+            backward_variance[i] -= behind * covariance
+            for d in range(j - i + 1):
+                one, other = on_earlier[j, d], on_later[i, j - i - d]
+                on_earlier[j, d], on_later[i, j - i - d] = one - ahead * other, other - behind * one
+            partner[i] += 1
+        rho[lag] += partial * innovation
+        before = ar.copy()
+        for k in range(1, lag):
+            ar[k] -= partial * before[lag - k]
+        ar[lag], innovation = partial, innovation * (1 - partial**2)
+    return result
