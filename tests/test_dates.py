@@ -92,6 +92,16 @@ def test_the_century_of_a_two_digit_year():
         parsed(["1/1/38", "1/1/39", "1/1/40"], form="%d/%m/%y")
 
 
+def test_months_after_a_point():
+    def months(*cells):
+        return [date.month for date in parsed(cells, form="%Y.%m")]
+
+    assert months("2024.09", "2024.1", "2024.11") == [9, 10, 11]
+    assert months("2024.1", "2024.2", "2024.10", "2024.11") == [1, 2, 10, 11]
+    with pytest.raises(sr.SpatialResError, match=r"'2024\.1'"):
+        months("2024.1", "2024.2", "2024.3", "2024.1", "2024.11")
+
+
 def test_dayfirst_does_not_make_dates_of_grades():
     with pytest.raises(sr.SpatialResError, match=r"factor\(c\)"):
         parsed(["10-10-10", "20-10-10", "5-10-10"], dayfirst=True)
@@ -127,7 +137,7 @@ def test_every_container_holds_times(container):
     found = []
     for times in CONTAINERS[container]:
         data = plain.series().assign(t=pd.Series(times).where(np.arange(80) != 7))
-        fit = sr.gls("y ~ t", data[:78], sr.AR1(0.5), time="t")
+        fit = sr.gls("y ~ x", data[:78], sr.AR1(0.5), time="t")
         found.append([fit.llf, *fit.params, *fit.krige(data[79:])["mean"]])
     assert_allclose(found[1], found[0])
 

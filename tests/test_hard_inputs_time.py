@@ -251,6 +251,9 @@ def test_a_fitted_step_is_not_reused_on_another():
     weekly = sr.gls("y ~ x", data, sr.AR1(), time="week").correlation
     with pytest.raises(sr.SpatialResError, match="step of 7 days"):
         weekly.matrix(data, time="day")
+    sensor = data.assign(y=data["y"].where(data["t"] % 2 == 0))
+    with pytest.raises(sr.SpatialResError, match="step of 2"):
+        sr.gls("y ~ x", sensor, sr.AR1(), time="t").correlation.matrix(data, time="t")
 
 
 @pytest.mark.parametrize(

@@ -33,13 +33,13 @@ class SeriesCorrelation(Correlation):
         raise NotImplementedError
 
     def _unit(self, sites: Sites) -> str | None:
-        """The unit of these times, which only dates can tell."""
+        """The unit of these times, if they can tell one."""
         return None
 
     def _adapted(self, layout: Layout) -> Self:
         self._plan(layout)
         unit = self._unit(layout.sites)
-        if self.per and unit and self.per != unit:
+        if self.per and unit and _differ(self.per, unit):
             raise SpatialResError(
                 f"This {self.name} was fitted with a step of {self.per}, and these times have a "
                 f"step of {unit}. Give step={self.per!r}, or build a new correlation."
@@ -66,6 +66,13 @@ class SeriesCorrelation(Correlation):
         return self._at_lags(np.abs(times[rows, None] - times[columns]).astype(float))
 
 
+def _differ(one: str, other: str) -> bool:
+    """Whether two steps are known to differ. A plain number could be any length of time."""
+    if " " in one or " " in other:
+        return " " in one and " " in other and one != other
+    return abs(float(one.replace(",", "")) / float(other.replace(",", "")) - 1) > 0.01
+
+
 class SteppedCorrelation(SeriesCorrelation):
     """An ARMA process on whole time steps."""
 
@@ -84,7 +91,7 @@ class SteppedCorrelation(SeriesCorrelation):
         return partial_autocorrelations(self.acf(lags))
 
     def _unit(self, sites: Sites) -> str | None:
-        return str(sites.clock.step) if sites.clock.dated else None
+        return None if sites.clock.origin == "position" else str(sites.clock.step)
 
     def _dynamics(self, gaps: Floats) -> Dynamics:
         return Dynamics(*arma_dynamics(*self._coefficients, gaps))

@@ -66,7 +66,9 @@ def _burg(values: Floats, ticks: Ints, groups: Ints, lags: int) -> Floats:
         result[0, lag - 1], result[1, lag - 1] = min(max(cross / squares, -1.0), 1.0), worth
         partial = result[0, lag - 1] * worth / (worth + lag)
 
-        for i in np.flatnonzero(paired):
+        for i in range(size):
+            if not paired[i]:
+                continue
             j, covariance = partner[i], left[i] + partial * innovation
             ahead, behind = covariance / backward_variance[i], covariance / forward_variance[j]
             forward[j], backward[i] = (

@@ -90,7 +90,9 @@ class AR1Space(_LineSpace):
 
 def _outlasts(persistence: float, layout: Layout) -> bool:
     """Whether correlation that shrinks by this factor each step spans the longest series."""
-    return bool(persistence ** float(layout.sites.clock.ticks.max()) > 0.9 or persistence > 1 - 1e-7)
+    return bool(
+        persistence ** float(layout.sites.clock.ticks.max()) > 0.9 or persistence > 1 - 1e-7
+    )
 
 
 class CAR1Space(_LineSpace):

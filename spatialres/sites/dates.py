@@ -179,10 +179,11 @@ def _digits(cells: pd.Series, form: str) -> pd.Series:
     whole, _, part = form.partition(".")
     before, after = (sum(_WIDTHS[letter] for letter in side[1::2]) for side in (whole, part))
     numbers = pd.to_numeric(cells, errors="coerce")
-    if after and types.infer_dtype(cells) == "string" and not cells.str.contains(r"\.0").any():
-        unpadded = cells.str.fullmatch(r"\d+\.[1-9]").sum() > 1 and numbers.max() > 1000
-        if unpadded and _strptime(cells, form).notna().all() and (numbers % 1 > 0.15).any():
-            return cells  # 2024.1 is January beside 2024.2.
+    if form == "%Y.%m" and cells.astype(str).str.fullmatch(r"\d{4}\.[2-9]").any():
+        # Beside 2024.2, 2024.1 is January, and only text can tell it from 2024.10.
+        merged = types.infer_dtype(cells) != "string" or not cells.str.endswith(".10").any()
+        lost = merged and cells.astype(str).str.endswith((".11", ".12")).any()
+        return cells.where(~cells.astype(str).str.endswith(".1")) if lost else cells
     exact = (numbers - numbers.round(after)).abs() < 1e-9
     spell = f"{{:0{before + after + bool(after)}.{after}f}}".format
     return numbers.where(exact).map(spell, na_action="ignore").astype(object)

@@ -85,14 +85,7 @@ def _monthly(numbers: pd.Series) -> bool:
 
 class Packing:
     def __init__(self, form: str) -> None:
-        self.form = {"YYYYMM": "%Y%m", "YYYYWW": "%G%V"}.get(form, form)
+        self.form = form
 
     def read(self, numbers: pd.Series) -> pd.Series:
         return formatted(numbers, self.form)
-
-    def dates(self, numbers: object) -> pd.Series:
-        return self.read(pd.Series(numbers))
-
-
-def named_as_dates(name: object) -> bool:
-    return bool(re.search(r"(?i)(?<![a-z])(date|datum|fecha|datetime)(?![a-z])", str(name)))
