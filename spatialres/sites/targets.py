@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Ints
 from spatialres.errors import SpatialResError
-from spatialres.sites.columns import find_column, rows_named
+from spatialres.sites.columns import find_column, rows_named, with_missing
 from spatialres.sites.coordinates import geometry_of, read_coordinates
+from spatialres.sites.frames import as_frame
 from spatialres.sites.sites import BY_SITE, BY_TIME, Sites, Where, find_time, read_groups
+
+
+def new_frame(new: Any, fitted: Where, given: Where) -> pd.DataFrame:
+    """New rows as a frame, in which the codes for missing values are the fit's unless given."""
+    return with_missing(as_frame(new), (fitted | given).get("missing"))
 
 
 def new_coordinates(sites: Sites, fitted: Where, new: pd.DataFrame, given: Where) -> Floats:
