@@ -345,11 +345,7 @@ def test_a_condition_on_a_column_that_is_also_a_factor():
     fit = sr.gls("y ~ factor(wet) + I(!wet | east > 0.5)", data)
     x = np.column_stack([np.ones(len(data)), data["wet"], ~data["wet"] | (data["east"] > 0.5)])
     assert_allclose(fit.params, np.linalg.lstsq(x, data["y"], rcond=None)[0])
-    assert fit.params.index[-1] == "I(!wet | (east > 0.5))"
-
-
-def test_poly_of_two_columns_names_the_alternative():
-    refused("takes one column", "y ~ poly(east, north, degree=2)", plain.field())
+    assert fit.params.index[-1] == "I(!wet | east > 0.5)"
 
 
 def test_what_cannot_fit_in_memory_is_refused():

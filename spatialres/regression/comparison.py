@@ -32,8 +32,9 @@ def compare(*fits: Fit) -> pd.DataFrame:
     bases = [
         fit._setting.regression.columns[rows, :-1] for fit, rows in zip(fits, orders, strict=True)
     ]
+    offsets = [fit._design.offset[rows] for fit, rows in zip(fits, orders, strict=True)]
     if fits[0].method == "REML":
-        _check_same_predictors(fits, bases)
+        _check_same_predictors(fits, bases, offsets)
     fits = tuple(on_common_plan(fits))
     labels = _labels(fits)
     table = pd.DataFrame(
@@ -51,7 +52,8 @@ def compare(*fits: Fit) -> pd.DataFrame:
             nested = df > 0 and _errors_nested(
                 fits[small], fits[large], orders[small], orders[large]
             )
-            if nested and _spans(bases[large], bases[small]):
+            shift = offsets[small] - offsets[large]
+            if nested and _spans(bases[large], bases[small], shift):
                 ratio = max(2 * (fits[large].llf - fits[small].llf), 0.0)
                 test = (labels[earlier], ratio, df, special.chdtrc(df, ratio))
                 break
@@ -90,8 +92,9 @@ def _matching_rows(first: Fit, other: Fit) -> Ints:
             f"The fits use different rows ({len(mine):,} and {len(theirs):,}). Drop the rows that "
             "lack any variable of either model, and refit both with refit(data=...)."
         )
+    scale = np.abs(_response(first)).max()
     for order in candidates:
-        if np.allclose(first._design.y, other._design.y[order], rtol=1e-12, atol=0):
+        if np.allclose(_response(first), _response(other)[order], rtol=1e-12, atol=1e-12 * scale):
             return order
     if first._design.response != other._design.response:
         raise SpatialResError(
@@ -101,15 +104,24 @@ def _matching_rows(first: Fit, other: Fit) -> Ints:
     raise SpatialResError("The fits use different rows. Refit both to one with refit(data=...).")
 
 
-def _spans(large: Floats, small: Floats) -> bool:
-    """Whether one orthonormal basis lies within another."""
+def _response(fit: Fit) -> Floats:
+    return fit._design.y + fit._design.offset
+
+
+def _spans(large: Floats, small: Floats, shift: Floats) -> bool:
+    """Whether one orthonormal basis, and the shift between two offsets, lie within another."""
+    if shift.any():
+        small = np.column_stack([small, shift / np.linalg.norm(shift)])
     return bool(np.abs(np.linalg.norm(large.T @ small, axis=0) - 1).max() < 1e-9)
 
 
-def _check_same_predictors(fits: Sequence[Fit], bases: list[Floats]) -> None:
+def _check_same_predictors(fits: Sequence[Fit], bases: list[Floats], offsets: list[Floats]) -> None:
     # The restricted likelihood changes even with a predictor's unit, through this volume.
     volumes = [np.log(np.abs(fit._setting.regression.back.diagonal()[:-1])).sum() for fit in fits]
-    same = all(basis.shape == bases[0].shape and _spans(bases[0], basis) for basis in bases)
+    same = all(
+        basis.shape == bases[0].shape and _spans(bases[0], basis, offset - offsets[0])
+        for basis, offset in zip(bases, offsets, strict=True)
+    )
     if not same or np.ptp(volumes) > 1e-6:
         raise SpatialResError(
             "REML fits with different predictors cannot be compared. Refit each with "

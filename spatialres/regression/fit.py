@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
@@ -13,6 +13,7 @@ import pandas as pd
 from spatialres.arrays import Floats
 from spatialres.correlation.base import Correlation
 from spatialres.display import Displayed, Text
+from spatialres.formula.design import Design, Linear
 from spatialres.regression import (
     inference,
     kriging,
@@ -24,7 +25,6 @@ from spatialres.regression import (
     validation,
 )
 from spatialres.regression.averaging import average_over_correlations
-from spatialres.regression.design import Design
 from spatialres.regression.likelihood import Regression, Solution
 from spatialres.regression.mixture import Mixture
 from spatialres.regression.search import Problem
@@ -63,7 +63,7 @@ class Fit(Displayed):
     @property
     def formula(self) -> str:
         """The formula as it was given."""
-        return self._design.formula.text
+        return self._design.formula
 
     @property
     def correlation(self) -> Correlation | None:
@@ -83,7 +83,8 @@ class Fit(Displayed):
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader should know before trusting this fit."""
-        return self._estimate.notes
+        design = self._design
+        return design.aliasing.notes(design.matrix.names) + self._estimate.notes
 
     @property
     def nobs(self) -> int:
@@ -144,7 +145,8 @@ class Fit(Displayed):
     @property
     def fittedvalues(self) -> pd.Series:
         """The regression mean at each fitted row."""
-        return self._sites.series(self._design.x @ self._solution.beta, "fitted")
+        design = self._design
+        return self._sites.series(design.x @ self._solution.beta + design.offset, "fitted")
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """The `lower` and `upper` confidence limits of the coefficients."""
@@ -172,7 +174,9 @@ class Fit(Displayed):
         supports. Where nothing was estimated, this is the classical table.
         """
         names = list(self._design.names)
-        return self._mixture(True).table(np.eye(len(names)), pd.Index(names), alpha)
+        return self._mixture(True).table(
+            Linear(np.eye(len(names)), np.zeros(len(names))), pd.Index(names), alpha
+        )
 
     def intervals(self, alpha: float = 0.05) -> pd.DataFrame:
         """Profile-likelihood limits for each estimated correlation parameter, and for σ.
@@ -187,7 +191,7 @@ class Fit(Displayed):
 
     def marginal_means(
         self,
-        term: str | Sequence[str],
+        term: str | Sequence[Hashable],
         *,
         at: Mapping[str, Any] | None = None,
         alpha: float = 0.05,
@@ -202,7 +206,7 @@ class Fit(Displayed):
 
     def contrasts(
         self,
-        term: str | Sequence[str],
+        term: str | Sequence[Hashable],
         weights: Mapping[str, Mapping[Any, float] | Sequence[float]] | None = None,
         *,
         control: Any = None,

@@ -9,12 +9,13 @@ import pandas as pd
 
 from spatialres.correlation.base import Correlation, as_correlation
 from spatialres.errors import SpatialResError, check_choice
+from spatialres.formula.design import read_design
 from spatialres.parallel import progress, serial_blas
-from spatialres.regression.design import read_design
 from spatialres.regression.fit import Fit, Setting
 from spatialres.regression.likelihood import Regression
 from spatialres.regression.search import Problem, space_of
 from spatialres.regression.solvers import SOLVERS, Estimate, estimate
+from spatialres.sites.frames import as_frame
 from spatialres.sites.sites import Where
 from spatialres.variography.model import VariogramModel
 from spatialres.whitening.base import Independent
@@ -45,8 +46,9 @@ def gls(
 
 def prepare(formula: str, data: pd.DataFrame, where: Where) -> Setting:
     """Check the data once, for any number of fits."""
-    design, sites = read_design(formula, data, where)
+    data = as_frame(data)
     with serial_blas():
+        design, sites = read_design(formula, data, where)
         regression = Regression.of(design)
     return Setting(data.copy(), where, design, Layout(sites, design.columns), regression)
 

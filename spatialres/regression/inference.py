@@ -10,7 +10,8 @@ from scipy import special
 
 from spatialres.arrays import Floats
 from spatialres.errors import check_choice, check_share
-from spatialres.regression.likelihood import Solution, triangle
+from spatialres.qr import r_factor
+from spatialres.regression.likelihood import Solution
 
 if TYPE_CHECKING:
     from spatialres.regression.fit import Fit
@@ -32,7 +33,7 @@ def term_effects(solution: Solution, span: slice, kind: str) -> Floats:
     if kind == "sequential":
         signs = np.sign(solution.factor.diagonal()[span])
         return signs * solution.factor[span, -1] / np.sqrt(solution.squares / solution.df)
-    factor = np.triu(triangle(solution.root[span].T))
+    factor = r_factor(solution.root[span].T)
     return np.linalg.solve((factor * np.sign(factor.diagonal())[:, None]).T, solution.beta[span])
 
 

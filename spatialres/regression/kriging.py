@@ -31,7 +31,7 @@ def krige(fit: Fit, data: Any, alpha: float, where: Where) -> pd.DataFrame:
     correlation, sites, fitted = fit.correlation, fit._sites, fit._setting.where
     new = as_frame(data, sites.space.axes) if sites.space else as_frame(data)
     new = new_frame(new, fitted, where)
-    x, has_predictors = fit._design.rows_for(new)
+    (x, offset), has_predictors = fit._design.rows_for(new)
     groups: Ints = np.zeros(len(new), dtype=np.int64)
     places: Floats = np.zeros((len(new), 1))
     if correlation is not None:
@@ -45,7 +45,8 @@ def krige(fit: Fit, data: Any, alpha: float, where: Where) -> pd.DataFrame:
             :, None
         ]
     complete = has_predictors & (groups >= 0) & ~np.isnan(places).any(axis=1)
-    x, groups, places = x[complete[has_predictors]], groups[complete], places[complete]
+    x, offset = x[complete[has_predictors]], offset[complete[has_predictors]]
+    groups, places = groups[complete], places[complete]
 
     solution = fit._solution
     columns = np.column_stack([fit._design.x, fit._design.y - fit._design.x @ solution.beta])
@@ -57,7 +58,7 @@ def krige(fit: Fit, data: Any, alpha: float, where: Where) -> pd.DataFrame:
         means, left = _in_time(fit, correlation, columns, places[:, 0], groups)
     variance = np.maximum(left, 0) * solution.squares / solution.df
     se = np.sqrt(variance + solution.errors(x - means[:, :-1]) ** 2)
-    table = band(fit, x @ solution.beta + means[:, -1], se, alpha, new.index, complete)
+    table = band(fit, x @ solution.beta + offset + means[:, -1], se, alpha, new.index, complete)
     if (geometry := geometry_of(new)) is not None:
         # Geometry without a CRS was taken to be in the given one, or the fit's.
         crs = where.get("crs") or (sites.space and sites.space.crs)

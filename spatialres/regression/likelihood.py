@@ -9,22 +9,9 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from spatialres.arrays import Floats
-from spatialres.display import counted
-from spatialres.errors import SpatialResError, listed
-from spatialres.regression.design import Design
+from spatialres.formula.design import Design
+from spatialres.qr import r_factor
 from spatialres.whitening.base import Whitener
-
-COLLINEAR = 1e-11
-_CHUNK = 4096
-
-
-def triangle(columns: Floats) -> Floats:
-    """Whose upper triangle is R of the QR factorisation. Long matrices go in cache-sized parts."""
-    rows, width = columns.shape
-    if rows > 2 * (chunk := max(_CHUNK, 16 * width)):
-        parts = [np.triu(triangle(columns[top : top + chunk])) for top in range(0, rows, chunk)]
-        return triangle(np.concatenate(parts))
-    return lapack.dgeqrf(columns, lwork=32 * width)[0][:width]
 
 
 def log_likelihood(
@@ -85,39 +72,10 @@ class Regression:
 
     @classmethod
     def of(cls, design: Design) -> Regression:
-        rows, width = design.columns.shape
-        if rows <= width:
-            raise SpatialResError(
-                f"Too few rows: {counted(rows, 'complete row')} cannot determine "
-                f"{counted(width - 1, 'coefficient')} and a variance. Simplify the formula."
-            )
-        if np.ptp(design.y) == 0:
-            raise SpatialResError(f"The response {design.response} is constant; nothing varies.")
-        back = np.triu(triangle(design.columns))
-        _check_rank(back, design)
+        back = design.factor
         columns = solve_triangular(back, design.columns.T, trans="T", check_finite=False).T
         return cls(np.ascontiguousarray(columns), back)
 
     def solve(self, whitener: Whitener) -> Solution:
         whitened, logdet = whitener.whiten(self.columns)
-        return Solution(np.triu(triangle(whitened)) @ self.back, logdet, len(self.columns))
-
-
-def _check_rank(factor: Floats, design: Design) -> None:
-    lengths = np.linalg.norm(factor, axis=0)
-    dependent = np.abs(factor.diagonal()) <= COLLINEAR * lengths
-    if dependent[:-1].any():
-        k = int(np.argmax(dependent))
-        shares = np.abs(solve_triangular(factor[:k, :k], factor[:k, k])) if k else np.zeros(0)
-        partners = [
-            design.names[j] for j in np.flatnonzero(shares * lengths[:k] > 1e-6 * lengths[k])
-        ]
-        cause = f"is collinear with {listed(partners)}" if partners else "is 0 in every row"
-        raise SpatialResError(
-            f"The predictor {design.names[k]} {cause}, so its effect cannot be told. Take it out "
-            "of the formula, or centre it if it is a power of a large number."
-        )
-    if abs(factor[-1, -1]) <= 1e-14 * lengths[-1]:
-        raise SpatialResError(
-            f"The predictors fit {design.response} exactly, so there are no residuals to model."
-        )
+        return Solution(r_factor(whitened) @ self.back, logdet, len(self.columns))

@@ -11,10 +11,10 @@ import pandas as pd
 
 from spatialres.arrays import Floats
 from spatialres.errors import SpatialResError, check_choice, check_memory, check_share, listed
+from spatialres.formula.design import Design
 from spatialres.multiplicity import holm, level_of_each
-from spatialres.regression.design import Design
 from spatialres.regression.inference import two_sided
-from spatialres.regression.prediction import find_predictor
+from spatialres.sites.columns import with_missing
 
 if TYPE_CHECKING:
     from spatialres.regression.fit import Fit
@@ -22,50 +22,55 @@ if TYPE_CHECKING:
 Weights = Mapping[str, Mapping[Any, float] | Sequence[float]]
 
 
-def _variables(design: Design, term: str | Sequence[str]) -> list[Hashable]:
+def _variables(design: Design, term: str | Sequence[Hashable]) -> list[Hashable]:
     if not isinstance(term, str):
-        return [find_predictor(design, name) for name in term]
-    if term not in design.variables and ":" in term:
+        return [design.find_predictor(name) for name in term]
+    if term not in design.predictors and ":" in term:
         return list(design.term_variables.get(term) or _variables(design, term.split(":")))
-    return [find_predictor(design, term)]
+    return [design.find_predictor(term)]
+
+
+def _several(values: Any) -> list[Any]:
+    return list(values) if pd.api.types.is_list_like(values) else [values]
 
 
 def reference_rows(
-    design: Design, term: str | Sequence[str], at: Mapping[str, Any]
+    design: Design, term: str | Sequence[Hashable], at: Mapping[str, Any]
 ) -> tuple[Floats, pd.Index]:
-    """The row of X behind each marginal mean, and their labels."""
+    """The row of all columns behind each marginal mean, and their labels."""
     chosen = _variables(design, term)
-    given = {find_predictor(design, name): np.atleast_1d(values) for name, values in at.items()}
+    given = {design.find_predictor(name): _several(values) for name, values in at.items()}
     values: dict[Hashable, Any] = {}
-    for name in design.variables:
+    for name in design.predictors:
         levels = design.levels(name)
         if name in chosen and levels is None and name not in given:
             raise SpatialResError(
                 f"{name!r} is a number, which has no levels. Give its values, as in "
                 f"at={{{name!r}: [0, 1]}}, or write factor({name}) in the formula."
             )
-        usual = design.as_input(name, [design.variables[name].mean()]) if levels is None else levels
+        usual = [design.variables.table[name].mean()] if levels is None else levels
         values[name] = given.get(name, usual)
 
     cells = pd.MultiIndex.from_product([values[name] for name in chosen], names=chosen)
-    x = np.empty((len(cells), len(design.names)))
+    x = np.empty((len(cells), len(design.matrix.names) + 1))
+    parts = [(span, design.term_variables[name]) for name, span in design.matrix.spans.items()]
     # Each term is averaged over its own variables, so the full grid is never built.
-    for name, span in design.terms.items():
-        varied = [*chosen, *(v for v in design.term_variables[name] if v not in chosen)]
+    for span, used in [*parts, (slice(-1, None), design.variables.names_in(design.matrix.offsets))]:
+        varied = [*chosen, *(v for v in used if v not in chosen)]
         grid = pd.MultiIndex.from_product([values[v] for v in varied], names=varied)
-        fixed = {v: values[v][0] for v in design.variables if v not in varied}
+        fixed = {v: values[v][0] for v in design.predictors if v not in varied}
         frame = grid.to_frame(index=False).join(pd.DataFrame(fixed, index=range(len(grid))))
-        x[:, span] = (
-            design.rows_for(frame)[0].reshape(len(cells), -1, x.shape[1])[..., span].mean(1)
-        )
+        rows = design.all_columns(with_missing(frame, []))[0]
+        x[:, span] = rows.reshape(len(cells), -1, x.shape[1])[..., span].mean(axis=1)
     return x, cells.get_level_values(0) if len(chosen) == 1 else cells
 
 
 def marginal_means(
-    fit: Fit, term: str | Sequence[str], at: Mapping[str, Any], alpha: float, adjusted: bool
+    fit: Fit, term: str | Sequence[Hashable], at: Mapping[str, Any], alpha: float, adjusted: bool
 ) -> pd.DataFrame:
     """`mean`, `se`, `lower` and `upper` by level."""
-    table = fit._mixture(adjusted).table(*reference_rows(fit._design, term, at), alpha)
+    rows, levels = reference_rows(fit._design, term, at)
+    table = fit._mixture(adjusted).table(fit._design.linear(rows), levels, alpha)
     table = table.drop(columns="p").rename(columns={"estimate": "mean"})
     table.attrs = {"response": fit._design.response, "alpha": alpha}
     return table
@@ -73,7 +78,7 @@ def marginal_means(
 
 def contrasts(
     fit: Fit,
-    term: str | Sequence[str],
+    term: str | Sequence[Hashable],
     weights: Weights | None,
     control: Any,
     adjust: str | None,
@@ -104,25 +109,29 @@ def contrasts(
         shown = [" ".join(map(str, v)) if isinstance(v, tuple) else str(v) for v in levels]
         names = [f"{shown[a]} - {shown[b]}" for a, b in pairs]
         rows = np.array([x[a] - x[b] for a, b in pairs])
-    if not len(rows) or not np.abs(rows).max(axis=1).all():
+    if not len(rows) or not np.abs(rows[:, :-1]).max(axis=1).all():
         raise SpatialResError("A contrast is empty: it needs two different means, or a weight.")
 
-    count, df = len(rows), fit.df_resid
+    linear = fit._design.linear(rows)
+    estimable = ~np.isnan(linear.offset)
+    count, df = max(int(estimable.sum()), 1), fit.df_resid
+    means = int(np.ceil((1 + np.sqrt(1 + 8 * count)) / 2))  # That have so many pairs.
     if adjust == "tukey":
         from scipy.stats import studentized_range
 
-        limit = studentized_range.isf(alpha, len(x), df) / np.sqrt(2)
+        limit = studentized_range.isf(alpha, means, df) / np.sqrt(2)
         each = float(two_sided(np.array(limit), df))
     else:  # Holm's steps have no intervals of their own, so Bonferroni's serve.
         each = level_of_each(adjust, alpha, count)
-    table = fit._mixture(adjusted).table(rows, pd.Index(names, name="contrast"), each)
-    p = table["p"].to_numpy()
+    table = fit._mixture(adjusted).table(linear, pd.Index(names, name="contrast"), each)
+    p = table["p"].to_numpy()[estimable]
     if adjust == "tukey":
-        table["p"] = _tukey(p, len(x), df)
+        p = _tukey(p, means, df)
     elif adjust == "sidak":
-        table["p"] = -np.expm1(count * np.log1p(-np.minimum(p, 1 - 1e-16)))
+        p = -np.expm1(count * np.log1p(-np.minimum(p, 1 - 1e-16)))
     elif adjust != "none":
-        table["p"] = holm(p) if adjust == "holm" else np.minimum(p * count, 1.0)
+        p = holm(p) if adjust == "holm" else np.minimum(p * count, 1.0)
+    table.loc[estimable, "p"] = p
     table.attrs = {"response": fit._design.response, "alpha": alpha}
     return table
 

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from spatialres.arrays import Floats, Mask
+from spatialres.formula.design import Linear
 from spatialres.regression.inference import critical
 from spatialres.regression.likelihood import Solution
 
@@ -32,10 +33,11 @@ class Mixture:
         below, above = self.weights @ special.stdtr(df, -t), self.weights @ special.stdtr(df, t)
         return np.minimum(2 * np.minimum(below, above), 1.0)
 
-    def table(self, contrasts: Floats, labels: pd.Index, alpha: float) -> pd.DataFrame:
-        """`estimate`, `se`, `lower`, `upper` and `p` for each row of contrasts·β."""
-        estimate = contrasts @ self.fitted.beta
-        centres = np.array([contrasts @ node.beta for node in self.nodes])
+    def table(self, linear: Linear, labels: pd.Index, alpha: float) -> pd.DataFrame:
+        """`estimate`, `se`, `lower`, `upper` and `p` for each quantity."""
+        contrasts, offset = linear.x, np.nan_to_num(linear.offset)
+        estimate = contrasts @ self.fitted.beta + offset
+        centres = np.array([contrasts @ node.beta + offset for node in self.nodes])
         scales = np.array([node.errors(contrasts) for node in self.nodes])
         columns = {
             "estimate": estimate,
@@ -46,7 +48,9 @@ class Mixture:
         }
         table = pd.DataFrame(columns, index=labels)
         if (lost := self.unidentified(contrasts)).any():
-            table[lost] = Mixture.of(self.fitted).table(contrasts[lost], labels[lost], alpha)
+            some = Linear(contrasts[lost], offset[lost])
+            table[lost] = Mixture.of(self.fitted).table(some, labels[lost], alpha)
+        table[np.isnan(linear.offset)] = np.nan
         return table
 
     def unidentified(self, contrasts: Floats) -> Mask:

@@ -13,7 +13,7 @@ from spatialres.correlation.spatial import SpatialCorrelation
 from spatialres.correlation.temporal import SeriesCorrelation
 from spatialres.errors import check_choice
 from spatialres.parallel import serial_blas
-from spatialres.regression.likelihood import triangle
+from spatialres.qr import r_factor
 from spatialres.whitening.dense import check_dense
 from spatialres.whitening.plan import BlockPlan
 from spatialres.whitening.series import SeriesPlan
@@ -46,7 +46,7 @@ def influence(fit: Fit) -> pd.DataFrame:
 def _split(fit: Fit, whitened: Floats) -> tuple[Floats, Floats]:
     """The normalised residuals and the leverages, from the orthonormal basis of [X y]."""
     with serial_blas():
-        factor = np.triu(triangle(whitened))
+        factor = r_factor(whitened)
         basis = solve_triangular(factor, whitened.T, trans="T", check_finite=False)
     length = factor[-1, -1] * fit._setting.regression.back[-1, -1]
     return basis[-1] * (length / fit.sigma), np.einsum("ij,ij->j", basis[:-1], basis[:-1])

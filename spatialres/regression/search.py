@@ -13,8 +13,9 @@ from spatialres.correlation.base import Correlation
 from spatialres.correlation.spatial import SpatialCorrelation
 from spatialres.correlation.temporal import AR1, ARMA, CAR1, CompoundSymmetry
 from spatialres.errors import SingularError
+from spatialres.qr import r_factor
 from spatialres.regression.descent import Function, Minimum, descend
-from spatialres.regression.likelihood import Regression, Solution, log_likelihood, triangle
+from spatialres.regression.likelihood import Regression, Solution, log_likelihood
 from spatialres.regression.series_spaces import AR1Space, ARMASpace, CAR1Space, SymmetrySpace
 from spatialres.regression.spaces import ParameterSpace, Pinned
 from spatialres.regression.spatial_space import SpatialSpace
@@ -62,7 +63,7 @@ class Problem:
                 self.tick()
                 try:
                     whitened, logdet = space.build(x)._whitener(self.layout, plan).whiten(columns)
-                    diagonal = triangle(whitened).diagonal()
+                    diagonal = r_factor(whitened).diagonal()
                     seen[key] = -log_likelihood(diagonal, logdet, rows, self.restricted, scaled)
                 except SingularError:
                     seen[key] = np.inf
@@ -76,7 +77,7 @@ class Problem:
             return self.regression.columns
         # A rare level of a factor may be absent from a thinned plan.
         columns = self.regression.columns[plan.rows]
-        sizes = np.abs(triangle(columns[plan.own_rows]).diagonal())
+        sizes = np.abs(r_factor(columns[plan.own_rows]).diagonal())
         present = np.append(sizes[:-1] > 1e-7 * sizes.max(), True)
         return np.ascontiguousarray(columns[:, present])
 

@@ -49,7 +49,7 @@ def leave_one_out(fit: Fit, alpha: float) -> CrossValidation:
     precision[precision < 1e-9 * diagonal] = np.nan
     residual = projected * regression.back[-1, -1] / precision
     se = np.sqrt(fit._solution.squares / fit.df_resid / precision)
-    observed = fit._design.y
+    observed = fit._design.y + fit._design.offset
     table = pd.DataFrame(
         {"observed": observed, "predicted": observed - residual, "residual": residual, "se": se},
         index=fit._sites.labels,

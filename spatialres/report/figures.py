@@ -15,7 +15,7 @@ from spatialres.plot.style import grid
 from spatialres.plot.temporal import draw_against_time
 from spatialres.regression import profiles
 from spatialres.report.evidence import ENVELOPE_ROWS, VARIOGRAM_ROWS, Evidence
-from spatialres.sites.targets import new_coordinates
+from spatialres.sites.placing import new_coordinates
 
 if TYPE_CHECKING:
     from spatialres.report.analysis import Analysis
@@ -202,7 +202,7 @@ def _structure(analysis: Analysis) -> Iterator[Drawing]:
 
 def _effects(analysis: Analysis) -> Iterator[Drawing]:
     fit = analysis.best
-    for position, name in enumerate(fit._design.variables.columns[:_MOST_EFFECTS], 1):
+    for position, name in enumerate(fit._design.predictors[:_MOST_EFFECTS], 1):
         levels = fit._design.levels(name)
         if levels is None:
             caption = (
