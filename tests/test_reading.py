@@ -97,6 +97,11 @@ def assert_same(found, frame):
             assert found[name].tolist() == values.tolist()
 
 
+def test_a_mark_within_text_is_no_separator(read):
+    frame, _ = read("x,y,species\n1,2,oak;ash\n2,3,elm;ash\n4,5,oak;elm\n")
+    assert frame["y"].tolist() == [2, 3, 5]
+
+
 def test_lines_are_counted_through_a_long_file(read):
     lines = [f'{k},{k / 8},"one\ntwo"' if k % 97 == 0 else f"{k},{k / 8},ok" for k in range(9000)]
     frame, said = read("\n".join(["n,x,note", *lines, "# end"]))
@@ -109,6 +114,7 @@ def test_lines_are_counted_through_a_long_file(read):
         (TABLE, ""),
         ("Trial 7\n\n" + TABLE, "title (line 1)"),
         ("Station,12\nExported,2024-01-01\n" + TABLE, "title (lines 1-2)"),
+        ("lat,lon,z,zone\n52,4,10,GMT\n\n" + TABLE, "title (lines 1-2)"),
         ("Remarks on this trial\n" * 90 + TABLE, "title (lines 1-90)"),
         ("# a\n" + TABLE.replace("C,", "# C,9,9\nC,") + "#end\n", "comments (lines 1, 5, 9)"),
         (TABLE.replace("17", "17 # checked, twice"), ""),
@@ -129,7 +135,17 @@ def test_what_is_set_aside_is_said_by_line(read, text, aside):
 
 
 @pytest.mark.parametrize(
-    "row", ["SE,2.4,28", "SD,2,5", "Max,1,2", "F,12,7", "NULL,NULL,NULL", "#N/A,1,2", "Old field,,"]
+    "row",
+    [
+        "SE,2.4,28",
+        "SD,2,5",
+        "Max,1,2",
+        "F,12,7",
+        "NULL,NULL,NULL",
+        "#N/A,1,2",
+        "Old field,,",
+        "F,ND,ND",
+    ],
 )
 def test_an_odd_row_is_a_row_wherever_it_stands(read, row):
     for place in (0, 1, 3, 5):
@@ -147,6 +163,7 @@ def test_an_odd_row_is_a_row_wherever_it_stands(read, row):
         ("Trial,of,oats\n" + TABLE, "header=2", {"header": 2}, Y),
         (TABLE + "Total,99,99\n", "Line 7.*skipfooter=1", {"skipfooter": 1}, Y),
         (TABLE + "Total,99,99\n", "skipfooter=0", {"skipfooter": 0}, [*Y, 99]),
+        ("lat,lon,z\n52,4,10\n\n" + TABLE, "header=4", {"header": 4}, Y),
         (TABLE + "Summe,12,140\n", "skipfooter=1", {"skipfooter": 1}, Y),
         (TABLE + "F,2.5\n", "Line 7.*2 cells.*skipfooter=1", {"skipfooter": 1}, Y),
     ],
@@ -166,6 +183,10 @@ def test_a_doubt_about_rows_names_its_option(read, text, message, option, rows):
         ('x,y,note\n1,2,wet\n3,4,"old oak\n5,6,dry\n', "Line 3 opens a quote"),
         ('x,y,note\n1,2,wet\n3,4,dry\n5,6,"old oak\n', "Line 4 opens a quote"),
         ("x    y    z\n1    2    3\n4         6\n7    8    9\n", "Line 3.*2 cells"),
+        (
+            "x    y    note\n1    2    wet\n4         very wet\n7    8    dry\n",
+            "Line 3 has a blank",
+        ),
         (TABLE.replace("C,", "#3,"), "Line 4.*starts with #"),
     ],
 )

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,18 +14,9 @@ from spatialres.files.grid import Grid, trimmed
 from spatialres.files.header import is_value
 from spatialres.files.options import Options
 
-# These labels are hardly ever a site's name. The others may be: SE is an aspect, SD a state.
-_TOTALS = r"(grand )?totals?|sums?|mean|average|avg"
-_STATISTICS: dict[str, list[Any]] = {
-    _TOTALS: [np.sum, np.mean],
-    r"median": [np.median],
-    r"min(imum)?": [np.min],
-    r"max(imum)?": [np.max],
-    r"count|n": [len],
-    r"s\.?d\.?|std?\.? ?(dev\.?)?": [np.std, partial(np.std, ddof=1)],
-    r"s\.?e\.?m?": [lambda values: np.std(values, ddof=1) / len(values) ** 0.5],
-    r"cv.{0,4}|lsd.{0,8}": [],
-}
+_TOTALS = r"(?i)((grand )?totals?|sums?|mean|average|avg|median)"
+# Alone these are no sign of a summary: SE is an aspect, SD a state and Max a name.
+_SPREADS = r"min(imum)?|max(imum)?|count|s\.?d\.?|s\.?e\.?m?|std?\.? ?dev\.?|(cv|lsd)(\W.{0,7})?"
 
 
 def trim_footer(grid: Grid, options: Options, name: str) -> None:
@@ -40,91 +29,64 @@ def trim_footer(grid: Grid, options: Options, name: str) -> None:
     grid.drop(np.arange(end, len(grid.lines)), "notes")
     if options.skipfooter is not None or end < 3:
         return
-    start = end
-    while start > max(2, end - 12) and _label(grid, start - 1):
-        start -= 1
-    # An observation whose label is like a statistic's may stand just above the real ones.
-    verdicts = {top: _verdict(grid, top, options) for top in range(min(start, end - 1), end)}
-    if sure := [top for top, verdict in verdicts.items() if verdict == "sure"]:
-        grid.drop(np.arange(sure[0], end), "totals")
-    elif doubts := [top for top, verdict in verdicts.items() if verdict]:
-        top, label = doubts[0], next(filter(None, grid.row(doubts[0])))
-        label = (_label(grid, top) or [label])[0]
+    top, labels = end, list[str]()
+    while top > 2 and (label := _label(grid, top - 1, f"{_TOTALS}:?|{_SPREADS}")):
+        top, labels = top - 1, [label, *labels]
+    if labels:
+        totals = [bool(re.match(_TOTALS, label)) for label in labels]
+        checks = _agreeing(grid, top, options, means=True) if totals[0] else 0
+        sure = checks > (labels[0].lower() == "average")  # That is also a rating.
+        doubt = any(totals) or len(labels) > 2
+    else:  # No label, or one that we do not know.
+        top, labels = end - 1, [grid.row(end - 1)[0]]
+        named = not labels[0] or bool(re.match(rf"{_TOTALS}\b", labels[0]))
+        alone = not labels[0] or _label(grid, top, r"\D+")
+        checks = _agreeing(grid, top, options, means=False) if alone else 0
+        sure, doubt = named and checks > 1, named + checks > 1
+    if sure:
+        grid.drop(np.arange(top, end), "totals")
+    elif doubt:
         raise SpatialResError(
-            f"Line {grid.lines[top]} of {name}, labelled {label!r}, may be a summary of the rows "
-            f"above it. If so, give skipfooter={rows - top} (--skipfooter {rows - top}); if it is "
-            "an observation, skipfooter=0."
+            f"Line {grid.lines[top]} of {name}, labelled {labels[0]!r}, may be a summary of the "
+            f"rows above it. If so, give skipfooter={rows - top} (--skipfooter {rows - top}); if "
+            "it is an observation, skipfooter=0."
         )
 
 
 def _is_note(grid: Grid, position: int) -> bool:
     first, *rest = row = grid.row(position)
-    if re.match(r"(?i)(sources?|notes?) ?:|```", first):
+    if re.match(r"(?i)(sources?|notes?) ?:|```", first) or (first == "Notes" and not any(rest)):
         return True
-    if (
-        not rest
-        or is_value(first)
-        or any(is_value(row[k]) for k in grid.header.numeric if k < len(row))
-    ):
+    values = [first, *(cell for k, cell in enumerate(row) if k in grid.header.numeric)]
+    if not rest or " " not in first or any(map(is_value, values)):
         return False
     line = grid.lines[position]
-    apart = line in grid.ragged or (position and line > grid.lines[position - 1] + 1)
-    return (
-        " " in first and (line in grid.ragged or not any(rest)) and (apart or first.count(" ") > 2)
-    )
+    apart = position and line > grid.lines[position - 1] + 1
+    return line in grid.ragged or (not any(rest) and (apart or first.count(" ") > 2))
 
 
-def _label(grid: Grid, position: int) -> tuple[str, str] | None:
-    """A cell that names a statistic and is no level of its column, and its pattern."""
-    for column, cell in zip(grid.columns, grid.row(position), strict=True):
-        for pattern in _STATISTICS:
-            named = re.fullmatch(f"(?i)({pattern}):?", cell)
-            if named and _is_alone(column, cell):
-                return cell, pattern
+def _label(grid: Grid, position: int, pattern: str) -> str | None:
+    """The row's label, if it fits the pattern and is no level of its column."""
+    row = grid.row(position)
+    for column, cell in zip(grid.columns, row[:1] if row[0] else row, strict=False):
+        if re.fullmatch(pattern, cell) and pc.sum(pc.equal(trimmed(column), cell)).as_py() == 1:
+            return cell
     return None
 
 
-def _is_alone(column: Any, cell: str) -> bool:
-    return bool(pc.sum(pc.equal(trimmed(column), cell)).as_py() == 1)
-
-
-def _verdict(grid: Grid, top: int, options: Options) -> str | None:
-    """Whether the rows from `top` on are summaries: 'sure', 'maybe' or None."""
-    if (own := _label(grid, top)) is None:
-        first = grid.row(top)[0]
-        if is_value(first) or (first and not _is_alone(grid.columns[0], first)):
-            return None
-        sums = _agreeing(grid, top, top, [np.sum], options)
-        if sums and (not first or re.match(f"(?i)({_TOTALS})\\b", first)):
-            return "sure" if sums > 1 else "maybe"
-        return "maybe" if sums > 1 else None
-    labels = {k: label for k in range(top, len(grid.lines)) if (label := _label(grid, k))}
-    agreeing = {k: _agreeing(grid, top, k, _STATISTICS[p], options) for k, (_, p) in labels.items()}
-    # A label after a site's name or a date is a rating, such as "Average".
-    leads = grid.row(top)[0] in ("", own[0])
-    if agreeing[top] and leads and any(agreeing[k] and labels[k][1] == _TOTALS for k in labels):
-        return "sure"
-    suspect = leads and (own[1] == _TOTALS or agreeing[top] or len(labels) > 2)
-    return "maybe" if suspect or agreeing[top] > 1 else None
-
-
-def _agreeing(grid: Grid, end: int, position: int, statistics: list[Any], options: Options) -> int:
-    """How many numbers a row has, if each is a statistic of its column to the last digit."""
+def _agreeing(grid: Grid, position: int, options: Options, means: bool) -> int:
+    """How many numbers a row has, if each is the sum or mean above it, to the last digit."""
     count = 0
     for column, cell in zip(grid.columns, grid.row(position), strict=True):
         if not is_value(cell) or cell in options.marks:
             continue
-        if re.search(r"\d[-/:]", cell):  # A summary has no date.
-            return 0
-        cells = cleaned(pa.chunked_array([*column[:end].chunks, [cell]], pa.string()), options)
-        for mark in options.decimal or (".," if "," in cell or not cell.isdecimal() else "."):
+        cells = cleaned(pa.chunked_array([*column[:position].chunks, [cell]], pa.string()), options)
+        for mark in options.decimal or ".,":
             read = amounts(cells, mark).to_numpy()
-            values, digits = read[:-1][np.isfinite(read[:-1])], len(cell.partition(mark)[2])
-            if len(values) > 1 and any(
-                abs(statistic(values) - read[-1]) <= 0.501 * 10.0**-digits + 1e-12 * abs(read[-1])
-                for statistic in statistics
-            ):
-                count += np.count_nonzero(values) > 2 or len(statistics) > 1  # Not 0 + 0 + 1.
+            above, error = read[:-1][np.isfinite(read[:-1])], 10.0 ** -len(cell.partition(mark)[2])
+            expected = above.sum() / np.array([1, len(above) if means and len(above) else 1])
+            if np.isclose(expected, read[-1], rtol=1e-12, atol=0.501 * error).any():
+                count += int(means or np.count_nonzero(above) > 2)  # 0 + 0 + 1 shows nothing.
                 break
         else:
             return 0

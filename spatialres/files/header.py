@@ -13,6 +13,7 @@ SEARCHED = 500  # Rows, not counting comments.
 
 _VALUE = re.compile(
     r"(?i)([<>≤≥]=? ?)?[-+−]?[.,]?\d[\d.,:/'\sT+Z-]*(e[-+]?\d+)?( ?%)?|[-+]?inf|#[a-z/0]+[!?]"
+    r"|(?-i:ND|BDL|n\.d\.|trace)|< ?lo[dq]"
 )
 _NO_VALUE = re.compile(r"\W*|na|null|NAN|None")
 _PERIOD = re.compile(r"(18|19|20)\d\d([-/.]\d\d?){0,2}|\d\d?[-/.]\d\d?[-/.]\d{4}")
@@ -29,6 +30,7 @@ class Header(NamedTuple):
     numeric: list[int]  # The positions of columns of numbers or dates.
     line: int  # 0 if no line has the names.
     below: list[int]  # Lines of units.
+    spans: tuple[slice, ...] = ()  # Where the names stand, if the columns are aligned.
 
 
 def is_value(cell: str) -> bool:
@@ -66,15 +68,16 @@ def find_header(rows: Rows, width: int, options: Options, name: str) -> Header:
 
     def is_data(row: list[str]) -> bool:
         cells = [row[k] for k in numeric if k < len(row)]
-        wide = 2 * sum(map(bool, row)) > len(used)
+        wide = 2 * sum(map(bool, row)) > len(used) and not any(row[width:])
         return wide and any(map(is_value, cells)) and not any(map(is_word, cells))
 
     def names_them(row: list[str]) -> bool:
-        if 3 * sum(map(bool, row)) < 2 * len(used) - (len(used) == 2 and not row[0]):
-            return False
         cells = {k: row[k] for k in numeric if k < len(row)}
         values = [k for k, cell in cells.items() if is_value(cell)]
         words = [cell for cell in cells.values() if is_word(cell)]
+        sparse = 3 * sum(map(bool, row)) < 2 * len(used) - (len(used) == 2 and not row[0])
+        if sparse and len(words) < max(len(numeric), 2):
+            return False
         if not values:
             return bool(words) or not numeric
         # Years above yields, or wavelengths beside x and y.
@@ -115,6 +118,11 @@ def find_header(rows: Rows, width: int, options: Options, name: str) -> Header:
             "header=False (--header none), or the names as a list (--header x,y,z); or, if a "
             f"line does name the columns, its number, as in header={first} (--header {first})."
         )
+    # What follows an empty row may be the real table, below a small one of details.
+    later = [
+        k for k in naming if start < k < max(data, default=0) and not any(rows.get(k - 1, "?"))
+    ]
+    found += [k for k in later if table[k] != table[found[0]] and _names_all(table[k], used)]
     if len(found) > 1 or early:
         lines = sorted(found + early)
         raise SpatialResError(

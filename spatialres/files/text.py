@@ -119,12 +119,24 @@ def _add_irregular(
         unquoted_hash = texts[0].lstrip().startswith("#")
         if unquoted_hash and is_comment(row, len(grid.header.names)):
             grid.aside["comments"].append(line)
+        elif _is_shifted(texts[0], row, grid.header):
+            raise SpatialResError(
+                f"Line {line} has a blank below one of the header's names, so its cells cannot be "
+                "told apart by spaces. Write NA in the blank, and quote text that has a space."
+            )
         elif any(row):
             rows[line] = _without_remark(row, grid.header, separator) if "#" in texts[0] else row
             hashed += [line] if unquoted_hash and row[0] != "#N/A" else []
         line += len(texts)
     grid.add_rows(rows)
     return line
+
+
+def _is_shifted(text: str, row: list[str], header: Header) -> bool:
+    """Whether, in aligned columns, a space within a text makes up for a blank cell."""
+    if len(row) != len(header.spans) or all(map(is_value, row)) or "   " not in text:
+        return False
+    return not all(text[span].strip() for span in header.spans)
 
 
 def _reader(texts: Iterable[str], separator: str) -> Any:
@@ -177,6 +189,7 @@ def _layout(lines: list[str], options: Options, name: str) -> tuple[str, Rows, H
     # Later lines, and those with numbers, outweigh titles.
     weights = [k * (1 + 20 * len(re.findall(r"\d+", t[:200]))) for k, t in enumerate(sample, 5)]
     errors: dict[str, SpatialResError] = {}
+    wordy = None
     for separator in f"\t;|, {_NONE}":
         widths: Counter[int] = Counter()
         for text, weight in zip(sample, weights, strict=True):
@@ -195,8 +208,12 @@ def _layout(lines: list[str], options: Options, name: str) -> tuple[str, Rows, H
             continue
         # After one separator has failed, another serves only if the first was a decimal comma.
         mixed = any(mark in cell for mark in errors for cell in header.names)
-        if not errors or (header.numeric and header.line and not mixed):
+        if header.numeric and (not errors or (header.line and not mixed)):
             return separator, head, header
+        if not errors:  # A mark that leaves no column of numbers may only be part of some text.
+            wordy = wordy or (separator, head, header)
+    if wordy:
+        return wordy
     raise next(iter(errors.values()))
 
 
@@ -207,6 +224,12 @@ def _fitted(
     body = [row for k, row in head.items() if k > header.line and len(row) == width]
     body = [row for row in body if not is_comment(row, width)]
     if not any(cell for row in body for cell in row[len(header.names) :]):
+        names = re.finditer(r"\S+", lines[header.line - 1] if header.line else "")
+        spans = tuple(slice(*name.span()) for name in names)
+        below = [text for text in lines[header.line :] if not _is_blank_or_comment(text)]
+        if separator == " " and len(spans) == width:
+            filled = sum(all(text[span].strip() for span in spans) for text in below)
+            return header._replace(spans=spans if filled > 0.6 * len(below) else ())
         return header
     if header.line and len(header.names) == width - 1 and len({r[0] for r in body}) == len(body):
         # R's write.table quotes its row names, and gives them no heading.
