@@ -71,7 +71,7 @@ def analyze(file: Path, formula: str, **given: Any) -> None:
         raise SpatialResError(f"{folder} is a file; --export takes a folder.")
     source = shared.load(file, given, keep_written=given["residuals"] is not None)
     data, outline = source.frame, shared.load_outline(given["outline"], given)
-    new = new_file and shared.load_new(new_file, given)
+    new: Any = new_file and shared.load_new(new_file, given)
     choices = {name: given[name] for name in ("method", "solver", "seed")}
     result = analysis.analyze(formula, data, outline=outline, **choices, **shared.where(given))
 

@@ -122,7 +122,8 @@ def typed(frame: pd.DataFrame, texts: dict[int, Any], options: Options, kind: st
     Only in the `kind` "text" do all columns share a decimal mark. In a "typed" file, whole
     numbers that are stored as text are codes.
     """
-    names, index, marks, unread = list(frame.columns), frame.index, {}, {}
+    names, index = list(frame.columns), frame.index
+    marks, unread = dict[int, set[str]](), dict[int, str]()
 
     def look(position: int) -> None:
         texts[position] = cleaned(texts[position], options)

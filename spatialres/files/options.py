@@ -38,8 +38,8 @@ class Options:
                 f"header is {self.header!r}. Give the line that has the names, counted from 1; "
                 "or False (--header none) if there is none; or a list of names."
             )
-        forms = self.date_format
-        forms = list(forms.values()) if isinstance(forms, Mapping) else [forms or ""]
+        given = self.date_format
+        forms = list(given.values()) if isinstance(given, Mapping) else [given or ""]
         if not all(isinstance(form, str) for form in forms):
             raise SpatialResError("date_format is a format such as '%d/%m/%y', or one per column.")
 

@@ -233,8 +233,8 @@ def _fitted(
         return header
     if header.line and len(header.names) == width - 1 and len({r[0] for r in body}) == len(body):
         # R's write.table quotes its row names, and gives them no heading.
-        above, below = lines[header.line - 1 : header.line + 1]
-        if above[0] == '"' and re.match(r'"\d+"' if separator in ",;" else '"', below):
+        above, first = lines[header.line - 1 : header.line + 1]
+        if above[0] == '"' and re.match(r'"\d+"' if separator in ",;" else '"', first):
             return header._replace(names=["", *header.names])
     raise SpatialResError(
         f"The header of {name} has {len(header.names)} names, and its rows have {width} cells. "
