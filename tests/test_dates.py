@@ -155,6 +155,15 @@ def test_new_text_is_read_in_the_order_of_the_fit():
     assert_allclose(means, means[-1])
 
 
+def test_new_text_keeps_the_fits_offset():
+    data = plain.series().assign(t=HOURS.strftime("%Y-%m-%dT%H:%M+02:00"))
+    by_text, by_date = (
+        sr.gls("y ~ 1", d[:78], sr.AR1(0.5), time="t").krige(d[79:])
+        for d in (data, data.assign(t=HOURS))
+    )
+    assert_allclose(by_text, by_date)
+
+
 def test_a_code_for_a_missing_time():
     data = plain.series().assign(t=DAYS.strftime("%Y%m%d").astype(int))
     data.loc[3, "t"] = 99999999

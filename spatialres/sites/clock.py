@@ -91,13 +91,12 @@ class Clock:
         if self.dated and blank(times).all():
             return pd.Series(pd.NaT, times.index, self.times.dtype, times.name)
         text = not types.is_numeric_dtype(times)
-        if form is None and text and times.dropna().astype(str).str.match(r"\d{4}-\d\d-").all():
-            return read_clock_times(times, None)[0]
-        form = form or self.form
-        if form is None and text and self.dated and self.written is not None:
+        if form is None and text and self.form is None and self.dated and self.written is not None:
             # This clock's own text shows whether 01/02/2024 has the day first.
             both = pd.concat([times.astype(object), self.written.drop_duplicates().astype(object)])
             return read_clock_times(both.rename(times.name), None)[0].iloc[: len(times)]
+        iso = text and times.dropna().astype(str).str.match(r"\d{4}-\d\d-").all()
+        form = form or (None if iso and "-" not in (self.form or "") else self.form)
         return read_clock_times(times, form, self.dated)[0]
 
     def continuous(self, times: pd.Series) -> Floats:

@@ -148,6 +148,12 @@ def formatted(cells: pd.Series, form: str) -> pd.Series:
     return dates
 
 
+def widths(form: str) -> tuple[int, int]:
+    """How many digits a form of digits has before its point, and after it."""
+    whole, _, part = form.partition(".")
+    return sum(map(_WIDTHS.__getitem__, whole[1::2])), sum(map(_WIDTHS.__getitem__, part[1::2]))
+
+
 def _like(values: pd.Series, cells: Any) -> pd.Series:
     return pd.Series(cells, index=values.index, name=values.name)
 
@@ -176,8 +182,7 @@ def _iso(cells: pd.Series, sample: pd.Series) -> pd.Series | None:
 
 def _digits(cells: pd.Series, form: str) -> pd.Series:
     """Numbers with the zeros that they lost at either end: 30124 for 030124, 2024.1 for 2024.10."""
-    whole, _, part = form.partition(".")
-    before, after = (sum(_WIDTHS[letter] for letter in side[1::2]) for side in (whole, part))
+    before, after = widths(form)
     numbers = pd.to_numeric(cells, errors="coerce")
     if form == "%Y.%m" and cells.astype(str).str.fullmatch(r"\d{4}\.[2-9]").any():
         # Beside 2024.2, 2024.1 is January, and only text can tell it from 2024.10.
@@ -264,7 +269,7 @@ def _stamps(cells: pd.Series, dayfirst: bool | None = None, form: str | None = N
         timed.to_numpy(bool), pd.Timedelta(0)
     )
     # The same hour each day is regular by the wall clock, whatever summer time does.
-    if clocks.nunique() > 1:
+    if clocks.nunique() > 1 or dates.nunique() == 1:
         dates -= _by_distinct(zone, _offsets)
     return dates.dt.as_unit("us")
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from spatialres.errors import SpatialResError
-from spatialres.sites.dates import PLAIN, formatted
+from spatialres.sites.dates import PLAIN, formatted, widths
 
 _SURE = ("%Y%m%d%H%M%S", "%Y%m%d%H%M", "%Y%m%d%H", "%Y%m%d")
 _POSSIBLE = (
@@ -46,7 +46,10 @@ def packed_form(times: pd.Series) -> str | None:
 
 def _dates(numbers: pd.Series, form: str) -> pd.Series | None:
     """The dates, if nearly all numbers are of this form. One slip must not hide the others."""
-    if "%y" in form and numbers.iloc[-1] < (1e9 if "%H" in form else 1e4):
+    # The count of digits rules out most forms, though a leading zero may be lost.
+    middle, (before, after) = numbers.iloc[len(numbers) // 2], widths(form)
+    least = 1800 * 10.0 ** (before - 4) if form[1] in "YG" else 10.0 ** (before - 2)
+    if numbers.iloc[-1] < least or middle >= 10.0**before or (middle % 1 > 0) != (after > 0):
         return None
     for part in (numbers.iloc[:: len(numbers) // 30 + 1], numbers):
         try:
