@@ -134,10 +134,10 @@ CONTAINERS = {
 
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_every_container_holds_times(container):
-    found = []
+    found, form = [], "%d/%m/%Y" if container == "text" else None  # Bare text is a factor.
     for times in CONTAINERS[container]:
         data = plain.series().assign(t=pd.Series(times).where(np.arange(80) != 7))
-        fit = sr.gls("y ~ x", data[:78], sr.AR1(0.5), time="t")
+        fit = sr.gls("y ~ t", data[:78], sr.AR1(0.5), time="t", date_format=form)
         found.append([fit.llf, *fit.params, *fit.krige(data[79:])["mean"]])
     assert_allclose(found[1], found[0])
 

@@ -14,7 +14,7 @@ from spatialres.arrays import Floats, Ints, Mask
 from spatialres.errors import SpatialResError
 from spatialres.sites.columns import blank, numbers
 from spatialres.sites.dates import OPTION, PLAIN, as_times, check_read, formatted, parse_dates
-from spatialres.sites.packed import Packing, packed_form
+from spatialres.sites.packed import packed_form
 from spatialres.sites.steps import DAY, Step, find_step, gaps_within, parse_step, stride
 
 
@@ -49,10 +49,6 @@ def read_clock_times(
     return dates, form
 
 
-def read_times(values: pd.Series) -> pd.Series:
-    return read_clock_times(values, None, False)[0]
-
-
 @dataclass(frozen=True, eq=False)
 class Clock:
     """The times of all rows that have one, and the step of those that are used."""
@@ -78,10 +74,6 @@ class Clock:
     def converted(self) -> bool:
         """Whether the times came as numbers or text, and are read as dates."""
         return self.dated and self.written is not None
-
-    @property
-    def packing(self) -> Packing | None:
-        return Packing(self.form or "") if self.converted and self.form else None
 
     def unpacked(self, times: pd.Series, form: str | None = None) -> pd.Series:
         """Other rows' times, read as this clock's own were unless `form` says otherwise."""

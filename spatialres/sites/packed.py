@@ -84,11 +84,3 @@ def _monthly(numbers: pd.Series) -> bool:
     if re.search("(?i)week", str(numbers.name)) or not (1 <= month.min() <= month.max() <= 12):
         return False
     return bool(0 < within.sum() < len(gaps) and gaps[~within].min() <= gaps[within].max())
-
-
-class Packing:
-    def __init__(self, form: str) -> None:
-        self.form = form
-
-    def read(self, numbers: pd.Series) -> pd.Series:
-        return formatted(numbers, self.form)
