@@ -54,6 +54,7 @@ def main():
     european = {"sep": ";", "decimal": ","}
     cases = {
         "survey": (data, {}, {}),
+        "survey, pandas with parse_dates": (data, {}, {"parse_dates": ["time"]}),
         "numbers in full": (numbers, {}, {}),
         "short numbers": (numbers.round(2), {}, {}),
         "decimal commas": (data, european, european),

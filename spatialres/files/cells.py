@@ -211,17 +211,18 @@ def _decimal(
 
 def _numbers(cells: Any, mark: str, index: pd.Index) -> pd.Series:
     """Numbers; or, if some cells are none, text that is refused by its cells when it is used."""
-    read = amounts(cells, mark)
-    if (
-        read.null_count > cells.null_count
-        and read.null_count > (cells := _without(cells, _MISSING_NUMBERS)).null_count
-    ):
-        return _series(pc.coalesce(_plain(cells, mark), cells), index)
-    values = np.require(read.to_numpy(), requirements="W")
-    whole = all(
-        (np.abs(part) < 2**53).all() and (part == part.round()).all()
-        for part in (values[:100], values)
-    )
+    # Arrow's memory, a chunk at a time, so that each column reuses what the last one freed.
+    values = np.frombuffer(pa.allocate_buffer(8 * len(cells)), float)
+    start, whole = 0, True
+    for chunk in cells.chunks:
+        read = amounts(chunk := pa.chunked_array([chunk]), mark)
+        nulls = read.null_count
+        if nulls > chunk.null_count and nulls > _without(chunk, _MISSING_NUMBERS).null_count:
+            cells = _without(cells, _MISSING_NUMBERS)
+            return _series(pc.coalesce(_plain(cells, mark), cells), index)
+        values[start : start + len(chunk)] = part = read.to_numpy()
+        whole = whole and bool(((np.abs(part) < 2**53) & (part == np.rint(part))).all())
+        start += len(chunk)
     return pd.Series(values.astype(np.int64) if whole else values, index, copy=False)
 
 

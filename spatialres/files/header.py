@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from spatialres.errors import SpatialResError, listed
@@ -33,6 +34,7 @@ class Header(NamedTuple):
     spans: tuple[slice, ...] = ()  # Where the names stand, if the columns are aligned.
 
 
+@lru_cache(4096)
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number, a date or a time."""
     return bool(_VALUE.fullmatch(cell))
@@ -53,6 +55,7 @@ def find_header(rows: Rows, width: int, options: Options, name: str) -> Header:
         raise SpatialResError(f"{name} is empty.")
     marks = set(options.marks)
 
+    @cache
     def is_word(cell: str) -> bool:
         return not (cell in marks or is_value(cell) or _NO_VALUE.fullmatch(cell))
 

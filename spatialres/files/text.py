@@ -22,7 +22,7 @@ from spatialres.files.header import SEARCHED, Header, Rows, find_header, is_comm
 from spatialres.files.options import Options
 
 _NONE = "\x1f"  # The separator of a file with one column.
-_SMALL, _LARGE = 2**14, 2**22  # Characters in a block.
+_SMALL, _LARGE = 2**14, 2**20  # Characters in a block.
 
 
 def read_text(path: Path, options: Options) -> Grid:
@@ -61,7 +61,7 @@ def read_text(path: Path, options: Options) -> Grid:
 
 def _plain(text: str) -> str:
     """Text without the padding of fixed-width exports, or the marks where files were joined."""
-    return text.replace("\0", "").replace("\ufeff", "")
+    return re.sub("[\0\ufeff]", "", text) if "\0" in text or "\ufeff" in text else text
 
 
 def _is_blank_or_comment(text: str) -> bool:
@@ -92,9 +92,7 @@ def _regular(block: str, separator: str, width: int) -> Any:
     try:
         table = arrow_csv.read_csv(
             pa.py_buffer(data),
-            arrow_csv.ReadOptions(
-                column_names=names, block_size=_LARGE // 8, use_threads=len(data) > _LARGE // 2
-            ),
+            arrow_csv.ReadOptions(column_names=names, block_size=_LARGE // 2 + _SMALL),
             arrow_csv.ParseOptions(
                 delimiter=separator, ignore_empty_lines=False, newlines_in_values='"' in block
             ),
