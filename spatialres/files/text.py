@@ -83,7 +83,8 @@ def _regular(block: str, separator: str, width: int) -> Any:
     """The block's cells, if each line is one row of `width` cells with nothing to look into."""
     signs = ["#", "  ", "\t", "\n ", " \n"] if separator == " " else ["#"]
     if '"' in block:
-        signs += [f'{separator} "', '  "', '\n "']
+        if " " in block and ' "' in block:  # Arrow sees no quote that follows a space.
+            signs += [f'{separator} "', '  "', '\n "']
         if block[block.rfind("\n", 0, -1) + 1 :].count('"') % 2:
             return None
     if block[0] == " " or any(sign in block for sign in signs):
