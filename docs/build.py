@@ -38,8 +38,9 @@ SECTIONS = {
 INTRODUCTION = """# API reference
 
 Built from the docstrings by `docs/build.py`. All names are in `import spatialres as sr`.
-`**where` stands for the [site keywords](conventions.md#sites) `coords`, `crs`, `time`, `groups`
-and `step`. `source, values` is a [source](conventions.md#sources).
+`**where` stands for the [site keywords](conventions.md#sites) `coords`, `crs`, `time`, `groups`,
+`step`, `date_format` and `missing`. `source, values` is a fit, or a frame and
+[values](ecosystem.md#values).
 """
 
 

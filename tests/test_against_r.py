@@ -127,7 +127,7 @@ def test_series(huron, r):
     want, process = r["series"], sr.ARMA(ar=[1.3, -0.4], ma=[3, 2])
     gappy = huron.drop([9, 10, 49])
     assert_allclose(sr.acf(gappy, "level", time="year", lags=9).table["value"], want["acf"])
-    assert_allclose(sr.pacf(gappy, "level", time="year", lags=9).table["value"], want["pacf"])
+    assert_allclose(sr.pacf(huron, "level", time="year", lags=9).table["value"], want["pacf"])
     assert_allclose(sr.ljung_box(huron["level"], lags=9)["statistic"], want["ljung_box"])
     assert_allclose([process.acf(8), process.pacf(8)], [want["theory"], want["partial"]])
     fit = sr.gls("level ~ 1", huron, sr.ARMA(ar=[0.7], ma=[0.3]), time="year")

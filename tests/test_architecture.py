@@ -5,7 +5,7 @@ import ast
 import spatialres as sr
 
 LAYERS = [
-    "cli", "report", "plot", "files", "diagnostics", "regression", "variography", "correlation",
+    "cli", "report", "plot", "files", "diagnostics", "regression", "formula", "qr", "variography", "correlation",
     "whitening", "sites", "families", "multiplicity", "parallel", "display", "compiled", "errors",
     "arrays",
 ]  # fmt: skip

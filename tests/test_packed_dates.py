@@ -148,3 +148,13 @@ def test_a_form_needs_a_time_and_a_directive():
         sr.gls("y ~ 1", data, date_format="%Y%m")
     with pytest.raises(sr.SpatialResError, match="a form such as"):
         sr.gls("y ~ 1", data, time="date", date_format="yyyymm")
+
+
+def test_date_format_settles_a_column_that_the_reader_left(tmp_path):
+    days = pd.date_range("2024-01-02", periods=40, freq="3D")
+    data = pd.DataFrame({"date": days.strftime("%d/%m/%y"), "y": np.sin(np.arange(40))})
+    data.to_csv(tmp_path / "short.csv", index=False)
+    with pytest.warns(match="date_format"):
+        read = sr.read(tmp_path / "short.csv")
+    fit = sr.gls("y ~ date", read, time="date", date_format="%d/%m/%y")
+    assert_allclose(fit.params["date"], np.polyfit(3 * np.arange(40), data["y"], 1)[0])

@@ -198,7 +198,7 @@ def _packed_trend(nodes: list[Node], frame: pd.DataFrame, where: Where) -> dict[
         if (find_column(frame, name) or name) == (find_column(frame, time) or time)
     }
     trends = [name for name in names if is_trend(name, nodes)]
-    if not trends or (kind := as_times(column(frame, time)).dtype.kind) in "mM":
+    if not trends or (kind := as_times(column(frame, time, as_names=True)).dtype.kind) in "mM":
         return {}
     bare = any(getattr(node, "name", None) in names for node in nodes)
     if kind == "O" and bare and where.get("date_format") is None:

@@ -138,7 +138,7 @@ def _undefined(value: Any) -> Mask:
 
 
 def _unpacked(frame: pd.DataFrame, name: Hashable, clock: Clock) -> pd.Series:
-    return clock.unpacked(column(frame, name))
+    return clock.unpacked(column(frame, name, as_names=True))
 
 
 def _read(frame: pd.DataFrame, name: Hashable, roles: set[str]) -> pd.Series:

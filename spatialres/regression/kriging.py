@@ -14,9 +14,8 @@ from spatialres.errors import SpatialResError
 from spatialres.regression.prediction import band
 from spatialres.sites.coordinates import geometry_of
 from spatialres.sites.frames import as_frame
-from spatialres.sites.placing import new_coordinates
 from spatialres.sites.sites import Where, check_keywords
-from spatialres.sites.targets import new_frame, new_groups, new_times
+from spatialres.sites.targets import new_coordinates, new_frame, new_groups, new_times
 from spatialres.whitening.interpolation import interpolate
 from spatialres.whitening.layout import EXACT_ROWS
 from spatialres.whitening.series import SeriesPlan, SeriesWhitener

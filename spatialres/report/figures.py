@@ -15,7 +15,7 @@ from spatialres.plot.style import grid
 from spatialres.plot.temporal import draw_against_time
 from spatialres.regression import profiles
 from spatialres.report.evidence import ENVELOPE_ROWS, VARIOGRAM_ROWS, Evidence
-from spatialres.sites.placing import new_coordinates
+from spatialres.sites.targets import new_coordinates
 
 if TYPE_CHECKING:
     from spatialres.report.analysis import Analysis

@@ -57,8 +57,8 @@ class Sites:
         """The space and the coordinates, for work that needs them."""
         if self.space is None or self.coordinates is None:
             raise SpatialResError(
-                "This needs coordinates. Name their columns, as in coords=['x', 'y'], or pass a "
-                "GeoDataFrame."
+                "This needs coordinates. Name their columns, as in coords=['x', 'y'], pass a "
+                "GeoDataFrame, or give the crs of a WKT column."
             )
         return self.space, self.coordinates
 
@@ -243,7 +243,8 @@ def find_time(frame: pd.DataFrame, where: Where, groups: Ints) -> tuple[pd.Serie
     if (name := where.get("time")) is not None:
         if not isinstance(name, str | int):
             raise SpatialResError("time takes the name of one column.")
-        return as_times(column(frame, name)), "column"
+        settled = where.get("date_format") is not None
+        return as_times(column(frame, name, as_names=settled)), "column"
     if where.get("date_format") is not None:
         raise SpatialResError("date_format says how the times are written. Name them with time=.")
     if not isinstance(frame.index, pd.MultiIndex):

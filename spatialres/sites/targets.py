@@ -10,7 +10,8 @@ import pandas as pd
 from spatialres.arrays import Floats, Ints
 from spatialres.errors import SpatialResError
 from spatialres.sites.columns import find_column, rows_named, with_missing
-from spatialres.sites.coordinates import geometry_of, read_coordinates
+from spatialres.sites.coordinates import geometry_of, locate, shapes_of
+from spatialres.sites.crs import reproject
 from spatialres.sites.frames import as_frame
 from spatialres.sites.sites import BY_SITE, BY_TIME, Sites, Where, find_time, read_groups
 
@@ -22,35 +23,37 @@ def new_frame(new: Any, fitted: Where, given: Where) -> pd.DataFrame:
 
 def new_coordinates(sites: Sites, fitted: Where, new: pd.DataFrame, given: Where) -> Floats:
     """The new rows' coordinates in the CRS of `sites`, with NaN where they have none."""
-    space, geometry = sites.located()[0], geometry_of(new)
-    coords, crs = given.get("coords"), given.get("crs")
-    has_columns = all(find_column(new, axis) is not None for axis in space.axes)
-    reprojectable = geometry is not None and geometry.crs is not None and space.crs is not None
-    by_columns = has_columns and not reprojectable and fitted.get("coords") is not None
-    if coords is None and (geometry is None or by_columns):
+    import shapely
+
+    space, coords, crs = sites.located()[0], given.get("coords"), given.get("crs")
+    active, own = geometry_of(new), fitted.get("coords")
+    reprojectable = active is not None and active.crs is not None and space.crs is not None
+    if coords is None and own is not None and not reprojectable:
+        names = [own] if isinstance(own, str) else own
+        coords = own if all(find_column(new, name) is not None for name in names) else None
+    geometry = shapes_of(new, coords)
+    if coords is None and geometry is None:
         coords = space.axes
-    if crs is None and (coords is not None or geometry.crs is None):
+    if crs is None and (geometry is None or geometry.crs is None):
         crs = space.crs or "planar"
-    located = read_coordinates(new, coords, crs)
+    located = locate(new, geometry, coords, crs)
     assert located is not None
     values, dimensions = located.values, len(space.axes)
-    if coords is None and dimensions == 3 and values.shape[1] == 2 and geometry.has_z.all():
-        values = np.column_stack([values, geometry.z])
-    if values.shape[1] < dimensions or (coords is not None and values.shape[1] > dimensions):
+    if geometry is not None and values.shape[1] == 2 < dimensions:
+        heights = shapely.get_z(geometry.to_numpy())  # All alike, or missing in some rows.
+        values = values if np.isnan(heights).all() else np.column_stack([values, heights])
+    if values.shape[1] < dimensions or (geometry is None and values.shape[1] > dimensions):
         raise SpatialResError(
             f"The fit has {dimensions} coordinates and the new rows have {values.shape[1]}."
         )
-    values = values[:, :dimensions].copy()
+    values = values[:, :dimensions]
     if located.crs is not None and space.crs is None and located.crs.is_geographic:
         raise SpatialResError(
             "The new rows are in degrees, and the fit has no CRS to reproject them to. Fit "
             "again with crs=."
         )
     if located.crs is not None and space.crs is not None and located.crs != space.crs:
-        from pyproj import Transformer
-
-        transformer = Transformer.from_crs(located.crs, space.crs, always_xy=True)
-        values[:, 0], values[:, 1] = transformer.transform(values[:, 0], values[:, 1])
+        values = reproject(values, located.crs, space.crs)
     return np.where(np.isfinite(values), values, np.nan)
 
 

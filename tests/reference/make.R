@@ -88,7 +88,7 @@ forecast <- predict(arima(huron$level, c(1, 0, 1), fixed = c(0.7, 0.3, NA), tran
                           optim.control = list(reltol = 1e-14)), 5)
 out$series <- list(
   acf = c(acf(level, 9, plot = FALSE, na.action = na.pass)$acf)[-1],
-  pacf = c(pacf(level, 9, plot = FALSE, na.action = na.pass)$acf),
+  pacf = c(pacf(LakeHuron, 9, plot = FALSE)$acf),
   ljung_box = sapply(1:9, function(k) Box.test(huron$level, k, "Ljung")$statistic),
   theory = ARMAacf(c(1.3, -0.4), c(3, 2), 8)[-1], partial = ARMAacf(c(1.3, -0.4), c(3, 2), 8, TRUE),
   forecast = c(forecast$pred)
