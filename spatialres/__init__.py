@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from spatialres.correlation.temporal import ARMA as ARMA
     from spatialres.correlation.temporal import CAR1 as CAR1
     from spatialres.correlation.temporal import CompoundSymmetry as CompoundSymmetry
+    from spatialres.data.files.reading import read as read
     from spatialres.diagnostics.autocorrelation import acf as acf
     from spatialres.diagnostics.autocorrelation import pacf as pacf
     from spatialres.diagnostics.envelope import envelope as envelope
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from spatialres.diagnostics.serial_tests import shapiro as shapiro
     from spatialres.diagnostics.signature import signature as signature
     from spatialres.errors import SpatialResError as SpatialResError
-    from spatialres.files.reading import read as read
     from spatialres.multiplicity import bonferroni as bonferroni
     from spatialres.multiplicity import familywise_error as familywise_error
     from spatialres.multiplicity import sidak as sidak
@@ -62,7 +62,7 @@ _HOMES = {
     "diagnostics.moran": ["correlogram", "moran"],
     "diagnostics.envelope": ["envelope"],
     "multiplicity": ["bonferroni", "familywise_error", "sidak"],
-    "files.reading": ["read"],
+    "data.files.reading": ["read"],
     "report.analysis": ["Analysis", "analyze"],
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}

@@ -5,9 +5,9 @@ import ast
 import spatialres as sr
 
 LAYERS = [
-    "cli", "report", "plot", "files", "diagnostics", "regression", "formula", "qr", "variography", "correlation",
-    "whitening", "sites", "families", "multiplicity", "parallel", "display", "compiled", "errors",
-    "arrays",
+    "cli", "report", "plot", "diagnostics", "regression", "variography", "correlation",
+    "whitening", "data", "qr", "families", "multiplicity", "parallel", "display", "compiled",
+    "errors", "arrays",
 ]  # fmt: skip
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import spatialres as sr
-from spatialres.sites.columns import blank, column, is_factor, numbers, with_missing
+from spatialres.data.sites.columns import blank, column, is_factor, numbers, with_missing
 
 TEMPERATURES = [11.5, 13.0, -2.5, 14.25, 9.0, 12.5]
 

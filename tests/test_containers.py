@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from plain import XY
 
 import spatialres as sr
-from spatialres.sites.frames import as_frame
+from spatialres.data.sites.frames import as_frame
 
 TABLES = {
     "polars": pl.from_pandas,

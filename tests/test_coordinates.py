@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from pyproj import Transformer
 
 import spatialres as sr
-from spatialres.sites.coordinates import read_coordinates
+from spatialres.data.sites.coordinates import read_coordinates
 
 XY = {"coords": ["a", "b"]}
 HALF_PAST = 51 + 12 / 60 + 30 / 3600

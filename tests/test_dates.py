@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import spatialres as sr
-from spatialres.sites.dates import parse_dates
+from spatialres.data.sites.dates import parse_dates
 
 DAYS = pd.date_range("2023-12-05", periods=80, freq="3D")
 HOURS = pd.date_range("2023-12-05 00:00", periods=80, freq="315min")

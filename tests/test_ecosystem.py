@@ -15,7 +15,7 @@ from pyproj import Transformer
 from scipy.spatial.distance import cdist
 
 import spatialres as sr
-from spatialres.sites.sources import read_sample
+from spatialres.data.sites.sources import read_sample
 
 LAGS = np.linspace(0.01, 1, 30)
 

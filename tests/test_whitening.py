@@ -12,7 +12,7 @@ from plain import XY
 from scipy.spatial.distance import cdist
 
 import spatialres as sr
-from spatialres.sites.sites import read_sites
+from spatialres.data.sites.sites import read_sites
 from spatialres.whitening.layout import Layout
 from spatialres.whitening.ordering import maxmin_order
 from spatialres.whitening.plan import Reach

@@ -55,7 +55,7 @@ def analyze(file: Path, formula: str, **given: Any) -> None:
       spatialres analyze meuse.csv "log(zinc) ~ sqrt(dist)" --coords x y --crs 28992
       spatialres analyze ovary.csv "follicles ~ sin(2*pi*Time)" --time visit --groups Mare
     """
-    from spatialres.files.writing import LAYERS, TABLES, staged, write_figure, write_table
+    from spatialres.data.files.writing import LAYERS, TABLES, staged, write_figure, write_table
     from spatialres.report import analysis, exports, figures, page, tables
 
     report, folder = None if given["no_report"] else given["output"], given["export"]

@@ -62,8 +62,8 @@ def matrix(file: Path, structure: str, **given: Any) -> None:
     """
     from dataclasses import fields
 
+    from spatialres.data.sites.columns import column
     from spatialres.errors import check_memory, listed
-    from spatialres.sites.columns import column
 
     if not given["table"] and not given["as_json"]:
         given["table"] = Path("matrix.csv")

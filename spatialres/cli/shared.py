@@ -125,8 +125,8 @@ def load(path: Path, given: dict[str, Any], keep_written: bool = False) -> Any:
     """Read a file with the reading options among those given, and say what was set aside."""
     from dataclasses import fields
 
-    from spatialres.files.options import Options
-    from spatialres.files.reading import read_file
+    from spatialres.data.files.options import Options
+    from spatialres.data.files.reading import read_file
 
     chosen = {field.name: given[field.name] for field in fields(Options) if field.name in given}
     table = read_file(path, Options(**chosen), keep_written)
@@ -144,7 +144,7 @@ def load_new(path: Path, given: dict[str, Any]) -> Any:
 
 def load_outline(path: Path | None, given: dict[str, Any]) -> Any:
     """The outline's geometry, if one was asked for."""
-    from spatialres.sites.coordinates import geometry_of
+    from spatialres.data.sites.coordinates import geometry_of
 
     if path is None:
         return None
@@ -175,7 +175,7 @@ def check_outputs(
     inputs: Iterable[Path | None], *outputs: tuple[Path | None, Iterable[str]]
 ) -> None:
     """Check each output that was asked for against its allowed suffixes, and the inputs."""
-    from spatialres.files.writing import check_output
+    from spatialres.data.files.writing import check_output
 
     inputs = list(inputs)
     for path, suffixes in outputs:
@@ -221,7 +221,7 @@ def only_given(given: dict[str, Any], *names: str) -> dict[str, Any]:
 
 def load_checked(file: Path, given: dict[str, Any]) -> Any:
     """Read a file, once the figure and table that were asked for are known to be writable."""
-    from spatialres.files.writing import FIGURES, TABLES
+    from spatialres.data.files.writing import FIGURES, TABLES
 
     inputs = [file, given.get("outline")]
     check_outputs(inputs, (given["output"], FIGURES), (given.get("table"), TABLES))
@@ -232,7 +232,7 @@ def write_outputs(
     given: dict[str, Any], table: Any, *drawing: Any, **sharing: Any
 ) -> list[Path | None]:
     """Write the table and the figure, if they were asked for."""
-    from spatialres.files.writing import staged, write_figure, write_table
+    from spatialres.data.files.writing import staged, write_figure, write_table
 
     with staged() as stage:
         if given.get("table"):

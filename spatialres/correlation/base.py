@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Ints
+from spatialres.data.sites.sites import Sites, Where, read_sites
+from spatialres.data.sites.sources import Model
 from spatialres.display import number
 from spatialres.errors import SpatialResError, check_count, listed
-from spatialres.sites.sites import Sites, Where, read_sites
-from spatialres.sites.sources import Model
 from spatialres.whitening.base import Whitener
 from spatialres.whitening.dense import check_dense
 from spatialres.whitening.layout import Layout, Plan

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 from spatialres.arrays import Floats, Ints
 from spatialres.correlation.base import Correlation
+from spatialres.data.sites.sites import Sites
+from spatialres.data.sites.space import Unit
 from spatialres.display import number, with_unit
 from spatialres.errors import SpatialResError
 from spatialres.families import FAMILIES, Family
-from spatialres.sites.sites import Sites
-from spatialres.sites.space import Unit
 from spatialres.whitening.blocks import BlockWhitener
 from spatialres.whitening.dense import WORST_CONDITION, Covariance
 from spatialres.whitening.layout import REACHES, Layout

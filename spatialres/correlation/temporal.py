@@ -11,10 +11,10 @@ import numpy as np
 from spatialres.arrays import Floats, Ints
 from spatialres.correlation.arma import arma_dynamics, to_partials
 from spatialres.correlation.base import Correlation
+from spatialres.data.sites.sites import Sites
+from spatialres.data.sites.steps import duration
 from spatialres.display import number
 from spatialres.errors import SpatialResError, check_count
-from spatialres.sites.sites import Sites
-from spatialres.sites.steps import duration
 from spatialres.whitening.layout import Layout
 from spatialres.whitening.series import Dynamics, SeriesPlan, SeriesWhitener
 

@@ -12,12 +12,12 @@ from scipy import special
 from spatialres.arrays import Floats, Ints
 from spatialres.compiled import kernel
 from spatialres.correlation.temporal import partial_autocorrelations
+from spatialres.data.sites.sites import Where
+from spatialres.data.sites.sources import Sample, read_sample
 from spatialres.diagnostics.partials import gapped_partials
 from spatialres.display import Displayed
 from spatialres.errors import SpatialResError, check_choice, check_count, check_share
 from spatialres.multiplicity import level_of_each
-from spatialres.sites.sites import Where
-from spatialres.sites.sources import Sample, read_sample
 
 ENOUGH_PAIRS = 5
 MOST_LAGS = 2000

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Ints
+from spatialres.data.sites.sites import Where
+from spatialres.data.sites.sources import Sample
 from spatialres.display import Displayed, p_equals
 from spatialres.errors import SpatialResError, check_count, check_memory, check_share
 from spatialres.parallel import serial_blas
 from spatialres.regression.fit import Fit
-from spatialres.sites.sites import Where
-from spatialres.sites.sources import Sample
 from spatialres.variography.bins import Bins
 from spatialres.variography.empirical import Variogram, lag_sites, tabulate, variogram_sample
 from spatialres.variography.products import replicate_sums

@@ -11,14 +11,14 @@ import pandas as pd
 from scipy import sparse, special
 
 from spatialres.arrays import Floats
+from spatialres.data.sites.sites import Where
+from spatialres.data.sites.sources import Sample, read_sample
 from spatialres.diagnostics import weights as spatial_weights
 from spatialres.diagnostics.autocorrelation import BANDS, ENOUGH_PAIRS
 from spatialres.diagnostics.serial_tests import Verdict
 from spatialres.display import Displayed, number
 from spatialres.errors import SpatialResError, check_choice, check_share
 from spatialres.multiplicity import level_of_each
-from spatialres.sites.sites import Where
-from spatialres.sites.sources import Sample, read_sample
 from spatialres.variography.bins import Bins
 from spatialres.variography.empirical import lag_sites, tabulate
 from spatialres.variography.products import neighbor_products

@@ -11,11 +11,11 @@ import pandas as pd
 from scipy import special
 
 from spatialres.arrays import Floats
+from spatialres.data.sites.sites import Where
+from spatialres.data.sites.sources import read_sample
 from spatialres.diagnostics.autocorrelation import acf
 from spatialres.display import Displayed, number, p_equals
 from spatialres.errors import SpatialResError
-from spatialres.sites.sites import Where
-from spatialres.sites.sources import read_sample
 
 _EXACT_RUNS = 500
 _MOST_SHAPIRO = 5000

@@ -10,6 +10,8 @@ import pandas as pd
 from scipy import special
 
 from spatialres.arrays import Floats
+from spatialres.data.sites.sites import Where
+from spatialres.data.sites.sources import Sample, read_sample
 from spatialres.diagnostics.autocorrelation import (
     ENOUGH_PAIRS,
     Autocorrelation,
@@ -19,8 +21,6 @@ from spatialres.diagnostics.autocorrelation import (
     partial_of,
 )
 from spatialres.display import Displayed
-from spatialres.sites.sites import Where
-from spatialres.sites.sources import Sample, read_sample
 
 _LOW_ORDERS = ((1, 0), (2, 0), (1, 1), (2, 1), (1, 2))
 _DIFFERENCE = "Add a trend in time; if the ACF still fails to decay, difference the series."

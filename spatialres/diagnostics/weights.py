@@ -10,9 +10,9 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from spatialres.arrays import Ints
+from spatialres.data.sites.sites import Sites
 from spatialres.errors import SpatialResError, check_count, check_memory
 from spatialres.parallel import thread_count
-from spatialres.sites.sites import Sites
 
 
 def nearest_weights(sites: Sites, neighbors: int) -> sparse.csr_array:

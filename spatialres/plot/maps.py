@@ -11,12 +11,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from spatialres.arrays import Floats
+from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.sites import Where, read_sites
+from spatialres.data.sites.sources import read_sample
 from spatialres.errors import SpatialResError
 from spatialres.plot import style
 from spatialres.plot.view import View
-from spatialres.sites.frames import as_frame
-from spatialres.sites.sites import Where, read_sites
-from spatialres.sites.sources import read_sample
 
 _CELLS = 50  # Along the longer side of a map; a bubble fills about one.
 _MOST_BUBBLES = 1200

@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from spatialres.arrays import Floats
+from spatialres.data.sites.columns import column
+from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.sites import Where
+from spatialres.data.sites.sources import read_sample
 from spatialres.errors import SpatialResError, check_choice
 from spatialres.plot import style
 from spatialres.regression.fit import Fit
-from spatialres.sites.columns import column
-from spatialres.sites.frames import as_frame
-from spatialres.sites.sites import Where
-from spatialres.sites.sources import read_sample
 
 PANELS = ("fitted", "qq", "scale", "cooks", "leverage", "cooks_leverage")
 

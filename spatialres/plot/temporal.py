@@ -10,14 +10,14 @@ from matplotlib.ticker import MaxNLocator
 
 from spatialres.correlation.base import as_correlation
 from spatialres.correlation.temporal import SteppedCorrelation
+from spatialres.data.sites.sites import Where
+from spatialres.data.sites.sources import Sample, read_sample
 from spatialres.diagnostics import autocorrelation
 from spatialres.diagnostics.autocorrelation import Autocorrelation
 from spatialres.diagnostics.serial_tests import ljung_box
 from spatialres.errors import SpatialResError
 from spatialres.plot import style
 from spatialres.plot.panels import draw_qq
-from spatialres.sites.sites import Where
-from spatialres.sites.sources import Sample, read_sample
 
 
 def acf(

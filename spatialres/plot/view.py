@@ -11,10 +11,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from spatialres.arrays import Floats
+from spatialres.data.sites.crs import headings, parse_crs
+from spatialres.data.sites.space import Space
 from spatialres.errors import SpatialResError
 from spatialres.plot.style import GREY, label, measured
-from spatialres.sites.crs import headings, parse_crs
-from spatialres.sites.space import Space
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,10 @@ import pandas as pd
 
 from spatialres.arrays import Floats
 from spatialres.correlation.base import Correlation
+from spatialres.data.formula.design import Design, Linear
+from spatialres.data.sites.sites import Sites, Where
+from spatialres.data.sites.sources import Sample, read_sample
 from spatialres.display import Displayed, Text
-from spatialres.formula.design import Design, Linear
 from spatialres.regression import (
     inference,
     kriging,
@@ -29,8 +31,6 @@ from spatialres.regression.likelihood import Regression, Solution
 from spatialres.regression.mixture import Mixture
 from spatialres.regression.search import Problem
 from spatialres.regression.solvers import Estimate, plan_for
-from spatialres.sites.sites import Sites, Where
-from spatialres.sites.sources import Sample, read_sample
 from spatialres.whitening.base import Independent, Whitener
 from spatialres.whitening.layout import Layout
 

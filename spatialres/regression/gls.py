@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from spatialres.correlation.base import Correlation, as_correlation
+from spatialres.data.formula.design import read_design
+from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.sites import Where
 from spatialres.errors import SpatialResError, check_choice
-from spatialres.formula.design import read_design
 from spatialres.parallel import progress, serial_blas
 from spatialres.regression.fit import Fit, Setting
 from spatialres.regression.likelihood import Regression
 from spatialres.regression.search import Problem, space_of
 from spatialres.regression.solvers import SOLVERS, Estimate, estimate
-from spatialres.sites.frames import as_frame
-from spatialres.sites.sites import Where
 from spatialres.variography.model import VariogramModel
 from spatialres.whitening.base import Independent
 from spatialres.whitening.layout import Layout

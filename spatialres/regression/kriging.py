@@ -10,12 +10,12 @@ import pandas as pd
 from spatialres.arrays import Floats, Ints
 from spatialres.correlation.spatial import SpatialCorrelation
 from spatialres.correlation.temporal import SeriesCorrelation
+from spatialres.data.sites.coordinates import geometry_of
+from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.sites import Where, check_keywords
+from spatialres.data.sites.targets import new_coordinates, new_frame, new_groups, new_times
 from spatialres.errors import SpatialResError
 from spatialres.regression.prediction import band
-from spatialres.sites.coordinates import geometry_of
-from spatialres.sites.frames import as_frame
-from spatialres.sites.sites import Where, check_keywords
-from spatialres.sites.targets import new_coordinates, new_frame, new_groups, new_times
 from spatialres.whitening.interpolation import interpolate
 from spatialres.whitening.layout import EXACT_ROWS
 from spatialres.whitening.series import SeriesPlan, SeriesWhitener

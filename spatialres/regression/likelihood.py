@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from spatialres.arrays import Floats
-from spatialres.formula.design import Design
+from spatialres.data.formula.design import Design
 from spatialres.qr import r_factor
 from spatialres.whitening.base import Whitener
 

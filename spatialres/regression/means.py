@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats
+from spatialres.data.formula.design import Design
+from spatialres.data.sites.columns import with_missing
 from spatialres.errors import SpatialResError, check_choice, check_memory, check_share, listed
-from spatialres.formula.design import Design
 from spatialres.multiplicity import holm, level_of_each
 from spatialres.regression.inference import two_sided
-from spatialres.sites.columns import with_missing
 
 if TYPE_CHECKING:
     from spatialres.regression.fit import Fit

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from spatialres.arrays import Floats, Mask
-from spatialres.formula.design import Linear
+from spatialres.data.formula.design import Linear
 from spatialres.regression.inference import critical
 from spatialres.regression.likelihood import Solution
 

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Mask
-from spatialres.formula.design import Linear
-from spatialres.formula.values import as_number, is_date
+from spatialres.data.formula.design import Linear
+from spatialres.data.formula.values import as_number, is_date
+from spatialres.data.sites.columns import with_missing
+from spatialres.data.sites.frames import as_frame
 from spatialres.regression.inference import critical
-from spatialres.sites.columns import with_missing
-from spatialres.sites.frames import as_frame
 
 if TYPE_CHECKING:
     from spatialres.regression.fit import Fit

@@ -12,11 +12,11 @@ from scipy import special
 from spatialres.arrays import Floats
 from spatialres.correlation.arma import from_partials, to_partials
 from spatialres.correlation.temporal import AR1, ARMA, CAR1, CompoundSymmetry
+from spatialres.data.sites.steps import gaps_within, stride
 from spatialres.display import counted
 from spatialres.errors import SingularError, SpatialResError
 from spatialres.regression.descent import Function, Minimum
 from spatialres.regression.spaces import ParameterSpace, best_apart, dips, midpoints
-from spatialres.sites.steps import gaps_within, stride
 from spatialres.whitening.layout import Layout
 
 # A correlation's prior is (1 − r²)^(shape − 1). Tests of a trend are too timid at Jeffreys' shape

@@ -11,6 +11,7 @@ from typing import Any, Unpack
 import pandas as pd
 
 from spatialres.correlation.spatial import SpatialCorrelation
+from spatialres.data.sites.sites import Where
 from spatialres.diagnostics.orders import ranking
 from spatialres.display import Displayed
 from spatialres.errors import SpatialResError, check_choice
@@ -21,7 +22,6 @@ from spatialres.report.candidates import Candidates
 from spatialres.report.evidence import Evidence
 from spatialres.report.finding import finding
 from spatialres.report.views import views_of
-from spatialres.sites.sites import Where
 
 _MOST_SHOWN = 15
 _MOST_PROFILED = 200_000
@@ -82,7 +82,7 @@ class Analysis(Displayed):
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the report, one self-contained HTML page, whole or not at all."""
-        from spatialres.files.writing import staged
+        from spatialres.data.files.writing import staged
         from spatialres.report.page import render
 
         with staged() as stage:

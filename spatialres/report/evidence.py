@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from spatialres.data.sites.sites import Where
+from spatialres.data.sites.sources import Sample
 from spatialres.diagnostics.envelope import Envelope, envelope
 from spatialres.diagnostics.moran import Correlogram, correlogram, moran
 from spatialres.diagnostics.serial_tests import Verdict, ljung_box, runs_test, shapiro
@@ -16,8 +18,6 @@ from spatialres.diagnostics.signature import Signature, signature
 from spatialres.errors import SpatialResError
 from spatialres.regression.fit import Fit
 from spatialres.report.views import View
-from spatialres.sites.sites import Where
-from spatialres.sites.sources import Sample
 from spatialres.variography.empirical import Variogram, variogram
 from spatialres.variography.surface import VariogramMap, variogram_map
 from spatialres.variography.thinning import keep_close_pairs

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats
+from spatialres.data.files.reading import Table
+from spatialres.data.files.writing import LAYERS
+from spatialres.data.sites.coordinates import geometry_of
+from spatialres.data.sites.targets import new_coordinates
 from spatialres.errors import SpatialResError
-from spatialres.files.reading import Table
-from spatialres.files.writing import LAYERS
 from spatialres.regression.fit import Fit
-from spatialres.sites.coordinates import geometry_of
-from spatialres.sites.targets import new_coordinates
 
 if TYPE_CHECKING:
     from spatialres.report.analysis import Analysis

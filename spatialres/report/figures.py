@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from spatialres import plot
 from spatialres.correlation.spatial import SpatialCorrelation
 from spatialres.correlation.temporal import SteppedCorrelation
+from spatialres.data.sites.targets import new_coordinates
 from spatialres.plot.style import grid
 from spatialres.plot.temporal import draw_against_time
 from spatialres.regression import profiles
 from spatialres.report.evidence import ENVELOPE_ROWS, VARIOGRAM_ROWS, Evidence
-from spatialres.sites.targets import new_coordinates
 
 if TYPE_CHECKING:
     from spatialres.report.analysis import Analysis

@@ -10,10 +10,10 @@ from scipy import special
 
 from spatialres.correlation.spatial import SpatialCorrelation
 from spatialres.correlation.temporal import CAR1, CompoundSymmetry, SteppedCorrelation
+from spatialres.data.sites.steps import duration
 from spatialres.display import counted, number, p_equals, with_unit
 from spatialres.regression.comparison import compare
 from spatialres.regression.fit import Fit
-from spatialres.sites.steps import duration
 
 if TYPE_CHECKING:
     from spatialres.report.analysis import Analysis

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from spatialres.data.sites.sites import BY_SITE, BY_TIME, Sites, Where, read_sites
+from spatialres.data.sites.sources import Sample
 from spatialres.errors import SpatialResError
 from spatialres.regression.fit import Fit, Setting
-from spatialres.sites.sites import BY_SITE, BY_TIME, Sites, Where, read_sites
-from spatialres.sites.sources import Sample
 from spatialres.whitening.layout import Layout
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from spatialres.arrays import Floats
+from spatialres.data.sites.sites import Sites
 from spatialres.display import with_unit
 from spatialres.errors import SpatialResError, check_count
-from spatialres.sites.sites import Sites
 
 MOST_BINS = 10_000
 

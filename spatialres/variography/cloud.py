@@ -7,8 +7,8 @@ from typing import Any, Unpack
 
 import pandas as pd
 
+from spatialres.data.sites.sites import Where
 from spatialres.display import Displayed
-from spatialres.sites.sites import Where
 from spatialres.variography.bins import Bins
 from spatialres.variography.empirical import lag_sites, variogram_sample
 from spatialres.variography.listing import list_pairs

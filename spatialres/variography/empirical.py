@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats
+from spatialres.data.sites.sites import Sites, Where
+from spatialres.data.sites.sources import Model, Sample, read_sample
+from spatialres.data.sites.space import Unit
 from spatialres.display import Displayed, with_unit
 from spatialres.errors import check_choice, check_count
-from spatialres.sites.sites import Sites, Where
-from spatialres.sites.sources import Model, Sample, read_sample
-from spatialres.sites.space import Unit
 from spatialres.variography.bins import Bins, no_pairs
 from spatialres.variography.pairs import pair_sums
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from spatialres.arrays import Floats, Ints, Mask
 from spatialres.compiled import kernel
+from spatialres.data.sites.sites import Sites
+from spatialres.data.sites.tree import in_three_dimensions
 from spatialres.errors import TooLargeError
-from spatialres.sites.sites import Sites
-from spatialres.sites.tree import in_three_dimensions
 from spatialres.variography.bins import Bins, no_pairs
 from spatialres.variography.pairs import keep_sector, orient, sectors
 

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from spatialres.arrays import Floats
 from spatialres.correlation.spatial import BY_FAMILY, SpatialCorrelation, stretch
+from spatialres.data.sites.space import Unit
 from spatialres.display import Displayed, number, with_unit
 from spatialres.errors import SpatialResError, check_choice
 from spatialres.families import FAMILIES
-from spatialres.sites.space import Unit
 
 
 def directional_scale(direction: ArrayLike, azimuth: float, axis_ratio: float) -> Floats:

@@ -13,9 +13,9 @@ import numpy as np
 
 from spatialres.arrays import Floats, Ints
 from spatialres.compiled import kernel, summing_kernel
+from spatialres.data.sites.sites import Sites
+from spatialres.data.sites.tree import box_gap, build_tree
 from spatialres.parallel import map_tiles
-from spatialres.sites.sites import Sites
-from spatialres.sites.tree import box_gap, build_tree
 from spatialres.variography.bins import Bins
 
 LEAF = 128

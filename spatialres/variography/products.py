@@ -6,8 +6,8 @@ import numpy as np
 
 from spatialres.arrays import Floats
 from spatialres.compiled import kernel
+from spatialres.data.sites.sites import Sites
 from spatialres.parallel import map_tiles
-from spatialres.sites.sites import Sites
 from spatialres.variography.bins import Bins
 from spatialres.variography.pairs import (
     LEAF,

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from spatialres.arrays import Floats
+from spatialres.data.sites.sites import Sites
+from spatialres.data.sites.space import BARE, UNEVEN, Unit
 from spatialres.errors import SpatialResError, TooLargeError, check_choice, listed
-from spatialres.sites.sites import Sites
-from spatialres.sites.space import BARE, UNEVEN, Unit
 from spatialres.variography.bins import Bins
 from spatialres.variography.listing import list_pairs, pairs_by_direction
 from spatialres.variography.model import VariogramModel

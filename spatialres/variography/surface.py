@@ -10,10 +10,10 @@ import pandas as pd
 
 from spatialres.arrays import Floats
 from spatialres.compiled import kernel
+from spatialres.data.sites.sites import Where
 from spatialres.display import Displayed, with_unit
 from spatialres.errors import SpatialResError, check_count
 from spatialres.parallel import map_tiles
-from spatialres.sites.sites import Where
 from spatialres.variography.bins import Bins, no_pairs
 from spatialres.variography.empirical import variogram_sample
 from spatialres.variography.pairs import LEAF, Leaves, leaves_within, orient

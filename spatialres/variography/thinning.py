@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from spatialres.sites.sites import Sites
-from spatialres.sites.sources import Sample
+from spatialres.data.sites.sites import Sites
+from spatialres.data.sites.sources import Sample
 
 _CLUSTER = 8
 

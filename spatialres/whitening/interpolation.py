@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from spatialres.arrays import Floats, Ints
+from spatialres.data.sites.tree import build_tree
 from spatialres.families import correlate
 from spatialres.parallel import map_tiles, serial_blas
-from spatialres.sites.tree import build_tree
 from spatialres.whitening import blas, dense
 from spatialres.whitening.dense import Covariance
 from spatialres.whitening.neighbors import LEVEL_GROWTH, Search, conditioning_set

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from spatialres.arrays import Floats, Ints
+from spatialres.data.sites.sites import Sites
 from spatialres.errors import SpatialResError
-from spatialres.sites.sites import Sites
 from spatialres.whitening.ordering import maxmin_order, shuffled_by_value
 from spatialres.whitening.plan import BlockPlan, Reach
 from spatialres.whitening.series import SeriesPlan

@@ -6,7 +6,7 @@ import numpy as np
 
 from spatialres.arrays import Floats, Ints
 from spatialres.compiled import kernel
-from spatialres.sites.tree import Tree, box_gap, build_tree
+from spatialres.data.sites.tree import Tree, box_gap, build_tree
 
 LEVEL_GROWTH = 4
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from spatialres.arrays import Floats, Ints
+from spatialres.data.sites.tree import build_tree, in_three_dimensions
 from spatialres.parallel import map_tiles
-from spatialres.sites.tree import build_tree, in_three_dimensions
 from spatialres.whitening.neighbors import LEVEL_GROWTH, Search, conditioning_set
 from spatialres.whitening.ordering import snapped
 

@@ -1,0 +1,93 @@
+"""Notes and totals below a table, which are no observations."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spatialres.data.files.cells import amounts, cleaned
+from spatialres.data.files.grid import Grid, trimmed
+from spatialres.data.files.header import is_value
+from spatialres.data.files.options import Options
+from spatialres.errors import SpatialResError
+
+_TOTALS = r"(?i)((grand )?totals?|sums?|mean|average|avg|median)"
+# Alone these are no sign of a summary: SE is an aspect, SD a state and Max a name.
+_SPREADS = r"min(imum)?|max(imum)?|count|s\.?d\.?|s\.?e\.?m?|std?\.? ?dev\.?|(cv|lsd)(\W.{0,7})?"
+
+
+def trim_footer(grid: Grid, options: Options, name: str) -> None:
+    """Set aside the last rows that the user named, and those that cannot be observations."""
+    rows = len(grid.lines)
+    grid.drop(np.arange(max(rows - int(options.skipfooter or 0), 0), rows), "footer")
+    end = len(grid.lines)
+    while end and _is_note(grid, end - 1):
+        end -= 1
+    grid.drop(np.arange(end, len(grid.lines)), "notes")
+    if options.skipfooter is not None or end < 3:
+        return
+    top, labels = end, list[str]()
+    while top > 2 and (label := _label(grid, top - 1, f"{_TOTALS}:?|{_SPREADS}")):
+        top, labels = top - 1, [label, *labels]
+    if labels:
+        totals = [bool(re.match(_TOTALS, label)) for label in labels]
+        checks = _agreeing(grid, top, options, means=True) if totals[0] else 0
+        sure = checks > (labels[0].lower() == "average")  # That is also a rating.
+        doubt = any(totals) or len(labels) > 2
+    else:  # No label, or one that we do not know.
+        top, labels = end - 1, [grid.row(end - 1)[0]]
+        named = not labels[0] or bool(re.match(rf"{_TOTALS}\b", labels[0]))
+        alone = not labels[0] or _label(grid, top, r"\D+")
+        checks = _agreeing(grid, top, options, means=False) if alone else 0
+        sure, doubt = named and checks > 1, named + checks > 1
+    if sure:
+        grid.drop(np.arange(top, end), "totals")
+    elif doubt:
+        raise SpatialResError(
+            f"Line {grid.lines[top]} of {name}, labelled {labels[0]!r}, may be a summary of the "
+            f"rows above it. If so, give skipfooter={rows - top} (--skipfooter {rows - top}); if "
+            "it is an observation, skipfooter=0."
+        )
+
+
+def _is_note(grid: Grid, position: int) -> bool:
+    first, *rest = row = grid.row(position)
+    if re.match(r"(?i)(sources?|notes?) ?:|```", first) or (first == "Notes" and not any(rest)):
+        return True
+    values = [first, *(cell for k, cell in enumerate(row) if k in grid.header.numeric)]
+    if not rest or " " not in first or any(map(is_value, values)):
+        return False
+    line = grid.lines[position]
+    apart = position and line > grid.lines[position - 1] + 1
+    return line in grid.ragged or (not any(rest) and (apart or first.count(" ") > 2))
+
+
+def _label(grid: Grid, position: int, pattern: str) -> str | None:
+    """The row's label, if it fits the pattern and is no level of its column."""
+    row = grid.row(position)
+    for column, cell in zip(grid.columns, row[:1] if row[0] else row, strict=False):
+        if re.fullmatch(pattern, cell) and pc.sum(pc.equal(trimmed(column), cell)).as_py() == 1:
+            return cell
+    return None
+
+
+def _agreeing(grid: Grid, position: int, options: Options, means: bool) -> int:
+    """How many numbers a row has, if each is the sum or mean above it, to the last digit."""
+    count = 0
+    for column, cell in zip(grid.columns, grid.row(position), strict=True):
+        if not is_value(cell) or cell in options.marks:
+            continue
+        cells = cleaned(pa.chunked_array([*column[:position].chunks, [cell]], pa.string()), options)
+        for mark in options.decimal or ".,":
+            read = amounts(cells, mark).to_numpy()
+            above, error = read[:-1][np.isfinite(read[:-1])], 10.0 ** -len(cell.partition(mark)[2])
+            expected = above.sum() / np.array([1, len(above) if means and len(above) else 1])
+            if np.isclose(expected, read[-1], rtol=1e-12, atol=0.501 * error).any():
+                count += int(means or np.count_nonzero(above) > 2)  # 0 + 0 + 1 shows nothing.
+                break
+        else:
+            return 0
+    return count

@@ -1,0 +1,62 @@
+"""What the user may say of a file, where it has two readings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from spatialres.data.sites.columns import missing_codes
+from spatialres.errors import SpatialResError, check_count
+
+_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "<NA>"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `read`, and what a command knows besides."""
+
+    layer: str | None = None
+    encoding: str | None = None
+    header: int | Sequence[int] | Sequence[str] | None = None
+    skipfooter: int | None = None
+    missing: Any = None
+    decimal: str | None = None
+    dayfirst: bool | None = None
+    date_format: str | Mapping[str, str] | None = None
+    time: str | None = None
+    shared: bool = False  # The options were given for another file, and need not fit this one.
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise SpatialResError(f"decimal is '.' or ',', not {self.decimal!r}.")
+        if self.skipfooter is not None:
+            check_count("skipfooter", self.skipfooter, 0)
+        if not (self.header is None or self.header is False or self.header_lines or self.names):
+            raise SpatialResError(
+                f"header is {self.header!r}. Give the line that has the names, counted from 1; "
+                "or False (--header none) if there is none; or a list of names."
+            )
+        given = self.date_format
+        forms = list(given.values()) if isinstance(given, Mapping) else [given or ""]
+        if not all(isinstance(form, str) for form in forms):
+            raise SpatialResError("date_format is a format such as '%d/%m/%y', or one per column.")
+
+    @property
+    def header_lines(self) -> list[int]:
+        """The line of the names, and then any others that belong to the header."""
+        given: Any = self.header if isinstance(self.header, Sequence) else [self.header]
+        whole = all(isinstance(k, Integral) and not isinstance(k, bool) for k in given)
+        return list(given) if whole and all(k >= 1 for k in given) else []
+
+    @property
+    def names(self) -> list[str]:
+        """The names that the user gave the columns."""
+        given: Any = self.header if isinstance(self.header, list | tuple) else []
+        return list(given) if all(isinstance(name, str) for name in given) else []
+
+    @property
+    def marks(self) -> list[str]:
+        """The cells that stand for a missing value."""
+        return _MISSING + ([] if self.missing is None else missing_codes(self.missing)[0])

@@ -1,0 +1,110 @@
+"""Outputs that appear whole or not at all, and never replace an input."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from spatialres.data.files.sources import gdal_path
+from spatialres.errors import SpatialResError, listed
+
+FIGURES, TABLES, LAYERS = (".png", ".svg", ".pdf"), (".csv", ".tsv", ".parquet"), (".gpkg",)
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NEGATIVE = re.compile(r" *-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *")
+
+
+def check_output(path: Path, suffixes: Iterable[str], inputs: Iterable[Path | None]) -> None:
+    """Refuse an output before any work is spent on it."""
+    if path.exists() and any(
+        source and source.exists() and path.samefile(source) for source in inputs
+    ):
+        raise SpatialResError(f"{path} is an input, and would be replaced. Choose another name.")
+    if path.suffix.lower() not in (suffixes := tuple(suffixes)):
+        raise SpatialResError(f"{path} must end in one of {listed(suffixes, 10)}.")
+    if path.suffix.lower() in LAYERS and path.is_file() and path.stat().st_size:
+        _check_own_layer(path)
+    if path.is_dir() or not path.absolute().parent.is_dir():
+        problem = "is a folder" if path.is_dir() else "is in a folder that does not exist"
+        raise SpatialResError(f"{path} {problem}.")
+
+
+def _check_own_layer(path: Path) -> None:
+    """A GeoPackage is replaced whole, which must not take the user's other layers with it."""
+    import geopandas
+
+    try:
+        with gdal_path(path) as plain:
+            others = set(geopandas.list_layers(plain)["name"]) - {path.stem}
+    except RuntimeError:
+        raise SpatialResError(f"{path} exists and is no GeoPackage. Choose another name.") from None
+    if others:
+        raise SpatialResError(f"{path} holds other layers ({listed(others)}). Choose another name.")
+
+
+@contextmanager
+def staged() -> Iterator[Callable[[str | PathLike[str]], Path]]:
+    """Yield a function that gives a temporary stand-in for each output.
+
+    They all take their places when the block ends well, and none does otherwise.
+    """
+    moves: dict[Path, Path] = {}
+    with ExitStack() as stack:
+
+        def stage(path: str | PathLike[str]) -> Path:
+            target = Path(path).resolve()
+            if target in moves:
+                raise SpatialResError(f"Two outputs are both named {path}.")
+            if not target.parent.is_dir():
+                raise SpatialResError(f"{path} is in a folder that does not exist.")
+            folder = tempfile.TemporaryDirectory(prefix=".spatialres-", dir=target.parent)
+            moves[target] = Path(stack.enter_context(folder)) / Path(path).name
+            return moves[target]
+
+        yield stage
+        for target, written in moves.items():
+            if target.exists():
+                shutil.copymode(target, written)
+            os.replace(written, target)
+
+
+def _as_text(cell: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    risky = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{cell}" if risky and not _NEGATIVE.fullmatch(cell) else cell
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    """Write by the path's suffix. The index is written if it has a name."""
+    if table.index.name is not None:
+        table = table.reset_index(allow_duplicates=True)
+    table, suffix = table.rename(columns=str), path.suffix.lower()
+    table.attrs = {}
+    if suffix in LAYERS:
+        with tempfile.TemporaryDirectory() as folder:  # pyogrio takes a "!" for an archive's.
+            table.to_file(made := Path(folder, "a.gpkg"), layer=path.stem, index=False)
+            shutil.move(made, path)
+    elif suffix == ".parquet":
+        table.to_parquet(path, index=False)
+    else:
+        table = pd.DataFrame(table).rename(columns=_as_text)
+        for position, dtype in enumerate(table.dtypes):
+            if dtype.kind == "O":
+                table.isetitem(position, table.iloc[:, position].astype(object).map(_as_text))
+        # Excel reads a file as UTF-8 only if it starts with a byte-order mark.
+        text = table.to_csv(index=False, sep="\t" if suffix == ".tsv" else ",", lineterminator="\n")
+        path.write_text(text, encoding="utf-8" if text.isascii() else "utf-8-sig")
+
+
+def write_figure(figure: Any, path: Path) -> None:
+    """Write by the path's suffix, at a resolution fit for print."""
+    figure.savefig(path, format=path.suffix[1:].lower(), dpi=300, bbox_inches="tight")

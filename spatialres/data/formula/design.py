@@ -1,0 +1,226 @@
+"""A formula and a frame to a checked response and design matrix, and the same for new rows."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats, Mask
+from spatialres.data.formula.aliasing import Aliasing
+from spatialres.data.formula.evaluation import check_functions, uses
+from spatialres.data.formula.matrix import ModelMatrix, check_defined
+from spatialres.data.formula.syntax import Call, Name, Node, is_call, parse
+from spatialres.data.formula.terms import Terms
+from spatialres.data.formula.values import as_number, is_labelled
+from spatialres.data.formula.variables import Variables, is_trend
+from spatialres.data.sites.clock import Clock
+from spatialres.data.sites.columns import column, find_column, with_missing
+from spatialres.data.sites.coordinates import geometry_of
+from spatialres.data.sites.dates import as_times
+from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.notation import wkt_columns
+from spatialres.data.sites.sites import Sites, Where, read_sites
+from spatialres.display import counted
+from spatialres.errors import SpatialResError, listed
+from spatialres.qr import r_factor
+
+
+class Linear(NamedTuple):
+    """The quantities x·β + offset. The offset is NaN for one that cannot be estimated."""
+
+    x: Floats
+    offset: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The numbers of a regression, and the recipe that made them."""
+
+    formula: str
+    left: Node
+    columns: Floats  # [X, y − offset]
+    offset: Floats
+    factor: Floats  # R of their QR.
+    matrix: ModelMatrix
+    aliasing: Aliasing
+    variables: Variables  # At the fitted rows.
+    missing: Any  # The codes for a missing value, which hold for new rows too.
+
+    @property
+    def response(self) -> str:
+        return self.left.text
+
+    @property
+    def x(self) -> Floats:
+        return self.columns[:, :-1]
+
+    @property
+    def y(self) -> Floats:
+        """The response, less the offset."""
+        return self.columns[:, -1]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return np.array(self.matrix.names)[self.aliasing.kept].tolist()
+
+    @cached_property
+    def terms(self) -> dict[str, slice]:
+        """The columns of X that belong to each term that has any."""
+        before = np.cumsum([0, *self.aliasing.kept]).tolist()
+        spans = {t: slice(before[s.start], before[s.stop]) for t, s in self.matrix.spans.items()}
+        return {term: span for term, span in spans.items() if span.stop > span.start}
+
+    @cached_property
+    def term_variables(self) -> dict[str, tuple[Hashable, ...]]:
+        """The data's columns that each term uses."""
+        return {
+            name: self.variables.names_in(coding.variable for coding in term)
+            for name, term in self.matrix.terms.items()
+        }
+
+    @property
+    def predictors(self) -> tuple[Hashable, ...]:
+        return self.variables.names_in(self.matrix.variables)
+
+    def levels(self, variable: Hashable) -> pd.Index | None:
+        """A factor's levels; None for a number."""
+        values = self.variables.observed(variable)
+        return values.cat.categories if variable in self.variables.levelled else None
+
+    def find_predictor(self, name: Hashable) -> Hashable:
+        """The variable that `name` means: itself, or the only one in a term of that name."""
+        if name in self.predictors:
+            return name
+        if len(variables := self.term_variables.get(str(name), ())) == 1:
+            return variables[0]
+        raise SpatialResError(
+            f"{name!r} is not a predictor of this fit. It has {listed(self.predictors) or 'none'}."
+        )
+
+    def rows_for(self, new: pd.DataFrame) -> tuple[Linear, Mask]:
+        """The mean at those rows of `new` that have every predictor, and which rows they are."""
+        rows, complete = self.all_columns(with_missing(as_frame(new), self.missing))
+        return self.linear(rows), complete
+
+    def all_columns(self, new: pd.DataFrame) -> tuple[Floats, Mask]:
+        """As `rows_for`, but with the aliased columns, and the offset as the last."""
+        nodes = self.matrix.variables
+        values, gaps = self.variables.like(new, nodes).evaluate(nodes)
+        complete = ~np.any([np.zeros(len(new), dtype=bool), *gaps.values()], axis=0)
+        rows = np.flatnonzero(complete)
+        check_defined(values, nodes, rows, new.index[rows])
+        return self.matrix.build(values, rows), complete
+
+    def linear(self, rows: Floats) -> Linear:
+        """Rows of `all_columns`, or sums of them, in terms of the coefficients."""
+        x, offset = rows[:, :-1], rows[:, -1]
+        return Linear(
+            x[:, self.aliasing.kept], np.where(self.aliasing.estimable(x), offset, np.nan)
+        )
+
+
+def read_design(text: str, frame: pd.DataFrame, where: Where) -> tuple[Design, Sites]:
+    """Evaluate a formula, and keep the rows that have all its variables and a site.
+
+    As in R, knots, means and levels come from all rows, before any is dropped.
+    """
+    frame = with_missing(as_frame(frame), where.get("missing"))
+    response, terms = _sides(text, frame)
+    nodes = [response, *terms.variables]
+    roles = [(response, "numbers"), *((node, "any") for node in terms.variables)]
+    variables = Variables.read(frame, roles, _packed_trend(nodes, frame, where))
+    values, gaps = variables.evaluate(nodes)
+    if not isinstance(values[response], pd.Series) or is_labelled(values[response]):
+        raise SpatialResError(f"The left side of {text!r} must be one numeric response.")
+    sites = read_sites(frame, where, gaps)
+
+    check_defined(values, nodes, sites.rows, sites.labels)
+    matrix = ModelMatrix.of(terms, values, sites.rows)
+    columns = matrix.build(values, sites.rows)
+    offset = columns[:, -1].copy()
+    columns[:, -1] = as_number(values[response]).to_numpy()[sites.rows] - offset
+    factor = r_factor(columns)
+    if len(sites) <= len(matrix.terms) + 1:
+        raise _too_few(len(sites), len(matrix.names))
+    aliasing = Aliasing.of(factor[: len(matrix.names), :-1], matrix)
+    if not aliasing.kept.all():
+        kept = np.append(aliasing.kept, True)
+        columns, factor = np.ascontiguousarray(columns[:, kept]), r_factor(factor[:, kept])
+    _check_residuals(columns, factor, response.text)
+    fitted = variables.at(sites.rows)
+    design = Design(
+        text, response, columns, offset, factor, matrix, aliasing, fitted, where.get("missing")
+    )
+    return design, sites
+
+
+def _sides(text: str, frame: pd.DataFrame) -> tuple[Node, Terms]:
+    if not isinstance(text, str):
+        raise SpatialResError("The formula comes first, as text: gls('y ~ x', data).")
+    tree = parse(text) if "~" in text else None
+    if not (isinstance(tree, Call) and is_call(tree, "~") and len(tree.arguments) == 2):
+        raise SpatialResError(f"{text!r} is not of the form 'response ~ predictors'.")
+    check_functions(tree)
+    response, right = tree.arguments
+    taken = {find_column(frame, name) for name, _ in uses(response, frame.columns)}
+    taken.add(getattr(geometry_of(frame), "name", None))
+    if Name(".", ".") in right.walk():
+        taken.update(wkt_columns(frame))
+    terms = Terms.of(right, [name for name in frame.columns if name not in taken])
+    for name, _ in (use for node in terms.mentioned for use in uses(node, frame.columns)):
+        column(frame, name, as_names=True)
+    if terms.bars:
+        raise SpatialResError(
+            "A formula has no '|' and no random effects. For a random intercept, give the "
+            "column as groups= and use CompoundSymmetry."
+        )
+    if (response,) in terms.terms:
+        raise SpatialResError(f"The response {response.text} is also among the predictors.")
+    if not (terms.terms or terms.intercept):
+        raise SpatialResError(f"{text!r} has no terms. For a mean alone, write '~ 1'.")
+    return response, terms
+
+
+def _packed_trend(nodes: list[Node], frame: pd.DataFrame, where: Where) -> dict[Hashable, Clock]:
+    """The time as a predictor, if it is dates written as numbers: a trend must not jump."""
+    time = where.get("time")
+    if not isinstance(time, str | int):
+        return {}
+    names = {
+        name
+        for node in nodes
+        for name, _ in uses(node, frame.columns)
+        if (find_column(frame, name) or name) == (find_column(frame, time) or time)
+    }
+    trends = [name for name in names if is_trend(name, nodes)]
+    if not trends or (kind := as_times(column(frame, time, as_names=True)).dtype.kind) in "mM":
+        return {}
+    bare = any(getattr(node, "name", None) in names for node in nodes)
+    if kind == "O" and bare and where.get("date_format") is None:
+        return {}  # Text is a factor.
+    clock = read_sites(frame, where).clock
+    return dict.fromkeys(trends, clock) if clock.converted else {}
+
+
+def _too_few(rows: int, coefficients: int) -> SpatialResError:
+    return SpatialResError(
+        f"Too few rows: {counted(rows, 'complete row')} cannot determine "
+        f"{counted(coefficients, 'coefficient')} and a variance. Simplify the formula."
+    )
+
+
+def _check_residuals(columns: Floats, factor: Floats, response: str) -> None:
+    rows, width = columns.shape
+    if rows <= width:
+        raise _too_few(rows, width - 1)
+    if np.ptp(columns[:, -1]) == 0:
+        raise SpatialResError(f"The response {response} is constant; nothing varies.")
+    if abs(factor[-1, -1]) <= 1e-14 * np.linalg.norm(factor[:, -1]):
+        raise SpatialResError(
+            f"The predictors fit {response} exactly, so there are no residuals to model."
+        )

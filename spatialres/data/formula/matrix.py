@@ -1,0 +1,183 @@
+"""The columns that terms stand for, coded by R's rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats, Ints
+from spatialres.data.formula.factors import Coded, Contrasts
+from spatialres.data.formula.syntax import Call, Node
+from spatialres.data.formula.terms import Term, Terms, term_name
+from spatialres.data.formula.values import Basis, as_factor, as_number, is_logical, with_levels
+from spatialres.data.formula.variables import Values
+from spatialres.data.sites.columns import rows_named
+from spatialres.display import counted
+from spatialres.errors import SpatialResError, check_memory
+
+INTERCEPT = "Intercept"
+
+
+class Coding(NamedTuple):
+    """How one variable enters one term."""
+
+    variable: Node
+    names: list[str]
+    levels: pd.Index | None = None
+    contrasts: Floats | None = None  # None where a factor has a column for each level.
+
+    def columns(self, value: Any, rows: Ints) -> Floats:
+        if isinstance(value, Basis):
+            return value.columns[rows, -len(self.names) :]
+        if self.levels is None:
+            return as_number(value).to_numpy()[rows, None]
+        factor = with_levels(_factor(value).iloc[rows], self.levels, self.variable.text)
+        codes = factor.cat.codes.to_numpy()
+        return (np.eye(len(self.levels)) if self.contrasts is None else self.contrasts)[codes]
+
+
+@dataclass(frozen=True, eq=False)
+class ModelMatrix:
+    """The recipe for a matrix, which serves for any rows."""
+
+    terms: dict[str, tuple[Coding, ...]]
+    offsets: tuple[Node, ...] = ()
+
+    @classmethod
+    def of(cls, terms: Terms, values: Values, rows: Ints) -> ModelMatrix:
+        """A factor has contrasts where an earlier term covers the rest of its own, as in R."""
+        levels = {v: _levels(v, values[v], rows) for v in terms.variables if _is_factor(values[v])}
+        spanning = [v for v in terms.variables if v in levels or _spans_constant(values[v])]
+        _check_size(terms.terms, {v: len(found) for v, found in levels.items()}, len(rows))
+        coded: dict[str, tuple[Coding, ...]] = {INTERCEPT: ()} if terms.intercept else {}
+        earlier: list[set[Node]] = [set()]
+        constant = terms.intercept
+        for term in terms.terms:
+            own = [v for v in spanning if v in term]
+            full = {v for v in own if not any(set(term) - {v} <= other for other in earlier)}
+            if own and not constant:
+                full, constant = full | {own[0]}, True  # It stands in for the intercept.
+            coded[term_name(term)] = tuple(
+                _coding(v, values[v], levels.get(v), v in full) for v in term
+            )
+            earlier.append(set(term))
+        return cls(coded, terms.offsets)
+
+    @property
+    def variables(self) -> tuple[Node, ...]:
+        own = (coding.variable for term in self.terms.values() for coding in term)
+        return (*dict.fromkeys(own), *self.offsets)
+
+    @property
+    def names(self) -> list[str]:
+        """Within an interaction, the first variable varies fastest."""
+        return [
+            ":".join(reversed(parts)) or name
+            for name, term in self.terms.items()
+            for parts in product(*(coding.names for coding in reversed(term)))
+        ]
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        """The columns of each term."""
+        sizes = [prod(len(coding.names) for coding in term) for term in self.terms.values()]
+        ends = np.cumsum(sizes, dtype=int).tolist()
+        return {t: slice(e - size, e) for t, size, e in zip(self.terms, sizes, ends, strict=True)}
+
+    def build(self, values: Values, rows: Ints) -> Floats:
+        """The columns at some rows, and after them the sum of the offsets."""
+        matrix = np.zeros((len(rows), len(self.names) + 1))
+        for term, span in zip(self.terms.values(), self.spans.values(), strict=True):
+            blocks = [coding.columns(values[coding.variable], rows) for coding in term]
+            matrix[:, span] = reduce(_interact, blocks) if blocks else 1.0
+        for offset in self.offsets:
+            matrix[:, -1] += values[offset].to_numpy()[rows]
+        return matrix
+
+
+def check_defined(values: Values, nodes: Iterable[Node], rows: Ints, labels: pd.Index) -> None:
+    """Refuse values that are missing or infinite although their columns are there."""
+    for node in nodes:
+        value, example = values[node], "the log of 0 or the root of a negative number"
+        if _is_factor(value):
+            faulty = _factor(value).isna().to_numpy()[rows]
+            example = "a value outside the breaks or the levels that were given"
+        else:
+            held = (
+                value.columns if isinstance(value, Basis) else as_number(value).to_numpy()[:, None]
+            )
+            faulty = ~np.isfinite(held[rows]).all(axis=1)
+        if faulty.any():
+            raise SpatialResError(
+                f"{node.text} is infinite or undefined in {rows_named(labels, faulty)}, as "
+                f"{example} is. Transform it another way, or leave those rows out."
+            )
+
+
+def _interact(fast: Floats, slow: Floats) -> Floats:
+    return (slow[:, :, None] * fast[:, None, :]).reshape(len(fast), fast.shape[1] * slow.shape[1])
+
+
+def _is_factor(value: Any) -> bool:
+    return isinstance(value, Coded) or (isinstance(value, pd.Series) and value.dtype.kind in "Ob")
+
+
+def _spans_constant(value: Any) -> bool:
+    return isinstance(value, Basis) and value.spans_constant
+
+
+def _factor(value: Any) -> pd.Series:
+    return value.factor if isinstance(value, Coded) else as_factor(value)
+
+
+def _levels(variable: Node, value: Any, rows: Ints) -> pd.Index:
+    levels = _factor(value).iloc[rows].cat.remove_unused_categories().cat.categories
+    if len(levels) == 1:
+        raise SpatialResError(
+            f"The factor {variable.text!r} has the one level {levels.tolist()[0]!r} in the "
+            "complete rows. Take it out of the formula."
+        )
+    if len(levels) == len(rows):
+        raise SpatialResError(
+            f"The factor {variable.text!r} has a level for each of the {len(rows):,} rows, which "
+            "leaves no residuals. Take it out of the formula."
+        )
+    return levels
+
+
+def _check_size(terms: tuple[Term, ...], levels: dict[Node, int], rows: int) -> None:
+    widths = {term: prod(levels.get(variable, 1) for variable in term) for term in terms}
+    widest = max(widths, key=widths.__getitem__, default=())
+    total = sum(widths.values())
+    check_memory(
+        48.0 * max(rows, total) * total,
+        f"The term {term_name(widest)!r}, with {counted(widths.get(widest, 0), 'level')},",
+        "Make it a random effect, or merge levels.",
+    )
+
+
+def _coding(variable: Node, value: Any, levels: pd.Index | None, full: bool) -> Coding:
+    text = variable.text
+    if isinstance(value, Basis):
+        names = value.names or [str(k + 1) for k in range(value.columns.shape[1])]
+        kept = names[1:] if value.spans_constant and not full else names
+        return Coding(variable, [f"{text}[{name}]" for name in kept])
+    if levels is None:
+        return Coding(variable, [text])
+    if full:
+        return Coding(variable, [f"{text}[{level}]" for level in levels], levels)
+    try:
+        matrix, names = (value.contrasts if isinstance(value, Coded) else Contrasts()).matrix(
+            levels
+        )
+    except ValueError as error:
+        raise SpatialResError(f"{text} cannot be used in a formula: {error}.") from None
+    condition = is_logical(value) and isinstance(variable, Call)
+    return Coding(variable, [text if condition else f"{text}[{n}]" for n in names], levels, matrix)

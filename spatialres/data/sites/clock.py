@@ -1,0 +1,163 @@
+"""Times, and the step that turns them into whole lags."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from spatialres.arrays import Floats, Ints, Mask
+from spatialres.data.sites.columns import blank, numbers
+from spatialres.data.sites.dates import OPTION, PLAIN, as_times, check_read, formatted, parse_dates
+from spatialres.data.sites.packed import packed_form
+from spatialres.data.sites.steps import DAY, Step, find_step, gaps_within, parse_step, stride
+from spatialres.errors import SpatialResError
+
+
+def read_clock_times(
+    values: pd.Series, form: str | None, packed: bool = True
+) -> tuple[pd.Series, str | None]:
+    """A column as floats, dates or durations, and the form in which it was read.
+
+    Unless they may be `packed` dates, such as 20240131, numbers without a form stay numbers.
+    """
+    values = as_times(values)
+    if values.dtype.kind in "mM":
+        return values, form
+    if not types.is_numeric_dtype(values):
+        values = values.astype(str).str.strip().mask(blank(values))
+        if form is None and (dates := parse_dates(values, None, None)) is not None:
+            return dates, None
+        some = values.dropna().iloc[:1000]
+        if form is None and pd.to_numeric(some, errors="coerce").isna().mean() > 0.5:
+            raise SpatialResError(
+                f"The time {values.name!r} has text such as {some.iloc[0]!r}. Times are numbers, "
+                f"dates or periods; write dates as 2024-03-31, or give their form with {OPTION}."
+            )
+    if form in (None, PLAIN) or types.is_numeric_dtype(values):
+        values = pd.Series(numbers(values), index=values.index, name=values.name)
+    if form is None and packed:
+        form = packed_form(values)
+    if form is None or form == PLAIN:
+        return values, form
+    dates = formatted(values, form)
+    check_read(dates, values, form)
+    return dates, form
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    """The times of all rows that have one, and the step of those that are used."""
+
+    times: pd.Series
+    groups: Ints
+    used: Mask  # The complete rows, which set the step.
+    kept: Mask  # Those of them that are in these sites: all, except in a subset.
+    origin: str  # "column", "index" or "position"
+    given_step: Any = None
+    form: str | None = None  # The date format that was given, or that the numbers showed.
+    written: pd.Series | None = None  # The times, if they came as numbers or text.
+
+    @property
+    def name(self) -> str:
+        return "position" if self.origin == "position" else str(self.times.name or "time")
+
+    @property
+    def dated(self) -> bool:
+        return self.times.dtype.kind in "mM"
+
+    @property
+    def converted(self) -> bool:
+        """Whether the times came as numbers or text, and are read as dates."""
+        return self.dated and self.written is not None
+
+    def unpacked(self, times: pd.Series, form: str | None = None) -> pd.Series:
+        """Other rows' times, read as this clock's own were unless `form` says otherwise."""
+        times = as_times(times)
+        if times.dtype.kind in "mM":
+            return times
+        if self.dated and blank(times).all():
+            return pd.Series(pd.NaT, times.index, self.times.dtype, times.name)
+        text = not types.is_numeric_dtype(times)
+        if form is None and text and self.form is None and self.dated and self.written is not None:
+            # This clock's own text shows whether 01/02/2024 has the day first.
+            both = pd.concat([times.astype(object), self.written.drop_duplicates().astype(object)])
+            return read_clock_times(both.rename(times.name), None)[0].iloc[: len(times)]
+        iso = text and times.dropna().astype(str).str.match(r"\d{4}-\d\d-").all()
+        form = form or (None if iso and "-" not in (self.form or "") else self.form)
+        return read_clock_times(times, form, self.dated)[0]
+
+    def continuous(self, times: pd.Series) -> Floats:
+        """Times as numbers, in days for dates, from the first time of this clock."""
+        reader = Step(1, "absolute" if self.dated else "number")
+        return (reader.read(times) - reader.read(self.times).min()) / (DAY if self.dated else 1)
+
+    @cached_property
+    def elapsed(self) -> Floats:
+        """The `continuous` time of each kept row."""
+        return self.continuous(self.times)[self.kept]
+
+    @cached_property
+    def step(self) -> Step:
+        """The given step, or else the largest that divides the used rows' gaps within groups."""
+        times, groups = self.times[self.used], self.groups[self.used]
+        if self.given_step is None:
+            step = find_step(times, groups)
+            return step if step.regular or self.used.all() else self._thinned(step)
+        zoned = getattr(times.dtype, "tz", None) is not None
+        given = parse_step(self.given_step, self.dated, zoned)
+        if given.scale != "months":
+            return given
+        # Visits drift about their due dates, or else fall anywhere within their periods.
+        nearest = replace(given, snap="nearest")
+        ticks = np.floor(self._lags(nearest, times, groups) + 0.5)
+        return nearest if gaps_within(ticks, groups).all() else replace(given, snap="calendar")
+
+    def _thinned(self, irregular: Step) -> Step:
+        """The step of a regular table of which few rows are used, if their gaps bear it out."""
+        step, groups = find_step(self.times, self.groups), self.groups[self.used]
+        if not step.regular:
+            return irregular
+        lags = np.rint(self._lags(step, self.times[self.used], groups))
+        gaps = gaps_within(lags, groups).astype(np.int64)
+        common = int(np.gcd.reduce(gaps))
+        if not common or stride(gaps[gaps > 0] // common) > 1:
+            return irregular
+        return replace(step, size=step.size * common)
+
+    def lags_from_start(self, times: pd.Series, groups: Ints) -> Floats:
+        """How many steps each time lies after the first of its group, unrounded."""
+        step = self.step
+        if not step.regular:
+            raise SpatialResError(
+                f"The times in {self.name!r} are irregular: under a quarter of the gaps are one "
+                "common step. Use CAR1 and the variogram in time, which need no step, or give "
+                "step= to round the times to one."
+            )
+        return self._lags(step, times, groups)
+
+    def _lags(self, step: Step, times: pd.Series, groups: Ints) -> Floats:
+        firsts = pd.Series(step.read(self.times)[self.used]).groupby(self.groups[self.used]).min()
+        values = step.read(times)
+        new_firsts = pd.Series(values).groupby(groups).transform("min").to_numpy()
+        start = firsts.reindex(groups).to_numpy()
+        return (values - np.where(np.isnan(start), new_firsts, start)) / step.size
+
+    @cached_property
+    def ticks(self) -> Ints:
+        """Each kept row's time in whole steps from the start of its group."""
+        lags = self.lags_from_start(self.times[self.kept], self.groups[self.kept])
+        return np.floor(lags + 0.5).astype(np.int64)
+
+    def describe(self) -> str:
+        """A line for summaries."""
+        step = f"step {self.step}" if self.step.regular else "irregular"
+        if self.origin == "position":
+            line = "each row's position in its group, as no time was given"
+            return line if step == "step 1" else f"{line}; {step}"
+        read = f" (read as dates of the form {self.form})" if self.converted and self.form else ""
+        return f"{self.name}{read}, {step}"

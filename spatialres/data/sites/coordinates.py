@@ -1,0 +1,207 @@
+"""Reading coordinates and their CRS from columns or from geometry."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats
+from spatialres.data.sites.columns import column, numbers, rows_named
+from spatialres.data.sites.crs import parse_crs
+from spatialres.data.sites.notation import (
+    holds_angles,
+    holds_shapes,
+    read_angles,
+    read_shapes,
+    wkt_columns,
+)
+from spatialres.errors import SpatialResError, listed
+
+if TYPE_CHECKING:
+    from pyproj import CRS
+
+_LONGITUDE = {"lon", "long", "lng", "longitude", "longitud"}
+_LATITUDE = {"lat", "latitude", "latitud"}
+
+
+class Coordinates(NamedTuple):
+    values: Floats  # NaN where a row has none.
+    axes: tuple[str, ...]
+    crs: CRS | None
+
+
+def geometry_of(frame: pd.DataFrame) -> Any:
+    """The active geometry of a GeoDataFrame, or None."""
+    if getattr(type(frame), "active_geometry_name", None) is None:
+        return None
+    return _defined(frame.geometry) if frame.active_geometry_name in frame.columns else None
+
+
+def _defined(geometry: Any) -> Any:
+    undefined = geometry.crs is not None and parse_crs(geometry.crs) is None
+    return geometry.set_crs(None, allow_override=True) if undefined else geometry
+
+
+def shapes_of(frame: pd.DataFrame, coords: str | Sequence[str] | None) -> Any:
+    """The geometry that locates the rows: the column named, the active one, or the only WKT."""
+    names: list[Hashable]
+    if coords is not None:
+        names = [coords] if isinstance(coords, str) else list(coords)
+    elif (geometry := geometry_of(frame)) is not None:
+        return geometry
+    elif len(names := wkt_columns(frame)) > 1:
+        raise SpatialResError(
+            f"The columns {listed(map(repr, names))} all hold geometry. Name one in coords."
+        )
+    if len(names) != 1 or not holds_shapes(values := column(frame, names[0], as_names=True)):
+        return None
+    return _defined(read_shapes(values))
+
+
+def read_coordinates(
+    frame: pd.DataFrame, coords: str | Sequence[str] | None, crs: Any
+) -> Coordinates | None:
+    """The frame's coordinates, checked against their CRS; None if it has none."""
+    if coords is not None or crs is not None or geometry_of(frame) is not None:
+        return locate(frame, shapes_of(frame, coords), coords, crs)
+    # WKT that nobody asked for must not stop a job, or cost it rows.
+    try:
+        found = locate(frame, shapes_of(frame, None), None, None)
+    except SpatialResError:
+        return None
+    return None if found is None or np.isnan(found.values).any() else found
+
+
+def locate(
+    frame: pd.DataFrame, geometry: Any, coords: str | Sequence[str] | None, crs: Any
+) -> Coordinates | None:
+    """The coordinates of `geometry` if there is one, and else those in the columns `coords`."""
+    planar = isinstance(crs, str) and crs.lower() == "planar"
+    system = None if planar else parse_crs(crs)
+    axes: tuple[str, ...]
+    if geometry is not None:
+        own = geometry.crs
+        if system is not None and own is not None and not own.equals(system, True):
+            raise SpatialResError(
+                f"The geometry's CRS is {own.name!r}, but crs says {system.name!r}. Leave crs "
+                "out, or reproject the data first."
+            )
+        system = None if planar else system or own
+        values = centroids(geometry if own or not system else geometry.set_crs(system))
+        geographic = system is not None and system.is_geographic
+        names = ("longitude", "latitude", "height") if geographic else ("x", "y", "z")
+        axes = names[: values.shape[1]]
+        if (
+            not (system or planar)
+            and geometry_of(frame) is None
+            and _could_be_degrees(*values.T[:2])
+        ):
+            raise _which_space("The geometry's coordinates")
+    elif coords is not None:
+        axes = (coords,) if isinstance(coords, str) else tuple(coords)
+        if not 1 <= len(axes) <= 3 or len(set(axes)) < len(axes):
+            raise SpatialResError(f"coords takes one to three different columns, not {axes}.")
+        values = np.column_stack([_axis(frame, name, k, system) for k, name in enumerate(axes)])
+        if crs is None and len(axes) > 1 and (beside := geometry_of(frame)) is not None:
+            centres = centroids(beside)[:, :2]
+            if np.allclose(values[:, :2], centres, rtol=1e-9, equal_nan=True):
+                system = beside.crs
+        if not planar:
+            _check_names(values, axes, system)
+    elif crs is not None:
+        raise SpatialResError("crs is given without coordinates. Name their columns in coords.")
+    else:
+        return None
+    if system is not None and len(axes) == 1:
+        raise SpatialResError("A CRS needs two coordinates. For a transect, leave crs out.")
+    if system is not None and system.is_geographic:
+        check_degrees(values, axes, system, frame.index)
+    return Coordinates(values, axes, system)
+
+
+def _axis(frame: pd.DataFrame, name: str, position: int, crs: CRS | None) -> Floats:
+    try:
+        return numbers(column(frame, name))
+    except SpatialResError:
+        values = column(frame, name, as_names=True)
+        if position > 1 or not holds_angles(values):
+            raise
+    if crs is None or not crs.is_geographic:
+        raise SpatialResError(
+            f"Column {name!r} is written like degrees. If it is, give longitude and latitude with "
+            "their CRS, such as crs=4326; if not, write it as plain numbers."
+        )
+    degrees = read_angles(values, ("EW", "NS")[position])
+    return np.radians(degrees) / crs.axis_info[0].unit_conversion_factor
+
+
+def centroids(geometry: Any) -> Floats:
+    """Where each geometry stands, with its height if all are points at differing heights."""
+    import shapely
+
+    shapes = np.array(geometry.to_numpy(), dtype=object)
+    present = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
+    shapes = shapes[present]
+    if (shapely.get_type_id(shapes) != shapely.GeometryType.POINT).any():
+        if geometry.crs is not None and geometry.crs.is_geographic:
+            west, _, east, _ = shapely.bounds(shapes).T
+            split = east - west > 180  # By the 180° meridian.
+            shapes[split] = shapely.transform(
+                shapes[split], lambda xy: np.column_stack([xy[:, 0] % 360, xy[:, 1]])
+            )
+        shapes = shapely.force_2d(shapely.centroid(shapes))
+    values = np.full((len(present), 3), np.nan)
+    values[present] = shapely.get_coordinates(shapes, include_z=True)
+    if (infinite := np.isinf(values).any(axis=1)).any():
+        raise SpatialResError(
+            f"The geometry is infinite in {rows_named(geometry.index, infinite)}. Check its CRS."
+        )
+    heights = values[present, 2]
+    return values if len(heights) and np.ptp(heights) > 0 else values[:, :2]
+
+
+def check_degrees(values: Floats, axes: tuple[str, ...], crs: CRS, labels: pd.Index) -> None:
+    """Refuse what cannot be longitude and latitude."""
+    degrees = np.abs(np.degrees(values[:, :2] * crs.axis_info[0].unit_conversion_factor))
+    for axis, role, limit in ((1, "latitude", 90), (0, "longitude", 360)):
+        if (beyond := degrees[:, axis] > limit + 1e-9).any():
+            raise SpatialResError(
+                f"{axes[axis]!r} is the {role}, but lies beyond ±{limit}° in "
+                f"{rows_named(labels, beyond)}. Give longitude first, then latitude; if these "
+                "are not degrees, give their projected CRS or crs='planar'."
+            )
+
+
+def _named(axes: tuple[str, ...], words: set[str]) -> int | None:
+    """Which of the first two axes has one of these words in its name."""
+    for position, name in enumerate(axes[:2]):
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower()
+        if words & set(re.findall("[a-z]+", spaced)):
+            return position
+    return None
+
+
+def _check_names(values: Floats, axes: tuple[str, ...], crs: CRS | None) -> None:
+    lon, lat = _named(axes, _LONGITUDE), _named(axes, _LATITUDE)
+    if crs is not None and crs.is_geographic:
+        if (lat == 0 or lon == 1) and lon != lat and len(axes) > 1:
+            raise SpatialResError(
+                f"coords gives latitude first. Give longitude first: {axes[1]!r}, {axes[0]!r}."
+            )
+    elif {lon, lat} == {0, 1} and _could_be_degrees(values[:, lon], values[:, lat]):
+        raise _which_space(f"{axes[0]!r} and {axes[1]!r}")
+
+
+def _could_be_degrees(lon: Floats, lat: Floats) -> bool:
+    return not ((np.abs(lat) > 90) | (lon < -180) | (lon > 360)).any()
+
+
+def _which_space(subject: str) -> SpatialResError:
+    return SpatialResError(
+        f"{subject} could be degrees or positions on a plane. Say which: crs=4326 for degrees "
+        "(longitude first), or crs='planar'."
+    )

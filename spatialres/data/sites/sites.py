@@ -1,0 +1,254 @@
+"""Sites: where and when each row was observed, checked once and with missing rows dropped."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypedDict
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats, Ints, Mask
+from spatialres.data.sites.clock import Clock, read_clock_times
+from spatialres.data.sites.columns import blank, check_spellings, column, rows_named, with_missing
+from spatialres.data.sites.coordinates import read_coordinates
+from spatialres.data.sites.dates import as_times
+from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.space import Space, Unit
+from spatialres.display import counted
+from spatialres.errors import SpatialResError, listed
+
+# Values of `groups` that need no column: the rows of one site, and the rows of one time.
+BY_SITE, BY_TIME = "(site)", "(time)"
+
+
+class Where(TypedDict, total=False):
+    """The keywords that locate rows."""
+
+    coords: str | Sequence[str] | None
+    crs: Any
+    time: str | None
+    groups: str | None
+    step: Any
+    date_format: str | None
+    missing: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """The complete rows of a frame. Below this there are only arrays."""
+
+    labels: pd.Index
+    rows: Ints  # Positions in the frame.
+    missing: dict[str, int]  # For each column with empty cells, how many.
+    dropped: int
+    groups: Ints
+    group_names: pd.Index | None
+    clock: Clock
+    space: Space | None
+    coordinates: Floats | None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def located(self) -> tuple[Space, Floats]:
+        """The space and the coordinates, for work that needs them."""
+        if self.space is None or self.coordinates is None:
+            raise SpatialResError(
+                "This needs coordinates. Name their columns, as in coords=['x', 'y'], pass a "
+                "GeoDataFrame, or give the crs of a WKT column."
+            )
+        return self.space, self.coordinates
+
+    @cached_property
+    def points(self) -> Floats:
+        """Points whose straight-line distances are the sites' distances."""
+        space, coordinates = self.located()
+        return space.embed(coordinates)
+
+    @cached_property
+    def local_points(self) -> Floats:
+        """The points about their centre, with x east and y north."""
+        return self.to_local(self.points)
+
+    def to_local(self, points: Floats) -> Floats:
+        """Other points of this space, moved and turned as `local_points` are."""
+        centre = (self.points.min(axis=0) + self.points.max(axis=0)) / 2
+        return np.ascontiguousarray(self.located()[0].upright(points - centre))
+
+    @cached_property
+    def diagonal(self) -> float:
+        """The diagonal of the bounding box."""
+        return float(np.linalg.norm(np.ptp(self.local_points, axis=0)))
+
+    @cached_property
+    def rounding(self) -> float:
+        """Distances closer than this are equal, as far as the coordinates can tell."""
+        return 16 * float(np.spacing(np.abs(self.points).max())) + 1e-12 * self.diagonal
+
+    @cached_property
+    def dimensions(self) -> int:
+        """How many dimensions the sites really span: 1 for a straight transect on a map."""
+        centred = self.local_points - self.local_points.mean(axis=0)
+        spread = np.linalg.svd(centred, compute_uv=False) / np.sqrt(len(self))
+        return max(int((spread > self.rounding).sum()), 1)
+
+    @cached_property
+    def group_sizes(self) -> Ints:
+        return np.bincount(self.groups)
+
+    def apart(self) -> Floats:
+        """Points with one more axis, along which the groups are farther apart than any sites."""
+        return np.column_stack([self.local_points, (2 * self.diagonal or 1.0) * self.groups])
+
+    def time_order(self, times: Floats | Ints) -> Ints:
+        """The rows by group and by `times`, which must differ within a group."""
+        order = np.lexsort((times, self.groups))
+        tied = (np.diff(times[order]) == 0) & (np.diff(self.groups[order]) == 0)
+        if tied.any():
+            rows = order[np.union1d(np.flatnonzero(tied), np.flatnonzero(tied) + 1)]
+            rounded = "" if self.clock.given_step is None else ", once rounded to the step,"
+            raise SpatialResError(
+                f"The same time{rounded} occurs twice in a series ({self.named(rows)}). Name the "
+                "column that tells the series apart with groups=, or average the repeats."
+            )
+        return order
+
+    def along_time(self) -> Sites:
+        """The same rows, with time as their one coordinate."""
+        times = self.clock.elapsed[:, None]
+        unit = Unit("days") if self.clock.dated else Unit()
+        return replace(self, space=Space((self.clock.name,), unit=unit), coordinates=times)
+
+    def named(self, which: Mask | Ints) -> str:
+        """Some rows, for a message."""
+        if not self.labels.is_unique:
+            return f"{rows_named(pd.Index(self.rows[which]))}, counting from 0"
+        return rows_named(self.labels[which])
+
+    def series(self, values: Floats, name: str | None = None) -> pd.Series:
+        """One value for each site, labelled as the input rows."""
+        return pd.Series(values, index=self.labels, name=name, copy=True)
+
+    def subset(self, which: Ints) -> Sites:
+        """Some of the sites, by increasing position, in the same space and on the same clock."""
+        kept = np.zeros_like(self.clock.kept)
+        kept[np.flatnonzero(self.clock.kept)[which]] = True
+        return replace(
+            self,
+            labels=self.labels[which],
+            rows=self.rows[which],
+            groups=self.groups[which],
+            clock=replace(self.clock, kept=kept),
+            coordinates=None if self.coordinates is None else self.coordinates[which],
+        )
+
+    def describe(self) -> str:
+        """A line for summaries."""
+        text = counted(len(self), "row")
+        if self.group_names is not None:
+            groups = counted(int(np.count_nonzero(self.group_sizes)), "group")
+            text += f" in {groups} by {str(self.group_names.name).strip('()')}"
+        if self.dropped:
+            text += f"; {counted(self.dropped, 'row')} dropped for missing {listed(self.missing)}"
+        return text
+
+
+def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | None = None) -> Sites:
+    """Check a frame's sites. This is the one place where rows are dropped.
+
+    `gaps` tells, for each other column that the caller needs, which rows lack it.
+    """
+    check_keywords(where)
+    frame = with_missing(as_frame(frame), where.get("missing"))
+    gaps = dict(gaps or {})
+    located = read_coordinates(frame, where.get("coords"), where.get("crs"))
+    if located is not None:
+        gaps["coordinates"] = np.isnan(located.values.sum(axis=1))
+    groups, group_names = read_groups(frame, where, located and located.values)
+    if group_names is not None:
+        gaps[str(group_names.name)] = groups < 0
+    written, origin = find_time(frame, where, groups)
+    times, form = read_clock_times(written, where.get("date_format"), origin == "column")
+    untimed = times.isna().to_numpy()
+    if untimed.any():
+        gaps[str(times.name or "time")] = untimed
+
+    complete = ~np.any([untimed, *gaps.values()], axis=0)
+    missing = {name: int(gap.sum()) for name, gap in gaps.items() if gap.any()}
+    if not complete.any():
+        raise SpatialResError(f"No row is complete: each lacks one of {listed(missing)}.")
+    timed = ~untimed & (groups >= 0)
+    coordinates = None if located is None else located.values[complete]
+    space = None
+    if located is not None and coordinates is not None:
+        space = Space.around(coordinates, located.axes, located.crs)
+    return Sites(
+        labels=frame.index[complete],
+        rows=np.flatnonzero(complete),
+        missing=missing,
+        dropped=int((~complete).sum()),
+        groups=groups[complete],
+        group_names=group_names,
+        clock=Clock(
+            times=times[timed],
+            groups=groups[timed],
+            used=complete[timed],
+            kept=complete[timed],
+            origin=origin,
+            given_step=where.get("step"),
+            form=form,
+            written=None if written.dtype.kind in "mM" else written[timed],
+        ),
+        space=space,
+        coordinates=coordinates,
+    )
+
+
+def check_keywords(where: Where) -> None:
+    """Refuse a misspelt keyword, as a function with a plain signature would."""
+    if unknown := set(where) - set(Where.__annotations__):
+        raise TypeError(f"unexpected keyword {listed(map(repr, sorted(unknown)))}")
+
+
+def read_groups(
+    frame: pd.DataFrame, where: Where, coordinates: Floats | None
+) -> tuple[Ints, pd.Index | None]:
+    """Each row's group as a code, −1 where it has none, and the groups' names."""
+    name = where.get("groups")
+    if name is None:
+        return np.zeros(len(frame), dtype=np.int64), None
+    if not isinstance(name, str | int):
+        raise SpatialResError(
+            "groups takes the name of one column; combine several into one first."
+        )
+    if name == BY_SITE and coordinates is not None:
+        axes = pd.DataFrame(coordinates)
+        values = pd.util.hash_pandas_object(axes + 0.0, index=False).astype("UInt64")
+        values = values.mask(axes.isna().any(axis=1))
+    elif name == BY_TIME:
+        written, origin = find_time(frame, where, np.zeros(len(frame), dtype=np.int64))
+        values = read_clock_times(written, where.get("date_format"), origin == "column")[0]
+    else:
+        values = column(frame, name, as_names=True)
+        check_spellings(values)
+    codes, names = pd.factorize(values.mask(blank(values)), sort=True)
+    return codes.astype(np.int64), pd.Index(np.asarray(names), name=name)
+
+
+def find_time(frame: pd.DataFrame, where: Where, groups: Ints) -> tuple[pd.Series, str]:
+    """The times as they were written, and their origin: "column", "index" or "position"."""
+    if (name := where.get("time")) is not None:
+        if not isinstance(name, str | int):
+            raise SpatialResError("time takes the name of one column.")
+        settled = where.get("date_format") is not None
+        return as_times(column(frame, name, as_names=settled)), "column"
+    if where.get("date_format") is not None:
+        raise SpatialResError("date_format says how the times are written. Name them with time=.")
+    if not isinstance(frame.index, pd.MultiIndex):
+        index = as_times(frame.index.to_series())
+        if index.dtype.kind in "mM":
+            return index, "index"
+    return pd.Series(groups).groupby(groups).cumcount().astype(float), "position"

@@ -1,0 +1,168 @@
+"""What a diagnostic looks at: a fit, or values beside a frame, as one checked sample."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats, Ints
+from spatialres.data.sites.columns import column, numbers, rows_named, with_missing
+from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.sites import Sites, Where, read_sites
+from spatialres.data.sites.statsmodels_bridge import read_residuals
+from spatialres.errors import SpatialResError
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One value at each site."""
+
+    sites: Sites
+    values: Floats
+    label: str  # What the values are, for results and axes.
+    arma_parameters: int = 0  # How many were estimated on the way to these residuals.
+    predictors: Floats | None = None  # The columns that these residuals are orthogonal to.
+    labelled: bool = True  # False if the rows came without labels, as an array's do.
+
+    def basis(self) -> Floats:
+        """An orthonormal basis of what was fitted to the values: a mean, if nothing else."""
+        if self.predictors is None:
+            return np.full((len(self.values), 1), len(self.values) ** -0.5)
+        vectors, sizes, _ = np.linalg.svd(self.predictors, full_matrices=False)
+        return vectors[:, sizes > 1e-12 * sizes[0]]
+
+    def settled_order(self, sites: Sites) -> Ints:
+        """The rows by group, site and value, so that seeded draws ignore the order of the input."""
+        return np.lexsort([self.values, *sites.points.T, sites.groups])
+
+    def subset(self, which: Ints) -> Sample:
+        """Some of the sites, by increasing position."""
+        predictors = None if self.predictors is None else self.predictors[which]
+        sites, values = self.sites.subset(which), self.values[which]
+        return replace(self, sites=sites, values=values, predictors=predictors)
+
+    def _sample(self, residuals: str | None, where: Where) -> Sample:
+        return self
+
+    def varying(self) -> Sample:
+        """This sample, unless its values are all the same."""
+        if np.ptp(self.values) == 0:
+            raise SpatialResError(f"All values of {self.label} are the same; nothing varies.")
+        return self
+
+
+@runtime_checkable
+class Model(Protocol):
+    """A fit, which brings its own sites."""
+
+    def _sample(self, residuals: str | None, where: Where) -> Sample: ...
+
+
+def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -> Sample:
+    """Resolve `(fit)`, `(frame, values)`, or a bare array, Series or statsmodels result."""
+    if isinstance(source, Model):
+        if values is not None:
+            raise SpatialResError("A fit brings its own values; choose their kind with residuals=.")
+        return source._sample(residuals, where)
+    frame, codes = None, where.get("missing")
+    if values is not None:
+        frame = with_missing(as_frame(source), codes)
+    elif _is_data(source):
+        raise SpatialResError(
+            "Say which values to look at: a column name, an array, a Series or a fitted model."
+        )
+    else:
+        values = source
+    labelled = isinstance(source, pd.DataFrame | pd.Series)
+
+    label, parameters, predictors = None, 0, None
+    if isinstance(values, Model):
+        inner = values._sample(residuals, {})
+        values, label = inner.sites.series(inner.values), inner.label
+        parameters = inner.arma_parameters
+    elif hasattr(values, "model") and hasattr(values, "params"):
+        subjects = getattr(values.model, "groups", None)
+        values, model_frame, label, parameters, predictors = read_residuals(values, residuals)
+        if frame is None and subjects is not None and not where.get("groups"):
+            # A mixed model alone brings its groups, as a fit of ours does.
+            frame = pd.DataFrame(index=getattr(values, "index", range(len(values))))
+            frame = frame if model_frame is None else model_frame
+            if len(frame) == len(subjects):
+                frame, where = frame.assign(**{"(group)": subjects}), where | {"groups": "(group)"}
+        if frame is None:
+            frame, labelled = model_frame, isinstance(values, pd.Series)
+    elif residuals is not None:
+        raise SpatialResError("residuals= picks a kind of residual, so it needs a fitted model.")
+    elif frame is not None and not pd.api.types.is_list_like(values):
+        values = column(frame, values)
+
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    if not isinstance(values, pd.Series):
+        values = _by_position(values, frame)
+    elif frame is not None and not (labelled or _are_positions(values.index, len(frame))):
+        _by_position(values, frame)  # Rows without labels take those of the values.
+        frame, labelled = frame.set_axis(values.index), True
+    if frame is None:
+        frame = pd.DataFrame(index=values.index)
+    label = label or ("values" if values.name is None else str(values.name))
+    aligned = numbers(with_missing(_aligned(values, frame).to_frame(label), codes)[label])
+    sites = read_sites(frame, where, {label: np.isnan(aligned)})
+    if predictors is not None:
+        fitted = values.notna()
+        source_rows = _aligned(fitted.cumsum().where(fitted) - 1, frame).to_numpy()[sites.rows]
+        whole = len(source_rows) == len(predictors)
+        scales = np.linalg.norm(predictors, axis=0) + 1e-300
+        predictors = predictors[source_rows.astype(int)] / scales if whole else None
+    return Sample(sites, aligned[sites.rows], label, parameters, predictors, labelled)
+
+
+def _is_data(source: Any) -> bool:
+    """Whether this is a table or geometry, and not values."""
+    if isinstance(source, np.ndarray):
+        return source.ndim == 2 and source.shape[1] in (2, 3)
+    shapes = isinstance(source, pd.Series) and source.dtype.name == "geometry"
+    return shapes or hasattr(type(source), "columns")
+
+
+def _are_positions(labels: pd.Index, rows: int) -> bool:
+    return labels.is_monotonic_increasing and bool(labels.isin(np.arange(rows)).all())
+
+
+def _by_position(values: Any, frame: pd.DataFrame | None) -> pd.Series:
+    array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else np.asarray(values)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise SpatialResError(f"Expected one value for each row, not shape {array.shape}.")
+    if frame is not None and len(array) != len(frame):
+        raise SpatialResError(
+            f"There are {len(array):,} values for {len(frame):,} rows. If a model dropped rows, "
+            "pass a Series labelled by the rows that it kept."
+        )
+    return pd.Series(
+        array,
+        index=None if frame is None else frame.index,
+        name=getattr(values, "name", None) or None,
+    )
+
+
+def _aligned(values: pd.Series, frame: pd.DataFrame) -> pd.Series:
+    if values.index.equals(frame.index):
+        return values
+    if not (values.index.is_unique and frame.index.is_unique):
+        raise SpatialResError(
+            "The values cannot be matched to the rows, because row labels repeat. Call "
+            "reset_index() on the frame before fitting, or pass an array in the frame's order."
+        )
+    if (strange := ~values.index.isin(frame.index)).all() or (
+        strange.any() and not frame.index.isin(values.index).all()
+    ):
+        raise SpatialResError(
+            f"The values' labels differ from the frame's ({rows_named(values.index, strange)} "
+            "not found). Use the frame that they came from, or pass an array in its order."
+        )
+    return values.reindex(frame.index)
