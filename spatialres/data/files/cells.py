@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,126 +13,76 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spatialres.data.files.grid import bytes_of, trimmed
 from spatialres.data.files.options import Options
+from spatialres.data.files.strings import (
+    cleaned,
+    every,
+    holds,
+    like,
+    sample_of,
+    some,
+    with_points,
+    without,
+)
 from spatialres.data.sites.columns import UNREAD, column, find_column, rows_named, with_missing
 from spatialres.data.sites.dates import PLAIN, parse_dates
 from spatialres.errors import SpatialResError, listed
 from spatialres.parallel import thread_count
 
 _MISSING_NUMBERS = [".", "na", "Na", "null", "NAN"]
-# A number for each decimal mark, with or without marks between the thousands.
-_NUMBERS = {
-    point: rf"[-+]?((\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)(\{point}\d*)?|\{point}\d+)"
-    r"([eE][-+]?\d+)?|(?i:[-+]?inf(inity)?)"
-    for point, other in ((".", ","), (",", "."))
-}
-_SAMPLE = 500
+# With or without marks between the thousands. Decimal commas are first exchanged with points.
+_NUMBER = (
+    r"[-+]?((\d+|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?|(?i:[-+]?inf(inity)?)"
+)
 _DATE_NAME = re.compile(r"(?i)((sampl|survey|obs)[a-z]*\W?_?)?(date(\W?_?time)?|datum|fecha)")
 
 
-def clean(cell: str) -> str:
-    """Full-width letters and no-break spaces become plain; symbols such as ² and µ stay."""
-    odd = ("<wide", "<noBr")
-    plain = (
-        unicodedata.normalize("NFKC", c) if unicodedata.decomposition(c)[:5] in odd else c
-        for c in cell
-    )
-    return unicodedata.normalize("NFC", "".join(plain)).replace("−", "-").strip()
-
-
-def cleaned(cells: Any, options: Options) -> Any:
-    """Cells without spaces around them, and null where they are missing."""
-    highest = max((data.max() for data in bytes_of(cells)), default=0)
-    if highest > 127:
-        distinct = pc.unique(cells).drop_null()
-        plain = [cell if cell.isascii() else clean(cell) for cell in distinct.to_pylist()]
-        cells = pa.chunked_array([plain], pa.string()).take(pc.index_in(cells, distinct))
-    lettered = highest >= ord("A") or options.missing is not None
-    return _without(trimmed(cells), options.marks if lettered else [""])
-
-
-def _without(cells: Any, marks: list[str]) -> Any:
-    marked = (
-        pc.equal(pc.binary_length(cells), 0) if marks == [""] else pc.is_in(cells, pa.array(marks))
-    )
-    return pc.if_else(marked, None, cells) if _any(marked) else cells
-
-
-def _holds(cells: Any, signs: str) -> bool:
-    """False if none of these signs is in any cell."""
-    return any((data == ord(sign)).any() for data in bytes_of(cells) for sign in signs)
-
-
-def _like(cells: Any, pattern: str) -> Any:
-    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
-
-
-def _all(which: Any) -> bool:
-    return bool(pc.all(which, min_count=0).as_py())
-
-
-def _any(which: Any) -> bool:
-    return bool(pc.any(which).as_py())
-
-
-def _sample(cells: Any) -> Any:
-    cells = cells.drop_null() if 2 * cells.null_count > len(cells) else cells
-    step = len(cells) // _SAMPLE + 1
-    return (
-        pa.chunked_array([chunk[::step] for chunk in cells.chunks], pa.string())
-        .drop_null()
-        .combine_chunks()
-    )
-
-
-def _plain(cells: Any, mark: str) -> Any:
+def _plain(chunk: Any, mark: str) -> Any:
     """The cells that are numbers, as Python writes numbers; and null for the others."""
-    cells = pc.if_else(_like(cells, _NUMBERS[mark]), cells, None)
-    for old, new in ((" ", ""), ("'", ""), ("," if mark == "." else ".", ""), (",", ".")):
-        cells = pc.replace_substring(cells, old, new)
-    return cells
+    chunk = chunk if mark == "." else with_points(chunk)
+    chunk = pc.if_else(like(chunk, _NUMBER), chunk, None)
+    for between in ", '":
+        chunk = pc.replace_substring(chunk, between, "")
+    return chunk
 
 
-def amounts(cells: Any, mark: str) -> Any:
+def amounts(chunk: Any, mark: str) -> Any:
     """Floats, and null for what is no number with this decimal mark."""
     with suppress(pa.ArrowInvalid):
-        if mark == ".":
-            return pc.cast(cells, pa.float64())
-        if not _holds(cells, "."):
-            return pc.cast(pc.replace_substring(cells, ",", "."), pa.float64())
-    return pc.cast(_plain(cells, mark), pa.float64())
+        return pc.cast(chunk if mark == "." else with_points(chunk), pa.float64())
+    return pc.cast(_plain(chunk, mark), pa.float64())
 
 
 def _marks(cells: Any) -> set[str]:
     """The decimal marks under which most of the cells are numbers."""
-    sample = _without(_sample(cells), _MISSING_NUMBERS).drop_null()
-    counts = {mark: pc.sum(_like(sample, _NUMBERS[mark])).as_py() or 0 for mark in _NUMBERS}
-    if 2 * max(counts.values()) < len(sample):
+    counts = {mark: pc.count(_plain(cells, mark)).as_py() for mark in ".,"}
+    most = max(counts.values())
+    if 2 * most < pc.count(without(cells, _MISSING_NUMBERS)).as_py():
         return set()
-    if counts["."] == counts[","] and len(cells) > _SAMPLE and _holds(cells, ".,"):
-        counts = {mark: pc.sum(_like(cells, _NUMBERS[mark])).as_py() or 0 for mark in _NUMBERS}
-    return {mark for mark, count in counts.items() if count == max(counts.values())}
+    return {mark for mark, count in counts.items() if count == most}
 
 
 def typed(frame: pd.DataFrame, texts: dict[int, Any], options: Options, kind: str) -> pd.DataFrame:
     """The frame with `texts`, read, at their positions. Doubtful columns stay text.
 
-    Only in the `kind` "text" do all columns share a decimal mark. In a "typed" file, whole
-    numbers that are stored as text are codes.
+    `kind` is the separator of a text file, whose columns share a decimal mark; or "workbook"; or
+    "typed", where whole numbers that are stored as text are codes.
     """
     names, index = list(frame.columns), frame.index
-    marks, unread = dict[int, set[str]](), dict[int, str]()
+    samples, marks, unread = dict[int, Any](), dict[int, set[str]](), dict[int, str]()
 
     def look(position: int) -> None:
-        texts[position] = cleaned(texts[position], options)
-        marks[position] = _marks(texts[position])
+        cells = texts[position] = cleaned(texts[position], options.marks)
+        samples[position] = sample_of(cells)
+        marks[position] = _marks(samples[position])
+        if len(marks[position]) > 1 and holds(cells, ","):  # Any one cell may show what it is.
+            marks[position] = _marks(pc.unique(cells)) or marks[position]
 
     def convert(position: int) -> pd.Series:
-        cells, name = texts.pop(position), names[position]
+        cells, sample, name = texts.pop(position), samples[position], names[position]
         try:
-            if not marks[position] or _are_codes(cells, name, kind):
-                return _words(cells, index, name, options)
+            if not marks[position] or _are_codes(cells, sample, name, kind, options):
+                return _words(cells, sample, index, name, options)
             mark = options.decimal or _decimal(cells, marks[position], shown, kind, index, name)
             read = _numbers(cells, mark, index)
             return _from_serials(read) if _DATE_NAME.fullmatch(name) else read
@@ -142,10 +91,11 @@ def typed(frame: pd.DataFrame, texts: dict[int, Any], options: Options, kind: st
             return _series(cells, index)
 
     with ThreadPoolExecutor(thread_count()) as pool:  # Arrow releases the interpreter's lock.
-        list(pool.map(look, list(texts)))
+        largest_first = sorted(texts, key=lambda position: -texts[position].nbytes)
+        list(pool.map(look, largest_first))
         columns = _formatted(frame, texts, marks, options)
         shown = {mark for found in marks.values() if len(found) == 1 for mark in found}
-        others = [position for position in texts if position not in columns]
+        others = [position for position in largest_first if position not in columns]
         columns |= dict(zip(others, pool.map(convert, others), strict=True))
     for position, values in columns.items():
         frame.isetitem(position, values)
@@ -157,27 +107,31 @@ def _series(cells: Any, index: pd.Index, name: Any = None) -> pd.Series:
     return cells.to_pandas().set_axis(index).rename(name)
 
 
-def _are_codes(cells: Any, name: Any, kind: str) -> bool:
+def _are_codes(cells: Any, sample: Any, name: Any, kind: str, options: Options) -> bool:
     """Whether numbers would lose something: leading zeros, digits, or a month's last zero."""
-    sample = _sample(cells)
     if not len(sample):
         return False
-    if _all(_like(sample, r"\d+E\d+")):
-        raise SpatialResError(
-            f"In column {name!r}, {sample[0].as_py()!r} could be a code or a number. Write "
-            f"factor({name}), or write the numbers with a sign in the exponent."
-        )
-    if _all(_like(sample, r"(0?[1-9]|1[0-2])\.(19|20)\d\d")):
+    # NOAA writes a reading and its quality flag as +0011,1.
+    for pattern, remedy in (
+        (r"\d+E\d+", "write the numbers with a sign in the exponent"),
+        (r"[-+](0\d{3,}|9{4,}),\d", "give decimal=',' (--decimal ,)"),
+    ):
+        if every(like(sample, pattern)) and not (options.decimal and "," in pattern):
+            raise SpatialResError(
+                f"In column {name!r}, {sample[0].as_py()!r} could be a code or a number. Write "
+                f"factor({name}), or {remedy}."
+            )
+    if every(like(sample, r"(0?[1-9]|1[0-2])\.(19|20)\d\d")):
         return True
-    if not _any(_like(sample, r".*[.,]\d.*")):
-        if kind == "typed" and _all(pc.ascii_is_decimal(cells)):
+    if not some(like(sample, r".*[.,]\d.*|-0\d+")):
+        if kind == "typed" and every(pc.ascii_is_decimal(cells)):
             return True
-        sizes = pc.binary_length(cells)
-        padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(sizes, 1))
-        return _any(pc.ascii_is_decimal(cells.filter(pc.or_(padded, pc.greater(sizes, 15)))))
+        return any(map(_loses_digits, cells.chunks))
     # Labels such as 1.1 and 1.10 would merge, and so would January and October.
-    months = _all(_like(sample, r"(19|20)\d\d\.([1-9]|1[0-2])"))
-    if not months and not _any(_like(sample, r"\d+[.,][1-9]0")):
+    months = every(like(sample, r"(19|20)\d\d\.([1-9]|1[0-2])"))
+    if not months and not some(like(sample, r"\d+[.,][1-9]0")):
+        return False
+    if every(like(sample, r".*[.,]\d\d")) and not months:  # Amounts with two decimals.
         return False
     distinct, counts = pc.value_counts(cells.drop_null()).flatten()
     labels = set(distinct.to_pylist())
@@ -187,25 +141,34 @@ def _are_codes(cells: Any, name: Any, kind: str) -> bool:
     return merging and (months or pc.min(counts).as_py() > 1)
 
 
+def _loses_digits(chunk: Any) -> bool:
+    sizes = pc.binary_length(chunk)
+    padded = pc.and_(pc.starts_with(chunk, "0"), pc.greater(sizes, pa.scalar(1, sizes.type)))
+    lossy = pc.or_(padded, pc.greater(sizes, pa.scalar(15, sizes.type)))
+    return some(lossy) and some(pc.ascii_is_decimal(chunk.filter(lossy)))
+
+
 def _decimal(
     cells: Any, marks: set[str], shown: set[str], kind: str, index: pd.Index, name: Any
 ) -> str:
     """The column's decimal mark, as its cells or else the other columns show it."""
     if len(marks) == 1:
         return next(iter(marks))
-    if not _holds(cells, ".,"):
+    commas = holds(cells, ",")
+    # Semicolons come from places where 1.234 is a thousand and more.
+    if not commas and ("," not in shown and (shown or kind != ";") or not holds(cells, ".")):
         return "."
-    marked = pc.and_(pc.match_substring_regex(cells, "[.,]"), _like(cells, _NUMBERS["."]))
-    doubtful = cells.filter(marked)
-    commas = _any(pc.match_substring(doubtful, ","))
-    if not len(doubtful) or (not commas and "," not in shown):
-        return "."
-    if commas and len(shown) == 1 and kind == "text":
+    if commas and len(shown) == 1 and kind not in ("workbook", "typed"):
         return next(iter(shown))
+    if len(marks := _marks(pc.unique(cells))) == 1:
+        return next(iter(marks))
+    first = pc.index(like(cells, r"[-+]?[\d ']+[.,]\d{3}"), True).as_py()
+    if first < 0:
+        return "."
     raise SpatialResError(
-        f"In column {name!r}, the mark in {doubtful[0].as_py()!r} "
-        f"({rows_named(index[[pc.index(marked, True).as_py()]])}) could be a decimal mark "
-        "or separate thousands. Give the decimal mark with decimal= (--decimal)."
+        f"In column {name!r}, the mark in {cells[first].as_py()!r} ({rows_named(index[[first]])}) "
+        "could be a decimal mark or separate thousands. Give the decimal mark with decimal= "
+        "(--decimal)."
     )
 
 
@@ -215,15 +178,16 @@ def _numbers(cells: Any, mark: str, index: pd.Index) -> pd.Series:
     values = np.frombuffer(pa.allocate_buffer(8 * len(cells)), float)
     start, whole = 0, True
     for chunk in cells.chunks:
-        read = amounts(chunk := pa.chunked_array([chunk]), mark)
-        nulls = read.null_count
-        if nulls > chunk.null_count and nulls > _without(chunk, _MISSING_NUMBERS).null_count:
-            cells = _without(cells, _MISSING_NUMBERS)
+        nulls = (read := amounts(chunk, mark)).null_count
+        if nulls > chunk.null_count and nulls > without(chunk, _MISSING_NUMBERS).null_count:
+            cells = without(cells, _MISSING_NUMBERS).combine_chunks()
             return _series(pc.coalesce(_plain(cells, mark), cells), index)
-        values[start : start + len(chunk)] = part = read.to_numpy()
+        values[start : start + len(chunk)] = part = read.to_numpy(zero_copy_only=False)
         whole = whole and bool(((np.abs(part) < 2**53) & (part == np.rint(part))).all())
         start += len(chunk)
-    return pd.Series(values.astype(np.int64) if whole else values, index, copy=False)
+    if whole:
+        np.copyto(values.view(np.int64), values, casting="unsafe")
+    return pd.Series(values.view(np.int64) if whole else values, index, copy=False)
 
 
 def _from_serials(values: pd.Series) -> pd.Series:
@@ -236,10 +200,16 @@ def _from_serials(values: pd.Series) -> pd.Series:
     return pd.to_datetime(values, unit="D", origin="1899-12-30").dt.round("s")
 
 
-def _words(cells: Any, index: pd.Index, name: Any, options: Options) -> pd.Series:
+def _words(cells: Any, sample: Any, index: pd.Index, name: Any, options: Options) -> pd.Series:
     """True and false, dates, or else the text."""
-    if _all(_like(_sample(cells), "(?i)true|false")) and _all(_like(cells, "(?i)true|false")):
-        return _series(_like(cells, "(?i)true"), index).astype("boolean")
+    if every(like(sample, "(?i)true|false")):
+        lower = pc.ascii_lower(cells)
+        if set(pc.unique(lower).to_pylist()) <= {"true", "false", None}:
+            return (
+                pc.equal(lower, "true")
+                .to_pandas(types_mapper=lambda _: pd.BooleanDtype())
+                .set_axis(index)
+            )
     text = _series(cells, index, name)
     dates = parse_dates(text, options.dayfirst, None)
     return text if dates is None else dates
@@ -249,65 +219,53 @@ def _formatted(
     frame: pd.DataFrame, texts: dict[int, Any], marks: dict[int, set[str]], options: Options
 ) -> dict[int, pd.Series]:
     """The columns that `date_format` makes dates, by position."""
-    form = options.date_format
-    if form in (None, PLAIN):
-        return {}
+    form, names = options.date_format, list(frame.columns)
 
-    def position_of(name: str) -> int:
-        column(frame, name, as_names=True)
-        return list(frame.columns).index(find_column(frame, name))
-
-    def parsed(position: int, form: str) -> pd.Series | None:
-        if position in texts:
-            cells = _series(texts[position], frame.index, frame.columns[position])
-        elif frame.dtypes.iloc[position].kind in "iuf":
-            values = with_missing(frame.iloc[:, [position]], options.missing).iloc[:, 0]
-            cells = values.map("{:.15g}".format, na_action="ignore").astype(object)
-        else:
-            return None
-        return parse_dates(cells, options.dayfirst, form) if cells.notna().any() else None
-
-    def fitting(positions: list[int]) -> dict[int, pd.Series]:
+    def fitting(positions: list[int], form: str, strict: bool) -> dict[int, pd.Series]:
+        """If none fits, `strict` reports the stray cells of one that nearly does."""
         found, errors = {}, []
-        for position in positions:
+        for k in positions:
+            if k in texts:
+                cells = _series(texts[k], frame.index, names[k])
+            elif frame.dtypes.iloc[k].kind in "iuf":
+                values = with_missing(frame.iloc[:, [k]], options.missing).iloc[:, 0]
+                cells = values.map("{:.15g}".format, na_action="ignore").astype(object)
+            else:
+                continue
             try:
-                if (dates := parsed(position, str(form))) is not None:
-                    found[position] = dates
+                if cells.count() and (dates := parse_dates(cells, None, form)) is not None:
+                    found[k] = dates
             except SpatialResError as error:
-                errors += [error] if position in texts and not marks[position] else []
-        if errors and not found:
+                errors.append(error)
+        if strict and errors and not found:
             raise errors[0]
         return found
 
+    if form is None or form == PLAIN:
+        return {}
+    found: dict[int, pd.Series] = {}
     if isinstance(form, Mapping):
-        found = {}
         for name, own in form.items():
-            if options.shared and find_column(frame, name) is None:
-                continue
-            if own == PLAIN:
-                continue
-            if (dates := parsed(position := position_of(name), own)) is None:
-                raise SpatialResError(f"Column {name!r} does not fit date_format {own!r}.")
-            found[position] = dates
+            if own != PLAIN and not (options.shared and find_column(frame, name) is None):
+                column(frame, name, as_names=True)
+                if not (dates := fitting([names.index(find_column(frame, name))], own, True)):
+                    raise SpatialResError(f"Column {name!r} does not fit date_format {own!r}.")
+                found |= dates
         return found
-    words = [position for position in texts if not marks[position]]
-    found = fitting(words)
-    if options.time and find_column(frame, options.time) is not None:
-        time = position_of(options.time)
-        found |= fitting([time]) if time not in words else {}
-    if options.shared:
+    words = [k for k in texts if not marks[k]]
+    others = [k for k in range(len(names)) if k not in words]
+    time = find_column(frame, options.time) if options.time else None
+    found = fitting(words, form, True) | fitting(
+        [k for k in others if names[k] == time], form, False
+    )
+    if found or options.shared:
         return found
     # Numbers are dates only if nothing else can have been meant.
-    if (
-        not found
-        and len(found := fitting([k for k in range(frame.shape[1]) if k not in words])) > 1
-    ):
-        names = [frame.columns[position] for position in found]
-        raise SpatialResError(
-            f"date_format {form!r} fits the numbers in {listed(map(repr, names))}. Name the "
-            f"column, as in date_format={{{names[0]!r}: {form!r}}} (--date-format "
-            f"'{names[0]}={form}')."
-        )
-    if not found:
+    if not (found := fitting(others, form, False)):
         raise SpatialResError(f"No column fits date_format {form!r}.")
+    if len(fit := [names[k] for k in found]) > 1:
+        raise SpatialResError(
+            f"date_format {form!r} fits the numbers in {listed(map(repr, fit))}. Name the column, "
+            f"as in date_format={{{fit[0]!r}: {form!r}}} (--date-format '{fit[0]}={form}')."
+        )
     return found

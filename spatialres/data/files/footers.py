@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from spatialres.data.files.cells import amounts, cleaned
-from spatialres.data.files.grid import Grid, trimmed
+from spatialres.data.files.cells import amounts
+from spatialres.data.files.grid import Grid
 from spatialres.data.files.header import is_value
 from spatialres.data.files.options import Options
+from spatialres.data.files.strings import cleaned, some
 from spatialres.errors import SpatialResError
 
 _TOTALS = r"(?i)((grand )?totals?|sums?|mean|average|avg|median)"
@@ -22,11 +22,11 @@ _SPREADS = r"min(imum)?|max(imum)?|count|s\.?d\.?|s\.?e\.?m?|std?\.? ?dev\.?|(cv
 def trim_footer(grid: Grid, options: Options, name: str) -> None:
     """Set aside the last rows that the user named, and those that cannot be observations."""
     rows = len(grid.lines)
-    grid.drop(np.arange(max(rows - int(options.skipfooter or 0), 0), rows), "footer")
+    grid.end_at(max(rows - int(options.skipfooter or 0), 0), "footer")
     end = len(grid.lines)
     while end and _is_note(grid, end - 1):
         end -= 1
-    grid.drop(np.arange(end, len(grid.lines)), "notes")
+    grid.end_at(end, "notes")
     if options.skipfooter is not None or end < 3:
         return
     top, labels = end, list[str]()
@@ -44,7 +44,7 @@ def trim_footer(grid: Grid, options: Options, name: str) -> None:
         checks = _agreeing(grid, top, options, means=False) if alone else 0
         sure, doubt = named and checks > 1, named + checks > 1
     if sure:
-        grid.drop(np.arange(top, end), "totals")
+        grid.end_at(top, "totals")
     elif doubt:
         raise SpatialResError(
             f"Line {grid.lines[top]} of {name}, labelled {labels[0]!r}, may be a summary of the "
@@ -69,7 +69,9 @@ def _label(grid: Grid, position: int, pattern: str) -> str | None:
     """The row's label, if it fits the pattern and is no level of its column."""
     row = grid.row(position)
     for column, cell in zip(grid.columns, row[:1] if row[0] else row, strict=False):
-        if re.fullmatch(pattern, cell) and pc.sum(pc.equal(trimmed(column), cell)).as_py() == 1:
+        others = column[:position].chunks + column[position + 1 :].chunks
+        level = (some(pc.equal(pc.ascii_trim_whitespace(chunk), cell)) for chunk in others)
+        if re.fullmatch(pattern, cell) and not any(level):
             return cell
     return None
 
@@ -80,9 +82,9 @@ def _agreeing(grid: Grid, position: int, options: Options, means: bool) -> int:
     for column, cell in zip(grid.columns, grid.row(position), strict=True):
         if not is_value(cell) or cell in options.marks:
             continue
-        cells = cleaned(pa.chunked_array([*column[:position].chunks, [cell]], pa.string()), options)
+        cells = cleaned(column[: position + 1], options.marks).combine_chunks()
         for mark in options.decimal or ".,":
-            read = amounts(cells, mark).to_numpy()
+            read = amounts(cells, mark).to_numpy(zero_copy_only=False)
             above, error = read[:-1][np.isfinite(read[:-1])], 10.0 ** -len(cell.partition(mark)[2])
             expected = above.sum() / np.array([1, len(above) if means and len(above) else 1])
             if np.isclose(expected, read[-1], rtol=1e-12, atol=0.501 * error).any():

@@ -21,6 +21,7 @@ _PERIOD = re.compile(r"(18|19|20)\d\d([-/.]\d\d?){0,2}|\d\d?[-/.]\d\d?[-/.]\d{4}
 _UNIT = re.compile(
     r"[(\[].*[)\]]|(?i:deg(rees?|[ _]?[cf]\b|rees_).*|units?|[ymd/.-]{8,10})|.{0,6}[%°‰].{0,6}"
     r"|[^\W\d]{1,5}[23²³]?(/\w{1,5})+|-+|([kcdmµ]?[mglL]|ha|ppm|ppb|[hkM]?Pa)[23²³]?|UTC"
+    r"|\d+[sdn]"  # USGS gives each column's width and type.
 )
 
 
@@ -41,8 +42,8 @@ def is_value(cell: str) -> bool:
 
 
 def is_comment(row: list[str], width: int) -> bool:
-    """Whether a row is a comment. One such as '#12,0.5' or '#N/A,0.5' is not."""
-    if not row or not row[0].startswith("#"):
+    """Whether a row is a comment. One such as '#12,0.5' is not."""
+    if not row or not row[0].startswith("#") or row[0] == "#N/A":
         return False
     return not (re.match(r"#\S", row[0]) and len(row) == width and any(map(is_value, row[1:])))
 
@@ -64,10 +65,12 @@ def find_header(rows: Rows, width: int, options: Options, name: str) -> Header:
     used = [k for k, cells in enumerate(columns) if any(cells)]
     numeric = [k for k in used if sum(map(is_value, columns[k])) > sum(map(is_word, columns[k]))]
 
-    if given := options.header_lines:
+    # A Campbell logger's table starts with its format's name, and then has names and units.
+    toa5 = [2, 3, 4] if options.header is None and rows[1][:1] == ["TOA5"] else []
+    if given := options.header_lines or toa5:
         if not any(rows.get(given[0], [])):
             raise SpatialResError(f"header is {given[0]}, but that line of {name} has no names.")
-        return Header(_uncommented(rows[given[0]], width), numeric, given[0], given[1:])
+        return Header(_uncommented(rows[given[0]]), numeric, given[0], given[1:])
 
     def is_data(row: list[str]) -> bool:
         cells = [row[k] for k in numeric if k < len(row)]
@@ -78,7 +81,8 @@ def find_header(rows: Rows, width: int, options: Options, name: str) -> Header:
         cells = {k: row[k] for k in numeric if k < len(row)}
         values = [k for k, cell in cells.items() if is_value(cell)]
         words = [cell for cell in cells.values() if is_word(cell)]
-        sparse = 3 * sum(map(bool, row)) < 2 * len(used) - (len(used) == 2 and not row[0])
+        row_names = len(used) == 2 and (not row[0] or len(row) == 1)
+        sparse = 3 * sum(map(bool, row)) < 2 * len(used) - row_names
         if sparse and len(words) < max(len(numeric), 2):
             return False
         if not values:
@@ -102,7 +106,7 @@ def find_header(rows: Rows, width: int, options: Options, name: str) -> Header:
     found = [k for k in naming if gap <= k < start][: None if numeric else 1]
     if not found or early:
         for line in [k for k in comments if data and k < data[0]][-3:]:  # As numpy writes it.
-            if len(row := _uncommented(comments[line], width)) == width and names_them(row):
+            if len(row := _uncommented(comments[line])) == width and names_them(row):
                 found, early = [*(k for k in found if k in comments), line], []
                 table[line] = row
     units = [k for k in found[1:] if _is_units(table[k])]
@@ -147,7 +151,5 @@ def _is_units(row: list[str]) -> bool:
     return any(row) and all(_UNIT.fullmatch(cell) for cell in row if cell)
 
 
-def _uncommented(row: list[str], width: int) -> list[str]:
-    if row[0] == "#":  # Between spaces it is a cell of its own; otherwise it is a name.
-        return row[1:] if len(row) > width else row
-    return [row[0].removeprefix("#").strip(), *row[1:]]
+def _uncommented(row: list[str]) -> list[str]:
+    return [row[0].removeprefix("#").strip() or row[0], *row[1:]]

@@ -8,17 +8,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api import types
 
 from spatialres.data.files import sources
-from spatialres.data.files.cells import clean, typed
+from spatialres.data.files.cells import typed
 from spatialres.data.files.footers import trim_footer
 from spatialres.data.files.grid import Grid
 from spatialres.data.files.options import Options
+from spatialres.data.files.strings import clean
 from spatialres.data.files.text import read_text
 from spatialres.data.sites.columns import UNREAD
 from spatialres.errors import SpatialResError, listed
@@ -93,9 +93,9 @@ def read_file(path: Path, options: Options, keep_written: bool = False) -> Table
             raise SpatialResError(f"{option}= (--{option}) does not apply to a {suffix} file.")
     try:
         if suffix in _TEXT + _WORKBOOKS:
-            kind = "text" if suffix in _TEXT else "workbook"
-            reader = read_text if suffix in _TEXT else sources.read_workbook
-            frame, note, texts = _from_grid(reader(path, options), options, path.name)
+            grid = (read_text if suffix in _TEXT else sources.read_workbook)(path, options)
+            kind, (frame, note, texts) = grid.kind, _from_grid(grid, options, path.name)
+            del grid  # Each column's text is freed as it is converted.
         else:
             kind, note, parquet = "typed", None, suffix in _PARQUET
             frame = sources.read_parquet(path) if parquet else sources.read_layer(path, options)
@@ -125,13 +125,11 @@ def _text_columns(frame: pd.DataFrame) -> dict[int, Any]:
 
 def _from_grid(grid: Grid, options: Options, name: str) -> Table:
     """An empty frame with the table's names and lines, and the cells for it."""
+    rows = len(grid.lines)
     trim_footer(grid, options, name)
     names = [clean(" ".join(heading.split())) for heading in grid.header.names]
-    if ragged := np.intersect1d(list(grid.ragged), grid.lines if grid.ragged else []).tolist():
-        line = int(ragged[0])
-        left = int((grid.lines >= line).sum()) + sum(
-            len(grid.aside.get(what, [])) for what in ("footer", "notes", "totals")
-        )
+    if (line := min(grid.ragged, default=0)) and line in grid.lines:
+        left = rows - grid.lines.get_loc(line)
         raise SpatialResError(
             f"Line {line} of {name} has {grid.ragged[line]} cells, and the header has "
             f"{len(names)}. Look for a missing or extra separator there, or write NA in a blank "
@@ -145,9 +143,7 @@ def _from_grid(grid: Grid, options: Options, name: str) -> Table:
         for k, column in enumerate(grid.columns)
         if names[k] or pc.any(pc.not_equal(pc.utf8_trim_whitespace(column), "")).as_py()
     ]
-    frame = pd.DataFrame(
-        False, pd.Index(grid.lines, name="line"), [names[k] or f"column_{k + 1}" for k in used]
-    )
+    frame = pd.DataFrame(False, grid.lines, [names[k] or f"column_{k + 1}" for k in used])
     if options.names and grid.header.line:
         grid.aside["the file's own header"] = [grid.header.line]
     note = f"Set aside in {name}: {'; '.join(notes)}." if (notes := grid.notes()) else None

@@ -56,7 +56,7 @@ def read_workbook(path: Path, options: Options) -> Grid:
     head = dict(islice(rows.items(), SEARCHED + max(options.header_lines, default=0)))
     header = find_header(head, len(rows.get(1, [])), options, path.name)
     top = max([header.line, *header.below])
-    grid = Grid(header, head)
+    grid = Grid(header, head, "workbook")
     grid.add_rows({line: row for line, row in rows.items() if line > top})
     grid.close()
     return grid

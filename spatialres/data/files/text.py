@@ -6,23 +6,28 @@ import csv
 import gzip
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from spatialres.data.files.grid import Grid
 from spatialres.data.files.header import SEARCHED, Header, Rows, find_header, is_comment, is_value
 from spatialres.data.files.options import Options
+from spatialres.data.files.strings import holds, some
 from spatialres.errors import SpatialResError
+from spatialres.parallel import thread_count
 
 _NONE = "\x1f"  # The separator of a file with one column.
-_SMALL, _LARGE = 2**14, 2**20  # Characters in a block.
+_SMALL, _LARGE = 2**12, 2**20  # Characters in a block.
+_NO_TEXT = "\0\x1a\ufeff"  # The padding of fixed-width exports, and marks where files were joined.
 
 
 def read_text(path: Path, options: Options) -> Grid:
@@ -32,24 +37,17 @@ def read_text(path: Path, options: Options) -> Grid:
     with opener(path, "rt", encoding=options.encoding or "utf-8") as file:
         opening = _opening(file, max(options.header_lines, default=0))
         separator, head, header = _layout(opening, options, path.name)
-        grid, top = Grid(header, head), max([header.line, *header.below])
+        grid, top = Grid(header, head, separator), max([header.line, *header.below])
         line = min((k for k in head if k > top), default=len(opening) + 1)
+        blocks = chain(["".join(opening[line - 1 :])], _blocks(file, _LARGE))
         hashed: list[int] = []
-
-        def add(source: Any, more: Iterable[str], line: int, size: int) -> int:
-            """Add the rows of `source`, and narrow the search for irregular ones."""
-            while block := _plain(source.read(size) + source.readline()):
-                if (table := _regular(block, separator, len(header.names))) is not None:
-                    grid.add_columns(table.columns, np.arange(line, line + len(table)))
-                    line += len(table)
-                elif size > _SMALL:
-                    line = add(io.StringIO(block), chain(source, more), line, size // 16)
-                else:
-                    line = _add_irregular(grid, block, chain(source, more), line, separator, hashed)
-            return line
-
-        line = add(io.StringIO("".join(opening[line - 1 :])), file, line, _SMALL)
-        add(file, [], line, _LARGE)
+        for kind, run in groupby(_pieces(blocks, separator, header), type):
+            if kind is str:
+                line = _add_irregular(grid, "".join(run), line, separator, hashed)
+            else:
+                table = pa.concat_tables(run)
+                grid.add_columns(table.columns, pd.RangeIndex(line, line + len(table)))
+                line += len(table)
     grid.close()
     if 0 < 2 * len(hashed) < len(grid.lines):
         raise SpatialResError(
@@ -60,8 +58,9 @@ def read_text(path: Path, options: Options) -> Grid:
 
 
 def _plain(text: str) -> str:
-    """Text without the padding of fixed-width exports, or the marks where files were joined."""
-    return re.sub("[\0\ufeff]", "", text) if "\0" in text or "\ufeff" in text else text
+    for sign in _NO_TEXT:
+        text = text.replace(sign, "") if sign in text else text
+    return text
 
 
 def _is_blank_or_comment(text: str) -> bool:
@@ -79,42 +78,75 @@ def _opening(file: Iterable[str], top: int) -> list[str]:
     return lines
 
 
-def _regular(block: str, separator: str, width: int) -> Any:
-    """The block's cells, if each line is one row of `width` cells with nothing to look into."""
-    signs = ["#", "  ", "\t", "\n ", " \n"] if separator == " " else ["#"]
-    if '"' in block:
-        if " " in block and ' "' in block:  # Arrow sees no quote that follows a space.
-            signs += [f'{separator} "', '  "', '\n "']
-        if block[block.rfind("\n", 0, -1) + 1 :].count('"') % 2:
-            return None
-    if block[0] == " " or any(sign in block for sign in signs):
-        return None
-    data, names = block.encode(), [str(k) for k in range(width)]
+def _blocks(file: Any, size: int) -> Iterator[str]:
+    while block := file.read(size) + file.readline():
+        yield _plain(block)
+
+
+def _pieces(blocks: Iterable[str], separator: str, header: Header) -> Iterator[Any]:
+    """In order, tables of the regular lines, and as little text as will hold the others."""
+
+    def split(block: str, size: int) -> list[Any]:
+        if (table := _regular(block, separator, header)) is not None:
+            return [table]
+        if size <= _SMALL:
+            return [block]
+        parts = _blocks(io.StringIO(block), size // 16)
+        return [piece for part in parts for piece in split(part, size // 16)]
+
+    ahead: deque[Future[list[Any]]] = deque()
+    with ThreadPoolExecutor(threads := thread_count()) as pool:
+        for block in blocks:
+            ahead.append(pool.submit(split, block, _LARGE))
+            if len(ahead) > 2 * threads:
+                yield from ahead.popleft().result()
+        for future in ahead:
+            yield from future.result()
+
+
+def _regular(block: str, separator: str, header: Header) -> Any:
+    """The block's cells, if each line is one observation with nothing to look into."""
+    names = [str(k) for k in range(len(header.names))]
+    data = (block if block.endswith("\n") else block + "\n").encode()
     try:
         table = arrow_csv.read_csv(
             pa.py_buffer(data),
-            arrow_csv.ReadOptions(column_names=names, block_size=_LARGE // 2 + _SMALL),
-            arrow_csv.ParseOptions(
-                delimiter=separator, ignore_empty_lines=False, newlines_in_values='"' in block
-            ),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), check_utf8=False
             ),
         )
     except pa.ArrowInvalid:
         return None
-    if '"' not in block:
-        return table
-    ends = np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n"))
-    return table if len(table) == ends + 1 else None
+    columns = table.columns
+    if separator == " " and ("\t" in block or any(some(pc.equal(c, "")) for c in columns)):
+        return None  # Aligned columns.
+    if '"' in block and any(holds(column, '"\n') for column in columns):
+        spaced = (f'{separator} "', '  "', '\n "')  # Arrow sees no quote that follows a space.
+        if block.count('"') % 2 or any(holds(column, "\n") for column in columns):
+            return None
+        if any(sign in f"\n{block}" for sign in spaced):
+            return None
+    if "#" in block:
+        first = pc.ascii_ltrim_whitespace(columns[0])
+        if some(pc.and_(pc.starts_with(first, "#"), pc.not_equal(first, "#N/A"))):
+            return None
+        if len(names) - 1 in header.numeric and some(pc.match_substring(columns[-1], "#")):
+            return None
+    odd = table  # Rows that may be empty, or the header again.
+    for k in sorted(range(len(names)), key=lambda k: columns[k].nbytes):
+        cells = pc.ascii_trim_whitespace(odd[k]) if holds(odd[k], " \t") else odd[k]
+        if not some(which := pc.or_(pc.equal(cells, ""), pc.equal(cells, header.names[k]))):
+            return table
+        odd = odd.filter(which)
+    return None
 
 
-def _add_irregular(
-    grid: Grid, block: str, file: Iterable[str], line: int, separator: str, hashed: list[int]
-) -> int:
+def _add_irregular(grid: Grid, block: str, line: int, separator: str, hashed: list[int]) -> int:
     """Add a block's rows, and return the next line. Rows that start with # go in `hashed`."""
-    rows, lines = {}, list(io.StringIO(block))
-    for texts, row in _records(lines, file, line, separator):
+    rows = {}
+    for texts, row in _records(list(io.StringIO(block)), "", line, separator):
         unquoted_hash = texts[0].lstrip().startswith("#")
         if unquoted_hash and is_comment(row, len(grid.header.names)):
             grid.aside["comments"].append(line)
@@ -123,7 +155,7 @@ def _add_irregular(
                 f"Line {line} has a blank below one of the header's names, so its cells cannot be "
                 "told apart by spaces. Write NA in the blank, and quote text that has a space."
             )
-        elif any(row):
+        else:
             rows[line] = _without_remark(row, grid.header, separator) if "#" in texts[0] else row
             hashed += [line] if unquoted_hash and row[0] != "#N/A" else []
         line += len(texts)
@@ -145,13 +177,13 @@ def _reader(texts: Iterable[str], separator: str) -> Any:
 
 
 def _records(
-    lines: list[str], more: Iterable[str], line: int, separator: str
+    lines: list[str], closing: str, line: int, separator: str
 ) -> Iterator[tuple[list[str], list[str]]]:
-    """The lines and the cells of each record. The last may run on into `more`."""
+    """The lines and the cells of each record. `closing` follows the last line."""
     texts: list[str] = []
 
     def feed() -> Iterator[str]:
-        for text in chain(lines, more, [""]):  # Only an open quote reaches the last.
+        for text in chain(lines, [closing, ""]):  # Only an open quote reaches these.
             comment = not texts and text.lstrip().startswith("#") and text.count('"') % 2
             texts.append(text)
             yield text.replace('"', "'") if comment else text
@@ -164,6 +196,8 @@ def _records(
                 f"Line {line} opens a quote that it does not close, so the rows below would "
                 'become part of one cell. Close the quote, or remove it if it is a ditto mark (").'
             )
+        if separator == " " and row[:1] == ["#"]:  # There it is a comment's mark, and no cell.
+            row[:2] = [" ".join(row[:2])]
         yield texts, row
         line, texts = line + len(texts), []
 
@@ -192,13 +226,14 @@ def _layout(lines: list[str], options: Options, name: str) -> tuple[str, Rows, H
     for separator in f"\t;|, {_NONE}":
         widths: Counter[int] = Counter()
         for text, weight in zip(sample, weights, strict=True):
-            widths[len(next(_reader([text], separator)))] += weight
+            split = separator in text or separator == " "
+            widths[len(next(_reader([text], separator))) if split else 1] += weight
         if separator != _NONE and 2 * widths.pop(1, 0) >= sum(weights):
             continue
         width, head, line = widths.most_common(1)[0][0], {}, 1
         try:
             # The opening may end inside a quoted cell.
-            for texts, row in _records(lines, ['"'], 1, separator):
+            for texts, row in _records(lines, '"', 1, separator):
                 head[line], line = row, line + len(texts)
             header = find_header(head, width, options, name)
             header = _fitted(header, head, width, lines, separator, name)

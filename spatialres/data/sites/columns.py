@@ -20,11 +20,11 @@ CODES_GIVEN = "spatialres_missing_given"
 # What loggers, archives and rasters write for a missing value, in either precision.
 _NINES = [round(10**whole - 0.1**part, part) for whole in range(2, 8) for part in range(5)]
 _USUAL_CODES = np.array(
-    [*(-n for n in _NINES), *(n for n in _NINES if n > 100), -32767, -32768, -3.4028235e38]
+    [*_NINES, *(-n for n in _NINES), -9.99, -6999, -7999, -32767, -32768, -3.4028235e38]
 )
 _USUAL_CODES = np.union1d(_USUAL_CODES, _USUAL_CODES.astype(np.float32))
 
-_AMOUNT = r"[-+−]?[.,]?\d[\d.,]*(?:e[-+]?\d+)?"
+_AMOUNT = r"[-+−]?[.,]?\d[\d.,]*(?:e[-+]?\d+|d[-+]\d+)?"
 _CENSORED = rf"(?:[<>≤≥]=?) ?(?:{_AMOUNT}|[a-z]{{2,4}})|n\.?d\.?|b\.?d\.?l\.?|b?lo[dq]|trace"
 _DEGREES = r".*\d ?[°º].*|\d+[.,]\d+ ?[nsew]|[nsew] ?\d+[.,]\d{3,}"
 _MOST_CODES = 20
@@ -155,6 +155,10 @@ def is_factor(values: pd.Series) -> bool:
     if amount.any() and censored.any() and most(amount | censored):
         remedy = "Put numbers in their place, or drop them with missing= (--missing)"
         raise refuse("censored values", censored, remedy)
+    # Brackets mark a negative in accounts, but an error or an estimate in a scientist's table.
+    if (signed := like(rf"\({_AMOUNT}\)|{_AMOUNT}-")).any() and most(amount | signed):
+        remedy = "If those are negative, write them with a minus sign in front"
+        raise refuse("brackets or a trailing minus", signed, remedy)
     with_unit = like(rf"[$€£]?{_AMOUNT} ?[^\d\s]{{0,8}}") & ~amount
     measured = with_unit & (like(r".*%") | (like(r".*\d[.,]\d.*") & (len(cells) > _MOST_CODES)))
     if most(measured := measured | like(_DEGREES)):
@@ -225,8 +229,8 @@ def _check_codes(held: Floats, values: pd.Series) -> None:
     ends = [np.fmin.reduce(held, initial=0), np.fmax.reduce(held, initial=0)]
     for code in np.intersect1d(ends, _USUAL_CODES):
         others = np.unique(held[~np.isin(held, _USUAL_CODES) & ~np.isnan(held)])
-        if not len(others):
-            return
+        if not len(others) or (0 < code < 100 and (held == code).sum() < 2):  # One 99 may be real.
+            continue
         gap, spread = max(others[0] - code, code - others[-1]), others[-1] - others[0]
         far = gap > max(abs(code) / 2, spread if code < 0 else 5 * spread)
         # Amounts that are never negative may be widely spread, as heights and rainfall are.

@@ -88,7 +88,9 @@ def parse_dates(
 ) -> pd.Series | None:
     """Text as dates or durations; None if most cells are none, or do not fit `date_format`."""
     form = None if date_format == PLAIN else date_format
-    sample = cells.iloc[:: len(cells) // 61 + 1].dropna()
+    # One by one, since a stride would copy all of an Arrow column.
+    picked = [cells.iloc[k] for k in range(0, len(cells), len(cells) // 61 + 1)]
+    sample = pd.Series(picked, dtype=cells.dtype, name=cells.name).dropna()
     if len(sample) < 10:
         sample = cells.dropna().iloc[:61]
     if form is not None:
@@ -155,7 +157,7 @@ def widths(form: str) -> tuple[int, int]:
 
 
 def _like(values: pd.Series, cells: Any) -> pd.Series:
-    return pd.Series(cells, index=values.index, name=values.name)
+    return pd.Series(cells, index=values.index, name=values.name, copy=False)
 
 
 def _mostly(dates: pd.Series, cells: pd.Series) -> bool:
