@@ -143,6 +143,8 @@ def test_what_is_set_aside_is_said_by_line(read, text, aside):
         "F,12,7",
         "NULL,NULL,NULL",
         "#N/A,1,2",
+        "#N/A,#N/A,#N/A",
+        "#DIV/0!,1,2",
         "Old field,,",
         "F,ND,ND",
     ],
@@ -223,6 +225,92 @@ def test_a_format_touches_numbers_only_if_no_other_column_can_be_meant(read):
     for form, message in (("%d/%m/%y", "No column fits"), ({"y": "%d/%m"}, "'y' does not fit")):
         with pytest.raises(sr.SpatialResError, match=message):
             read(text, date_format=form)
+
+
+def long_table(separator=",", mark="."):
+    """Lines enough for many blocks, with columns that are converted as they are read."""
+    rows = [f"{k / 8:.4f}|{-k / 16}|s{k % 7}" for k in range(30_000)]
+    return [row.replace(".", mark).replace("|", separator) for row in ["x|y|site", *rows]]
+
+
+@pytest.mark.parametrize("marks", [",.", ";,", "\t."])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_odd_lines_far_down_a_long_file(read, marks, end):
+    lines, join = long_table(*marks), marks[0].join
+    lines[9001:9001] = [join(["", "", ""]), "", join(["# a", "1", "2"]), lines[0]]
+    lines[20_005] = join(["NA", " NA ", "NA"])
+    lines[25_005] = join(["", ".", '"two\nlines"'])
+    frame, said = read(end.join([*lines, "Source: us"]))
+    expected = np.where(np.isin(np.arange(30_000), [20_000, 25_000]), np.nan, np.arange(30_000))
+    np.testing.assert_array_equal(frame[["x", "y"]], expected[:, None] / [8, -16])
+    for aside in ("comments (line 9004)", "header again (line 9005)", "notes (line 30007)"):
+        assert aside in said
+
+
+def test_odd_cells_far_down_a_long_file(read):
+    lines = long_table()
+    total = sum(range(30_000))
+    with pytest.raises(sr.SpatialResError, match=r"Line 30002.*skipfooter=1"):
+        read("\n".join([*lines, f"{total / 8},{-total / 16},"]))
+    frame, said = read("\n".join([*lines, f"{total / 8},{-total / 16},"]), skipfooter=1)
+    assert len(frame) == 30_000 and "footer (line 30002)" in said
+    lines[100], lines[20_000], lines[21_000] = ",,", '"1,234.5",1,s', "1,<0.1,s"
+    frame, said = read("\n".join(lines))
+    assert frame["x"][19_998] == 1234.5 and not said
+    with pytest.raises(sr.SpatialResError, match=r"'<0.1'.*row 20998"):
+        sr.gls("y ~ x", frame)
+
+
+def test_a_long_aligned_file(read):
+    lines = ["       x        y", *(f"{k / 4:8.2f} {-k:8}" for k in range(5000))]
+    assert read("\n".join(lines))[0]["y"].tolist() == [-k for k in range(5000)]
+    lines[4000] = "              12"
+    with pytest.raises(sr.SpatialResError, match="Line 4001"):
+        read("\n".join(lines))
+
+
+@pytest.mark.parametrize(
+    ("above", "row", "aside"),
+    [
+        (
+            '"TOA5","hill","CR1000"\n"plot","x","y"\n"TS","RN","Deg C"\n"","","Avg"',
+            '"a",1,{}',
+            "units (lines 3-4)",
+        ),
+        ("# gauge 7\nplot\tx\ty\n5s\t20d\t14n", "a\t2024-01-31\t{}", "units (line 3)"),
+        ('"y"', '"{0}" {0}', ""),
+        ("x,y", "#N/A,{}", ""),
+    ],
+)
+def test_exports_of_other_programs(read, above, row, aside):
+    frame, said = read("\n".join([above, *(row.format(100 + y) for y in Y)]))
+    assert (frame["y"] - 100).tolist() == Y and aside in said
+
+
+def test_the_mark_of_a_comment_is_no_name_between_spaces(read):
+    with pytest.raises(sr.SpatialResError, match="no header"):
+        read("#   mean  spread\n2001 1.5 0.2\n2002 1.7 0.3\n2003 1.1 0.1\n")
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["950", "1.063", "2.400", "870"], "'1.063'.*decimal="),
+        (["+0011,1", "-0005,1", "+9999,9", "+0020,5"], "code or a number"),
+        (["(1.5)", "(2.5)", "(0.5)", "3.5"], "brackets.*minus sign"),
+        (["1.5D+01", "2.5D+00", "1.0D-01", "3.5D+00"], "should hold numbers"),
+        (["1.25", "99.00", "99.00", "0.75"], "missing=99"),
+        (["12.5", "-7999", "13.1", "11.8"], "missing=-7999"),
+    ],
+)
+def test_a_doubtful_predictor_is_neither_numbers_nor_a_factor(read, cells, message):
+    frame, _ = read("x;y\n" + "".join(f"{cells[k % 4]};{k * k % 7}\n" for k in range(12)))
+    with pytest.raises(sr.SpatialResError, match=message):
+        sr.gls("y ~ x", frame)
+
+
+def test_padded_numbers_with_a_negative_are_no_codes(read):
+    assert read("x,y\n1,-004\n2,0000\n3,0012\n")[0]["y"].tolist() == [-4, 0, 12]
 
 
 def test_codes_for_missing(read):

@@ -13,6 +13,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spatialres.data.files.grid import Amounts
+from spatialres.data.files.header import Header, is_value
 from spatialres.data.files.options import Options
 from spatialres.data.files.strings import (
     cleaned,
@@ -34,6 +36,8 @@ _MISSING_NUMBERS = [".", "na", "Na", "null", "NAN"]
 _NUMBER = (
     r"[-+]?((\d+|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?|(?i:[-+]?inf(inity)?)"
 )
+_MONTHS = r"(0?[1-9]|1[0-2])\.(19|20)\d\d"
+_FLAGGED = r"[-+](0\d{3,}|9{4,}),\d"  # NOAA writes a reading and its quality as +0011,1.
 _DATE_NAME = re.compile(r"(?i)((sampl|survey|obs)[a-z]*\W?_?)?(date(\W?_?time)?|datum|fecha)")
 
 
@@ -62,16 +66,40 @@ def _marks(cells: Any) -> set[str]:
     return {mark for mark, count in counts.items() if count == most}
 
 
-def typed(frame: pd.DataFrame, texts: dict[int, Any], options: Options, kind: str) -> pd.DataFrame:
+def sure_amounts(rows: list[list[str]], header: Header, options: Options) -> Amounts:
+    """The columns whose first rows are too varied for labels, and show their decimal mark."""
+    rows = [row for row in rows if len(row) == len(header.names) and row[0][:1] != "#"]
+    missing, found = options.marks + _MISSING_NUMBERS, dict[str, list[int]]()
+    # Below a name such as 2023, the header could come again unseen.
+    for k in (k for k in header.numeric if rows and not is_value("".join(header.names[k : k + 1]))):
+        cells = without(
+            pa.array(list({row[k] for row in rows if k < len(row)}), pa.string()), missing
+        )
+        labels = some(like(cells, r"\d+[.,][1-9]0")) and some(like(cells, r"\d+[.,]\d"))
+        if len(cells) > 100 and not labels and not every(like(cells, f"{_MONTHS}|{_FLAGGED}")):
+            for mark in options.decimal or ".,":
+                plain = every(like(cells, rf"-?\d*\{mark}?\d+([eE][-+]\d+)?"))
+                if plain and _marks(cells) == {mark}:
+                    found.setdefault(mark, []).append(k)
+    return next((Amounts(positions, mark, missing) for mark, positions in found.items()), Amounts())
+
+
+def typed(
+    frame: pd.DataFrame, texts: dict[int, Any], options: Options, kind: str, point: str
+) -> pd.DataFrame:
     """The frame with `texts`, read, at their positions. Doubtful columns stay text.
 
     `kind` is the separator of a text file, whose columns share a decimal mark; or "workbook"; or
-    "typed", where whole numbers that are stored as text are codes.
+    "typed", where whole numbers that are stored as text are codes. Columns that are floats already
+    had the decimal mark `point`.
     """
     names, index = list(frame.columns), frame.index
     samples, marks, unread = dict[int, Any](), dict[int, set[str]](), dict[int, str]()
 
     def look(position: int) -> None:
+        if texts[position].type != "string":
+            marks[position] = {point}
+            return
         cells = texts[position] = cleaned(texts[position], options.marks)
         samples[position] = sample_of(cells)
         marks[position] = _marks(samples[position])
@@ -79,11 +107,14 @@ def typed(frame: pd.DataFrame, texts: dict[int, Any], options: Options, kind: st
             marks[position] = _marks(pc.unique(cells)) or marks[position]
 
     def convert(position: int) -> pd.Series:
-        cells, sample, name = texts.pop(position), samples[position], names[position]
+        cells, sample, name = texts.pop(position), samples.get(position), names[position]
         try:
-            if not marks[position] or _are_codes(cells, sample, name, kind, options):
+            if sample is None:
+                mark = "."
+            elif not marks[position] or _are_codes(cells, sample, name, kind, options):
                 return _words(cells, sample, index, name, options)
-            mark = options.decimal or _decimal(cells, marks[position], shown, kind, index, name)
+            else:
+                mark = options.decimal or _decimal(cells, marks[position], shown, kind, index, name)
             read = _numbers(cells, mark, index)
             return _from_serials(read) if _DATE_NAME.fullmatch(name) else read
         except SpatialResError as error:
@@ -111,17 +142,16 @@ def _are_codes(cells: Any, sample: Any, name: Any, kind: str, options: Options) 
     """Whether numbers would lose something: leading zeros, digits, or a month's last zero."""
     if not len(sample):
         return False
-    # NOAA writes a reading and its quality flag as +0011,1.
     for pattern, remedy in (
         (r"\d+E\d+", "write the numbers with a sign in the exponent"),
-        (r"[-+](0\d{3,}|9{4,}),\d", "give decimal=',' (--decimal ,)"),
+        (_FLAGGED, "give decimal=',' (--decimal ,)"),
     ):
         if every(like(sample, pattern)) and not (options.decimal and "," in pattern):
             raise SpatialResError(
                 f"In column {name!r}, {sample[0].as_py()!r} could be a code or a number. Write "
                 f"factor({name}), or {remedy}."
             )
-    if every(like(sample, r"(0?[1-9]|1[0-2])\.(19|20)\d\d")):
+    if every(like(sample, _MONTHS)):
         return True
     if not some(like(sample, r".*[.,]\d.*|-0\d+")):
         if kind == "typed" and every(pc.ascii_is_decimal(cells)):
@@ -156,7 +186,8 @@ def _decimal(
         return next(iter(marks))
     commas = holds(cells, ",")
     # Semicolons come from places where 1.234 is a thousand and more.
-    if not commas and ("," not in shown and (shown or kind != ";") or not holds(cells, ".")):
+    european = "," in shown or (kind == ";" and not shown)
+    if not commas and not (european and holds(cells, ".")):
         return "."
     if commas and len(shown) == 1 and kind not in ("workbook", "typed"):
         return next(iter(shown))

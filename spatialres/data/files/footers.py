@@ -40,7 +40,8 @@ def trim_footer(grid: Grid, options: Options, name: str) -> None:
     else:  # No label, or one that we do not know.
         top, labels = end - 1, [grid.row(end - 1)[0]]
         named = not labels[0] or bool(re.match(rf"{_TOTALS}\b", labels[0]))
-        alone = not labels[0] or _label(grid, top, r"\D+")
+        # Sums may also stand below every column, but nobody adds those to a very long table.
+        alone = not labels[0] or _label(grid, top, r"\D+") or (is_value(labels[0]) and end < 10**5)
         checks = _agreeing(grid, top, options, means=False) if alone else 0
         sure, doubt = named and checks > 1, named + checks > 1
     if sure:
@@ -70,7 +71,9 @@ def _label(grid: Grid, position: int, pattern: str) -> str | None:
     row = grid.row(position)
     for column, cell in zip(grid.columns, row[:1] if row[0] else row, strict=False):
         others = column[:position].chunks + column[position + 1 :].chunks
-        level = (some(pc.equal(pc.ascii_trim_whitespace(chunk), cell)) for chunk in others)
+        level = (
+            some(pc.equal(pc.ascii_trim_whitespace(chunk.cast("string")), cell)) for chunk in others
+        )
         if re.fullmatch(pattern, cell) and not any(level):
             return cell
     return None
@@ -82,9 +85,11 @@ def _agreeing(grid: Grid, position: int, options: Options, means: bool) -> int:
     for column, cell in zip(grid.columns, grid.row(position), strict=True):
         if not is_value(cell) or cell in options.marks:
             continue
-        cells = cleaned(column[: position + 1], options.marks).combine_chunks()
-        for mark in options.decimal or ".,":
-            read = amounts(cells, mark).to_numpy(zero_copy_only=False)
+        cells, marks = column[: position + 1], "."
+        if cells.type == "string":
+            cells, marks = cleaned(cells, options.marks), options.decimal or ".,"
+        for mark in (m for m in marks if not amounts(cells[-1:].combine_chunks(), m).null_count):
+            read = amounts(cells.combine_chunks(), mark).to_numpy(zero_copy_only=False)
             above, error = read[:-1][np.isfinite(read[:-1])], 10.0 ** -len(cell.partition(mark)[2])
             expected = above.sum() / np.array([1, len(above) if means and len(above) else 1])
             if np.isclose(expected, read[-1], rtol=1e-12, atol=0.501 * error).any():

@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from spatialres.data.files.header import Header, Rows, is_comment
+from spatialres.data.files.strings import with_points, without
+
+
+class Amounts(NamedTuple):
+    """The columns that are converted as they are read, which takes half the time."""
+
+    positions: Sequence[int] = ()
+    mark: str = "."
+    missing: Sequence[str] = ()
 
 
 class Grid:
-    """The rows below a header, as columns of Arrow strings. `head` has the file's first rows."""
+    """The rows below a header, as Arrow columns. `head` has the file's first rows."""
 
-    def __init__(self, header: Header, head: Rows, kind: str) -> None:
-        self.header, self.kind = header, kind
+    def __init__(self, header: Header, head: Rows, kind: str, amounts: Amounts) -> None:
+        self.header, self.kind, self.amounts = header, kind, amounts
+        self.types = [
+            pa.float64() if k in amounts.positions else pa.string()
+            for k in range(len(header.names))
+        ]
         self.aside: dict[str, list[int]] = defaultdict(list)  # Lines, by what they are.
         for line, row in head.items():
             if line < header.line and any(row):
@@ -48,22 +62,26 @@ class Grid:
                 kept[line] = cells
                 if len(row) < named or any(row[width:]):
                     self.ragged[line] = len(row)
-        columns = [[row[k] for row in kept.values()] for k in range(width)]
-        self.add_columns(
-            [pa.chunked_array([cells], pa.string()) for cells in columns],
-            pd.Index(list(kept), dtype=np.int64),
-        )
+        columns = [pa.array([row[k] for row in kept.values()], pa.string()) for k in range(width)]
+        for k in self.amounts.positions:
+            column = without(columns[k], list(self.amounts.missing))
+            columns[k] = (column if self.amounts.mark == "." else with_points(column)).cast(
+                pa.float64()
+            )
+        self.add_columns([pa.chunked_array([c]) for c in columns], pd.Index(list(kept), np.int64))
 
     def close(self) -> None:
         """Join what was added."""
-        self.columns = [pa.chunked_array(chunks, pa.string()) for chunks in self.columns]
+        self.columns = list(map(pa.chunked_array, self.columns, self.types))
         self.lines = pd.RangeIndex(0).append(self.lines).rename("line")
         last = self.lines[-1] if len(self.lines) else 0
         self.aside["empty rows"] = [line for line in self.aside["empty rows"] if line < last]
 
     def row(self, position: int) -> list[str]:
         """One row's cells, stripped."""
-        return [column[position].as_py().strip() for column in self.columns]
+        return [
+            (column[position].cast(pa.string()).as_py() or "").strip() for column in self.columns
+        ]
 
     def end_at(self, position: int, what: str) -> None:
         """Set aside the rows from this position on."""

@@ -41,9 +41,14 @@ def is_value(cell: str) -> bool:
     return bool(_VALUE.fullmatch(cell))
 
 
+def is_hashed(cell: str) -> bool:
+    """Whether a cell starts with #, and is no spreadsheet's error such as #DIV/0!."""
+    return cell.startswith("#") and cell != "#N/A" and not is_value(cell)
+
+
 def is_comment(row: list[str], width: int) -> bool:
     """Whether a row is a comment. One such as '#12,0.5' is not."""
-    if not row or not row[0].startswith("#") or row[0] == "#N/A":
+    if not row or not is_hashed(row[0]):
         return False
     return not (re.match(r"#\S", row[0]) and len(row) == width and any(map(is_value, row[1:])))
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pandas.api import types
 
 from spatialres.data.files import sources
@@ -18,7 +17,7 @@ from spatialres.data.files.cells import typed
 from spatialres.data.files.footers import trim_footer
 from spatialres.data.files.grid import Grid
 from spatialres.data.files.options import Options
-from spatialres.data.files.strings import clean
+from spatialres.data.files.strings import clean, cleaned
 from spatialres.data.files.text import read_text
 from spatialres.data.sites.columns import UNREAD
 from spatialres.errors import SpatialResError, listed
@@ -93,11 +92,17 @@ def read_file(path: Path, options: Options, keep_written: bool = False) -> Table
             raise SpatialResError(f"{option}= (--{option}) does not apply to a {suffix} file.")
     try:
         if suffix in _TEXT + _WORKBOOKS:
-            grid = (read_text if suffix in _TEXT else sources.read_workbook)(path, options)
-            kind, (frame, note, texts) = grid.kind, _from_grid(grid, options, path.name)
+            text = suffix in _TEXT
+            grid = (
+                read_text(path, options, keep_written)
+                if text
+                else sources.read_workbook(path, options)
+            )
+            frame, note, texts = _from_grid(grid, options, path.name)
+            kind, mark = grid.kind, grid.amounts.mark
             del grid  # Each column's text is freed as it is converted.
         else:
-            kind, note, parquet = "typed", None, suffix in _PARQUET
+            kind, mark, note, parquet = "typed", ".", None, suffix in _PARQUET
             frame = sources.read_parquet(path) if parquet else sources.read_layer(path, options)
             frame = frame.rename(columns=lambda name: clean(str(name)))
             texts = _text_columns(frame)
@@ -112,7 +117,7 @@ def read_file(path: Path, options: Options, keep_written: bool = False) -> Table
     except Exception as error:  # Each format's library has errors of its own.
         raise SpatialResError(f"{path.name} cannot be read as a {suffix} file: {error}") from error
     written = dict(texts) if keep_written else {}
-    return Table(typed(frame, texts, options, kind), note, written)
+    return Table(typed(frame, texts, options, kind, mark), note, written)
 
 
 def _text_columns(frame: pd.DataFrame) -> dict[int, Any]:
@@ -141,7 +146,7 @@ def _from_grid(grid: Grid, options: Options, name: str) -> Table:
     used = [
         k
         for k, column in enumerate(grid.columns)
-        if names[k] or pc.any(pc.not_equal(pc.utf8_trim_whitespace(column), "")).as_py()
+        if names[k] or column.type != "string" or cleaned(column, [""]).null_count < len(column)
     ]
     frame = pd.DataFrame(False, grid.lines, [names[k] or f"column_{k + 1}" for k in used])
     if options.names and grid.header.line:

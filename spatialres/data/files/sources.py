@@ -15,7 +15,7 @@ from typing import Any
 
 import pandas as pd
 
-from spatialres.data.files.grid import Grid
+from spatialres.data.files.grid import Amounts, Grid
 from spatialres.data.files.header import SEARCHED, find_header, is_value
 from spatialres.data.files.options import Options
 from spatialres.errors import SpatialResError, listed
@@ -56,7 +56,7 @@ def read_workbook(path: Path, options: Options) -> Grid:
     head = dict(islice(rows.items(), SEARCHED + max(options.header_lines, default=0)))
     header = find_header(head, len(rows.get(1, [])), options, path.name)
     top = max([header.line, *header.below])
-    grid = Grid(header, head, "workbook")
+    grid = Grid(header, head, "workbook", Amounts())
     grid.add_rows({line: row for line, row in rows.items() if line > top})
     grid.close()
     return grid

@@ -3,51 +3,75 @@
 from __future__ import annotations
 
 import csv
-import gzip
 import io
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import csv as arrow_csv
 
+from spatialres.data.files.blocks import pieces, plain
+from spatialres.data.files.cells import sure_amounts
 from spatialres.data.files.grid import Grid
-from spatialres.data.files.header import SEARCHED, Header, Rows, find_header, is_comment, is_value
+from spatialres.data.files.header import (
+    SEARCHED,
+    Header,
+    Rows,
+    find_header,
+    is_comment,
+    is_hashed,
+    is_value,
+)
 from spatialres.data.files.options import Options
-from spatialres.data.files.strings import holds, some
 from spatialres.errors import SpatialResError
-from spatialres.parallel import thread_count
 
 _NONE = "\x1f"  # The separator of a file with one column.
-_SMALL, _LARGE = 2**12, 2**20  # Characters in a block.
-_NO_TEXT = "\0\x1a\ufeff"  # The padding of fixed-width exports, and marks where files were joined.
 
 
-def read_text(path: Path, options: Options) -> Grid:
+def read_text(path: Path, options: Options, keep_written: bool) -> Grid:
     """The table in a text file."""
+    if not keep_written and options.date_format is None:
+        with suppress(pa.ArrowInvalid):  # Some cell below the first rows is no plain number.
+            return _read(path, options, convert=True)
+    return _read(path, options, convert=False)
+
+
+def _opened(path: Path, options: Options) -> Any:
+    """The file's bytes, in UTF-8."""
+    file = pa.input_stream(path, compression="gzip" if path.suffix.lower() == ".gz" else None)
+    return io.BufferedReader(
+        pa.transcoding_input_stream(file, options.encoding or "utf-8", "utf-8")
+    )
+
+
+def _lines(data: bytes) -> list[str]:
+    return list(io.StringIO(data.decode(), newline=None))
+
+
+def _read(path: Path, options: Options, convert: bool) -> Grid:
     csv.field_size_limit(2**31 - 1)  # A polygon is longer than the default allows.
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding=options.encoding or "utf-8") as file:
-        opening = _opening(file, max(options.header_lines, default=0))
-        separator, head, header = _layout(opening, options, path.name)
-        grid, top = Grid(header, head, separator), max([header.line, *header.below])
-        line = min((k for k in head if k > top), default=len(opening) + 1)
-        blocks = chain(["".join(opening[line - 1 :])], _blocks(file, _LARGE))
-        hashed: list[int] = []
-        for kind, run in groupby(_pieces(blocks, separator, header), type):
-            if kind is str:
-                line = _add_irregular(grid, "".join(run), line, separator, hashed)
-            else:
-                table = pa.concat_tables(run)
-                grid.add_columns(table.columns, pd.RangeIndex(line, line + len(table)))
-                line += len(table)
+    with io.TextIOWrapper(_opened(path, options), "utf-8", newline="") as file:
+        raw = [text.encode() for text in _opening(file, max(options.header_lines, default=0))]
+    opening = [plain(data).rstrip(b"\r\n").decode() + "\n" for data in raw]
+    separator, head, header = _layout(opening, options, path.name)
+    top = max([header.line, *header.below])
+    line = min((k for k in head if k > top), default=len(opening) + 1)
+    first = [row for k, row in head.items() if k > top and convert]
+    grid = Grid(header, head, separator, sure_amounts(first, header, options))
+    hashed: list[int] = []
+    with _opened(path, options) as file:
+        file.read(sum(map(len, raw[: line - 1])))
+        for kind, run in groupby(pieces(file, grid), type):
+            if kind is bytes:
+                line = _add_irregular(grid, _lines(b"".join(run)), line, separator, hashed)
+                continue
+            for table, positions, lines in run:
+                grid.add_columns(table.columns, positions + line)
+                line += lines
     grid.close()
     if 0 < 2 * len(hashed) < len(grid.lines):
         raise SpatialResError(
@@ -55,12 +79,6 @@ def read_text(path: Path, options: Options) -> Grid:
             "comment, put a space after the #; if it is a row, put its first cell in quotes."
         )
     return grid
-
-
-def _plain(text: str) -> str:
-    for sign in _NO_TEXT:
-        text = text.replace(sign, "") if sign in text else text
-    return text
 
 
 def _is_blank_or_comment(text: str) -> bool:
@@ -71,83 +89,20 @@ def _opening(file: Iterable[str], top: int) -> list[str]:
     """The lines among which the header is sought."""
     lines, filled = [], 0
     for text in file:
-        lines.append(_plain(text))
+        lines.append(text)
         filled += not _is_blank_or_comment(text)
         if filled >= SEARCHED + top:
             break
     return lines
 
 
-def _blocks(file: Any, size: int) -> Iterator[str]:
-    while block := file.read(size) + file.readline():
-        yield _plain(block)
-
-
-def _pieces(blocks: Iterable[str], separator: str, header: Header) -> Iterator[Any]:
-    """In order, tables of the regular lines, and as little text as will hold the others."""
-
-    def split(block: str, size: int) -> list[Any]:
-        if (table := _regular(block, separator, header)) is not None:
-            return [table]
-        if size <= _SMALL:
-            return [block]
-        parts = _blocks(io.StringIO(block), size // 16)
-        return [piece for part in parts for piece in split(part, size // 16)]
-
-    ahead: deque[Future[list[Any]]] = deque()
-    with ThreadPoolExecutor(threads := thread_count()) as pool:
-        for block in blocks:
-            ahead.append(pool.submit(split, block, _LARGE))
-            if len(ahead) > 2 * threads:
-                yield from ahead.popleft().result()
-        for future in ahead:
-            yield from future.result()
-
-
-def _regular(block: str, separator: str, header: Header) -> Any:
-    """The block's cells, if each line is one observation with nothing to look into."""
-    names = [str(k) for k in range(len(header.names))]
-    data = (block if block.endswith("\n") else block + "\n").encode()
-    try:
-        table = arrow_csv.read_csv(
-            pa.py_buffer(data),
-            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    columns = table.columns
-    if separator == " " and ("\t" in block or any(some(pc.equal(c, "")) for c in columns)):
-        return None  # Aligned columns.
-    if '"' in block and any(holds(column, '"\n') for column in columns):
-        spaced = (f'{separator} "', '  "', '\n "')  # Arrow sees no quote that follows a space.
-        if block.count('"') % 2 or any(holds(column, "\n") for column in columns):
-            return None
-        if any(sign in f"\n{block}" for sign in spaced):
-            return None
-    if "#" in block:
-        first = pc.ascii_ltrim_whitespace(columns[0])
-        if some(pc.and_(pc.starts_with(first, "#"), pc.not_equal(first, "#N/A"))):
-            return None
-        if len(names) - 1 in header.numeric and some(pc.match_substring(columns[-1], "#")):
-            return None
-    odd = table  # Rows that may be empty, or the header again.
-    for k in sorted(range(len(names)), key=lambda k: columns[k].nbytes):
-        cells = pc.ascii_trim_whitespace(odd[k]) if holds(odd[k], " \t") else odd[k]
-        if not some(which := pc.or_(pc.equal(cells, ""), pc.equal(cells, header.names[k]))):
-            return table
-        odd = odd.filter(which)
-    return None
-
-
-def _add_irregular(grid: Grid, block: str, line: int, separator: str, hashed: list[int]) -> int:
-    """Add a block's rows, and return the next line. Rows that start with # go in `hashed`."""
+def _add_irregular(
+    grid: Grid, lines: list[str], line: int, separator: str, hashed: list[int]
+) -> int:
+    """Add the lines' rows, and return the next line. Rows that start with # go in `hashed`."""
     rows = {}
-    for texts, row in _records(list(io.StringIO(block)), "", line, separator):
-        unquoted_hash = texts[0].lstrip().startswith("#")
+    for texts, row in _records(lines, "", line, separator):
+        unquoted_hash = texts[0].lstrip().startswith("#") and is_hashed(row[0])
         if unquoted_hash and is_comment(row, len(grid.header.names)):
             grid.aside["comments"].append(line)
         elif _is_shifted(texts[0], row, grid.header):
@@ -157,7 +112,7 @@ def _add_irregular(grid: Grid, block: str, line: int, separator: str, hashed: li
             )
         else:
             rows[line] = _without_remark(row, grid.header, separator) if "#" in texts[0] else row
-            hashed += [line] if unquoted_hash and row[0] != "#N/A" else []
+            hashed += [line] if unquoted_hash else []
         line += len(texts)
     grid.add_rows(rows)
     return line
