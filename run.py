@@ -2,6 +2,7 @@
 
     python run.py analyze ...    the spatialres command, with any of its arguments
     python run.py test           the tests
+    python run.py imports        the check of the layers
     python run.py python ...     Python, ruff or mypy, in the same environment
 
 The first run installs everything into .venv, and so does any run after pyproject.toml changes.
@@ -17,6 +18,7 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TOOLS = {"test": ["-m", "pytest"], "ruff": ["-m", "ruff"], "mypy": ["-m", "mypy"], "python": []}
+TOOLS["imports"] = ["-c", "from importlinter.cli import lint_imports_command as main; main()"]
 
 
 def install(extra: str) -> None:

@@ -32,7 +32,7 @@ def rejections(data, matrix, correlation, **where):
     """Whether OLS, classical GLS and the adjusted test reject: a null, and then a real effect."""
     ols = sr.gls("y ~ x", data, **where)
     fit = ols.refit(correlation)
-    limits = [table.loc["x"] for table in (ols.conf_int(), fit.conf_int(), fit.adjusted())]
+    limits = [table.loc["x"] for table in (ols.conf_int(), fit.classical(), fit.adjusted())]
     design = np.column_stack([np.ones(len(data)), data["x"]])
     effect = 2.5 * np.sqrt(np.linalg.inv(design.T @ np.linalg.solve(matrix, design))[1, 1])
     return [not row["lower"] <= -shift <= row["upper"] for shift in (0, effect) for row in limits]

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import chain
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -70,5 +71,5 @@ def show(title, rows, columns):
     print(
         f"\n{title} (spatialres {sr.__version__}, {thread_count()} threads, {platform.machine()})\n"
     )
-    for row in [columns, ["---"] * len(columns), *rows]:
+    for row in chain([columns, ["---"] * len(columns)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)

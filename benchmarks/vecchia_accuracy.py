@@ -12,9 +12,11 @@ import numpy as np
 from common import XY, field, show, timed
 
 import spatialres as sr
+from spatialres.data.sites.observations import Observations
+from spatialres.estimation.objective import objective
 from spatialres.parallel import serial_blas
-from spatialres.regression.search import space_of
-from spatialres.whitening.dense import factor
+from spatialres.solvers.dense import factor
+from spatialres.solvers.kernel import Kernel
 
 RANGES = {"Exponential": 0.1, "Gaussian": 0.1, "Spherical": 0.3, "Ratio": 0.1}
 
@@ -26,22 +28,26 @@ class Exactly:
         self.correlation = correlation
 
     def simulate(self, data, seed, **where):
-        sites = sr.gls("x ~ 1", data, **where)._sites
-        rows, covariance = len(data), self.correlation._covariance(sites, sites.local_points)
+        observations, rows = Observations.read(data, where, self.correlation.columns), len(data)
+        expansion = self.correlation.expand(
+            iter(self.correlation.supports(observations)), observations
+        )
         with serial_blas():
-            upper = factor(covariance, np.arange(rows)).reshape(rows, rows)
+            upper = factor(Kernel.of(expansion, rows), np.arange(rows)).reshape(rows, rows)
         noise = seed.standard_normal(rows)
         return sum(np.pad(noise[k] * upper[k, k:], (k, 0)) for k in range(rows))
 
 
 def exact_nearby(fit):
     """The exact fit after one Newton step on the exact likelihood, from the default fit."""
-    layout, (x, _, hessian) = fit._setting.layout, fit._estimate.maxima[0]
-    space = space_of(fit._template, layout)
-    f = fit._problem.objective(space, layout.blocks(None))
+    found = fit.estimates
+    space, best = found.space, found.optimum.maxima[0]
+    f, x = objective(found.likelihood.with_neighbors(found.model, None), space), best.x
     with serial_blas():
         slope = np.array([f(x + step) - f(x) for step in 1e-5 * np.eye(2)]) / 1e-5
-    return fit.refit(space.build(x - np.linalg.solve(hessian, slope)), solver="exact")
+    return fit.refit(
+        space.build(x - np.linalg.solve(best.hessian, slope)).correlation, solver="exact"
+    )
 
 
 def main():

@@ -29,7 +29,7 @@ SECTIONS = {
     "The whole loop": "analyze Analysis read",
     "Regression": "gls Fit compare select_order",
     "Correlation structures": "Exponential Gaussian Spherical Linear Ratio Matern AR1 ARMA CAR1 "
-    "CompoundSymmetry",
+    "CompoundSymmetry Unstructured Sum Product",
     "Diagnostics in space": "variogram Variogram VariogramModel envelope moran correlogram "
     "variogram_map variogram_cloud",
     "Diagnostics in time": "acf pacf signature ljung_box runs_test shapiro",
@@ -75,10 +75,17 @@ def signature(name, function):
     parameters = [
         parameter.replace(annotation=parameter.empty)
         for parameter in inspect.signature(function).parameters.values()
-        if parameter.name not in ("self", "estimated", "unit", "per", "sse", "notes")
+        if parameter.name
+        not in ("self", "estimated", "unit", "per", "rate", "occasions", "sse", "notes")
         and not parameter.name.startswith("_")
     ]
     return f"{name}{inspect.Signature(parameters)}".replace("=Ellipsis", "=...")
+
+
+def is_internal(kind, name):
+    found = (vars(owner).get(name) for owner in kind.__mro__)
+    functions = [getattr(each, key, each) for each in found for key in ("fget", "func", "__func__")]
+    return name[0] == "_" or any(hasattr(function, "is_internal") for function in functions)
 
 
 def members(kind, shown):
@@ -89,13 +96,17 @@ def members(kind, shown):
             for name, member in vars(owner).items():
                 member = getattr(member, "__func__", member)
                 value = isinstance(member, property | cached_property)
-                if name[0] != "_" and (value or inspect.isfunction(member)) and member.__doc__:
+                if (
+                    not is_internal(kind, name)
+                    and (value or inspect.isfunction(member))
+                    and member.__doc__
+                ):
                     call = name if value else signature(name, member)
                     yield f"- `.{call}`: {' '.join(inspect.getdoc(member).split())}"
 
 
 def entry(name, thing, shown):
-    made_by_users = not isinstance(thing, type) or hasattr(thing, "_fields") or "Model" in name
+    made_by_users = not isinstance(thing, type) or hasattr(thing, "leaves") or "Model" in name
     lines = [f"### {name}", ""]
     if made_by_users:
         lines += [f"`{signature(name, thing)}`", ""]
@@ -116,7 +127,11 @@ def reference():
     for title, names in SECTIONS.items():
         parts.append(f"## {title}\n")
         if title == "Correlation structures":
-            for base in reversed(sr.Exponential.__mro__[1:3]):
+            for base in [
+                *reversed(sr.Exponential.__mro__[1:4]),
+                sr.AR1.__mro__[2],
+                sr.Sum.__base__,
+            ]:
                 parts += [inspect.getdoc(base), "", *members(base, shown), ""]
         parts += [entry(name, getattr(sr, name), shown) for name in names.split()]
     parts += [f"## Figures\n\n{inspect.getdoc(sr.plot)}\n"]

@@ -8,16 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spatialres import plot as plot
-    from spatialres.correlation.spatial import Exponential as Exponential
-    from spatialres.correlation.spatial import Gaussian as Gaussian
-    from spatialres.correlation.spatial import Linear as Linear
-    from spatialres.correlation.spatial import Matern as Matern
-    from spatialres.correlation.spatial import Ratio as Ratio
-    from spatialres.correlation.spatial import Spherical as Spherical
-    from spatialres.correlation.temporal import AR1 as AR1
-    from spatialres.correlation.temporal import ARMA as ARMA
-    from spatialres.correlation.temporal import CAR1 as CAR1
-    from spatialres.correlation.temporal import CompoundSymmetry as CompoundSymmetry
+    from spatialres.comparison import compare as compare
+    from spatialres.covariance.composite import Product as Product
+    from spatialres.covariance.composite import Sum as Sum
+    from spatialres.covariance.spatial import Exponential as Exponential
+    from spatialres.covariance.spatial import Gaussian as Gaussian
+    from spatialres.covariance.spatial import Linear as Linear
+    from spatialres.covariance.spatial import Matern as Matern
+    from spatialres.covariance.spatial import Ratio as Ratio
+    from spatialres.covariance.spatial import Spherical as Spherical
+    from spatialres.covariance.temporal import AR1 as AR1
+    from spatialres.covariance.temporal import ARMA as ARMA
+    from spatialres.covariance.temporal import CAR1 as CAR1
+    from spatialres.covariance.temporal import CompoundSymmetry as CompoundSymmetry
+    from spatialres.covariance.unstructured import Unstructured as Unstructured
     from spatialres.data.files.reading import read as read
     from spatialres.diagnostics.autocorrelation import acf as acf
     from spatialres.diagnostics.autocorrelation import pacf as pacf
@@ -30,12 +34,11 @@ if TYPE_CHECKING:
     from spatialres.diagnostics.serial_tests import shapiro as shapiro
     from spatialres.diagnostics.signature import signature as signature
     from spatialres.errors import SpatialResError as SpatialResError
+    from spatialres.fit import Fit as Fit
     from spatialres.multiplicity import bonferroni as bonferroni
     from spatialres.multiplicity import familywise_error as familywise_error
     from spatialres.multiplicity import sidak as sidak
-    from spatialres.regression.comparison import compare as compare
-    from spatialres.regression.fit import Fit as Fit
-    from spatialres.regression.gls import gls as gls
+    from spatialres.regression import gls as gls
     from spatialres.report.analysis import Analysis as Analysis
     from spatialres.report.analysis import analyze as analyze
     from spatialres.variography.cloud import variogram_cloud as variogram_cloud
@@ -46,13 +49,15 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "errors": ["SpatialResError"],
-    "correlation.spatial": ["Exponential", "Gaussian", "Linear", "Matern", "Ratio", "Spherical"],
-    "correlation.temporal": ["AR1", "ARMA", "CAR1", "CompoundSymmetry"],
+    "covariance.spatial": ["Exponential", "Gaussian", "Linear", "Matern", "Ratio", "Spherical"],
+    "covariance.temporal": ["AR1", "ARMA", "CAR1", "CompoundSymmetry"],
+    "covariance.unstructured": ["Unstructured"],
+    "covariance.composite": ["Product", "Sum"],
     "variography.empirical": ["Variogram", "variogram"],
     "variography.model": ["VariogramModel"],
-    "regression.gls": ["gls"],
-    "regression.fit": ["Fit"],
-    "regression.comparison": ["compare"],
+    "regression": ["gls"],
+    "fit": ["Fit"],
+    "comparison": ["compare"],
     "variography.cloud": ["variogram_cloud"],
     "variography.surface": ["variogram_map"],
     "diagnostics.autocorrelation": ["acf", "pacf"],

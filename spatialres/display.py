@@ -32,6 +32,11 @@ def with_unit(value: float, unit: str | None, digits: int = 3) -> str:
     return f"{number(value, digits)} {unit or ''}".strip()
 
 
+def rounded(value: float) -> float:
+    """To two digits."""
+    return float(f"{value:.2g}")
+
+
 def counted(count: int, noun: str) -> str:
     """'1 row', '2 rows'."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")

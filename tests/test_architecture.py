@@ -1,26 +1,31 @@
-"""Imports run one way, down the layers."""
+"""The public names, and a family of one's own. import-linter holds the layers."""
 
 import ast
 
+import numpy as np
+import plain
+from numpy.testing import assert_allclose
+from plain import XY
+
 import spatialres as sr
-
-LAYERS = [
-    "cli", "report", "plot", "diagnostics", "regression", "variography", "correlation",
-    "whitening", "data", "qr", "families", "multiplicity", "parallel", "display", "compiled",
-    "errors", "arrays",
-]  # fmt: skip
+from spatialres.correlation_functions import CorrelationFunction
+from spatialres.covariance.spatial import SpatialCorrelation
 
 
-def test_no_module_imports_from_a_layer_above(root):
-    package, upward = root / "spatialres", []
-    for path in package.rglob("*.py"):
-        layer = path.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            module = getattr(node, "module", None) or ""
-            inside = module.startswith("spatialres.") and not layer.startswith("__")
-            if inside and LAYERS.index(module.split(".")[1]) < LAYERS.index(layer):
-                upward.append((path.name, module))
-    assert not upward
+class Cauchy(SpatialCorrelation):
+    family = CorrelationFunction("cauchy", power=2, formula=lambda u: (1 + u**2) ** -0.5)
+
+
+def test_a_new_family_is_one_class():
+    data = plain.field().assign(t=np.arange(80) % 5)
+    fit = sr.gls("y ~ x", data, Cauchy() * sr.AR1(), time="t", **XY)
+    space, time = fit.correlation.parts
+    matrix = plain.matrix(
+        plain.points(data), Cauchy.family.formula, space.range, fit.correlation.nugget
+    )
+    matrix *= time.phi ** np.abs(np.subtract.outer(data["t"].to_numpy(), data["t"].to_numpy()))
+    assert_allclose(fit.llf, plain.gls(*plain.design(data), matrix).llf)
+    assert fit.name == "Cauchy × AR1" and fit.converged
 
 
 def test_type_checkers_see_the_public_names(root):
@@ -28,3 +33,7 @@ def test_type_checkers_see_the_public_names(root):
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
     assert {name.asname for node in imports for name in node.names} - {None} == set(sr.__all__)
     assert all(getattr(sr, name).__doc__ for name in sr.__all__)
+
+
+def test_no_module_hides_a_public_name(root):
+    assert {path.stem for path in (root / "spatialres").iterdir()} & set(sr.__all__) == {"plot"}

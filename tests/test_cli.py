@@ -41,7 +41,7 @@ def test_json_is_one_object_with_adjusted_inference(folder):
         [found[k] for k in ("estimate", "se", "p")],
         best.adjusted().loc["year", ["estimate", "se", "p"]],
     )
-    assert found["p_classical"] == pytest.approx(best.pvalues["year"])
+    assert found["p_classical"] == pytest.approx(best.classical()["p"]["year"])
     assert (folder / "report.html").read_text(encoding="utf-8").rstrip().endswith("</html>")
 
 

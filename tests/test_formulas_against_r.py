@@ -50,5 +50,5 @@ def test_formula(case):
 
     if "ordered(t)" not in formula:  # Which R codes by polynomials.
         theirs = np.array(case["matrix"])
-        for column in fit._design.x[:3].T:
+        for column in fit.estimates.design.x[:3].T:
             assert np.isclose(theirs, column[:, None], atol=1e-7).all(axis=0).any()

@@ -100,7 +100,7 @@ def test_a_missing_value_drops_the_row_everywhere(column):
         ("y ~ eest", {}, "no column 'eest'. Did you mean 'east'"),
         ("y ~ kind", {"kind": "a"}, "one level"),
         ("y ~ kind", {"kind": ["Oak"] + ["oak", "ash"] * 39 + ["ash"]}, "both 'oak' and 'Oak'"),
-        ("y ~ x + (1 | east)", {}, "formula"),
+        ("y ~ x + (1 | east)", {}, "a level for each row"),
         ("y ~ x +", {}, "formula"),
         ("y ~ wiggle(x)", {}, "wiggle"),
         ("y + x", {}, "response ~ predictors"),

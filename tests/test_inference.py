@@ -1,5 +1,6 @@
 import dataclasses
 
+import models
 import numpy as np
 import pandas as pd
 import plain
@@ -8,7 +9,6 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from plain import XY
 from scipy import optimize, special, stats
-from scipy.spatial.distance import cdist
 
 import spatialres as sr
 
@@ -143,32 +143,53 @@ def test_sigma_of_an_independent_fit(ols):
         assert 153 / 2 * (ratio - 1 - np.log(ratio)) == pytest.approx(THRESHOLD, abs=1e-3)
 
 
-def mixture_p(fits):
-    weights = special.softmax([fit.llf for fit in fits])
-    below = weights @ [stats.t.cdf(-fit.params / fit.bse, fit.df) for fit in fits]
-    return 2 * np.minimum(below, 1 - below)
+@pytest.mark.parametrize(("rows", "predictor"), [(60, "x"), (60, "east"), (420, "east")])
+def test_satterthwaite_and_the_adjustment_equal_dense_differences(rows, predictor):
+    data = plain.field(rows, scale=0.15, seed=2).assign(x=lambda d: d[predictor])
+    fit, (x, y) = sr.gls("y ~ x", data, sr.Exponential(), **XY), plain.design(data)
 
+    def at(theta):
+        """Minus the likelihood, the slope's variance and the slope, in other coordinates."""
+        shape = plain.matrix(plain.points(data), "Exponential", theta[0], 0)
+        v = theta[1] * shape + theta[2] * np.eye(rows)
+        found = plain.gls(x, y, v)
+        return -models.llf(x, y, v, True), found.cov[1, 1] / found.variance, found.params[1]
 
-@pytest.mark.parametrize(("rows", "tolerance"), [(60, 0.03), (420, 0.12)])
-def test_adjusted_p_values_equal_a_fine_grid(rows, tolerance):
-    data = plain.field(rows, scale=0.15, seed=2).assign(x=lambda d: d["east"])
-    points = plain.points(data)
-    nearest = np.median(np.sort(cdist(points, points))[:, 1])
-    middles = (np.arange(24) + 0.5) / 24
-    ranges = nearest / 2 * (2 * np.linalg.norm(np.ptp(points, axis=0)) / nearest) ** middles
-    fits = [
-        plain.gls(*plain.design(data), plain.matrix(points, "Exponential", scale, nugget))
-        for scale in ranges[ranges > (0.04 if rows > 100 else 0)]
-        for nugget in middles**2
+    scale, nugget = fit.correlation.parameters.values()
+    centre = np.array([scale, (1 - nugget) * fit.sigma**2, nugget * fit.sigma**2])
+    steps = 1e-3 * np.diag(centre)
+    slopes = np.array([np.subtract(at(centre + s), at(centre - s)) / 2 for s in steps])
+    hessian = [
+        [
+            sum(a * b * at(centre + a * s + b * t)[0] for a in (1, -1) for b in (1, -1)) / 4
+            for s in steps
+        ]
+        for t in steps
     ]
-    fit = sr.gls("y ~ x", data, sr.Exponential(), **XY)
+    _, variance, slope = at(centre)
+    spread = np.diag(slopes.T @ np.linalg.solve(hessian, slopes))
+    df = 2 * variance**2 / spread[1]
+    assert fit.df_den["x"] == pytest.approx(df, rel=0.01)
+    assert fit.pvalues["x"] == pytest.approx(
+        2 * stats.t.sf(abs(slope) / variance**0.5, df), rel=0.15
+    )
     table = fit.adjusted()
-    assert_allclose(table["p"], mixture_p(fits), rtol=tolerance)
-    assert_allclose(fit.anova("marginal", adjusted=True)["p"], table["p"])
-    assert_allclose(table["estimate"], fit.params)
+    assert table.loc["x", "se"] ** 2 == pytest.approx(variance + 2 * spread[2], rel=0.005)
+    assert table.loc["x", "df"] == pytest.approx(max(df, 6), rel=0.01)
+    assert fit.anova("marginal", adjusted=True)["p"]["x"] == pytest.approx(table["p"]["x"])
     # A limit is the value whose test has p = 0.05.
     shifted = fit.refit(data=data.assign(y=data["y"] - table.loc["x", "upper"] * data["x"]))
     assert shifted.adjusted().loc["x", "p"] == pytest.approx(0.05, abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["Exponential", "Gaussian", "Spherical"])
+@pytest.mark.parametrize("trend", [0, 3, 10])
+def test_adjusted_intervals_hold_the_classical_ones(family, trend):
+    data = plain.field().assign(y=lambda d: trend * d["east"] + 0.2 * d["y"])
+    fit = sr.gls("y ~ x + north", data, getattr(sr, family)(), **XY)
+    adjusted, classical = fit.adjusted(), fit.classical()
+    assert (adjusted["lower"] <= classical["lower"]).all()
+    assert_allclose((adjusted["lower"] + adjusted["upper"]) / 2, fit.params)
 
 
 def test_adjusted_compound_symmetry_is_the_test_of_group_means():
@@ -188,14 +209,15 @@ def test_the_variety_effect_in_wheat(wheat):
     ols = sr.gls("yield ~ variety", wheat, coords=["longitude", "latitude"], crs="planar")
     fit = ols.refit(sr.Ratio())
     assert round(ols.anova().loc["variety", "p"], 2) == 0.91
-    assert round(fit.anova().loc["variety", "p"], 4) == 0.0015
-    assert 0.0015 < fit.anova(adjusted=True).loc["variety", "p"] < 0.01
+    row = fit.anova().loc["variety"]
+    assert round(stats.f.sf(row["F"], 55, 168), 4) == 0.0015
+    assert 0.0015 < row["p"] < fit.anova(adjusted=True).loc["variety", "p"] < 0.01
     assert_allclose(ols.marginal_means("variety")["mean"], wheat.groupby("variety")["yield"].mean())
     pairs = fit.contrasts("variety")
     assert len(pairs) == 56 * 55 / 2
     some = pairs.iloc[::150]
     expected = stats.studentized_range.sf(
-        np.sqrt(2) * (some["estimate"] / some["se"]).abs(), 56, 168
+        np.sqrt(2) * (some["estimate"] / some["se"]).abs(), 56, some["df"]
     )
     assert_allclose(some["p"], expected, rtol=5e-3)
 

@@ -159,4 +159,6 @@ def test_vecchia_fits_are_compared_on_one_plan():
         sr.gls("y ~ x", data, sr.Exponential(0.2, 0.2), neighbors=k, **XY) for k in (1, 60)
     )
     assert few.llf != pytest.approx(many.llf, abs=0.01)
-    assert_allclose(sr.compare(few, many)["llf"], many.llf)
+    table, exact = sr.compare(few, many), many.refit(solver="exact").llf
+    assert table["llf"].iloc[0] == table["llf"].iloc[1]
+    assert abs(table["llf"].iloc[0] - exact) < min(0.05, table["llf_error"].iloc[0])

@@ -12,15 +12,23 @@ from plain import XY
 from scipy.spatial.distance import cdist
 
 import spatialres as sr
-from spatialres.data.sites.sites import read_sites
-from spatialres.whitening.layout import Layout
-from spatialres.whitening.ordering import maxmin_order
-from spatialres.whitening.plan import Reach
+from spatialres.data.sites.observations import Observations
+from spatialres.solvers.choice import Solvers
+from spatialres.solvers.ordering import maxmin_order
+from spatialres.solvers.plan import Neighborhood
 
 
-def assert_whitens(correlation, layout, plan, matrix):
-    whitener, identity = correlation._whitener(layout, plan), np.eye(len(matrix))
-    order = plan.own_rows
+def solver_for(correlation, data, where, neighborhood=None):
+    observations = Observations.read(data, where, ())
+    expansion = correlation.expand(iter(correlation.supports(observations)), observations)
+    solver = Solvers(len(data), None, {}).choose(expansion).with_neighbors(expansion, neighborhood)
+    return solver, solver.whitener(expansion)
+
+
+def assert_whitens(correlation, data, where, matrix, neighborhood=None):
+    solver, whitener = solver_for(correlation, data, where, neighborhood)
+    identity = np.eye(len(matrix))
+    order = solver.order
     factor = np.linalg.cholesky(matrix[np.ix_(order, order)])
     whitened, logdet = whitener.whiten(identity)
     assert_allclose(whitened[np.ix_(order, order)] @ factor, identity, atol=1e-7)
@@ -47,8 +55,7 @@ def test_arma_equals_dense(seed, groups, partial, ma):
     ar = partial if len(partial) < 2 else [partial[0] * (1 - partial[1]), partial[1]]
     data, process = gappy(seed, groups), sr.ARMA(ar=ar, ma=ma)
     matrix = plain.arma_matrix(ar, ma, data["t"].to_numpy(), data["g"].to_numpy())
-    layout = Layout(read_sites(data, {"time": "t", "groups": "g"}))
-    assert_whitens(process, layout, process._plan(layout), matrix)
+    assert_whitens(process, data, {"time": "t", "groups": "g"}, matrix)
     assert_allclose(process.matrix(data, time="t", groups="g"), matrix, atol=1e-10)
 
 
@@ -68,11 +75,8 @@ def test_one_parameter_structures_equal_dense(seed, groups, value, name, negativ
     lags = np.abs(np.subtract.outer(data["t"].to_numpy(), data["t"].to_numpy()))
     matrix = value ** (lags > 0 if name == "CompoundSymmetry" else lags)
     matrix = matrix * np.equal.outer(data["g"].to_numpy(), data["g"].to_numpy())
-    correlation, layout = (
-        getattr(sr, name)(value),
-        Layout(read_sites(data, {"time": "t", "groups": "g"})),
-    )
-    assert_whitens(correlation, layout, correlation._plan(layout), matrix)
+    correlation = getattr(sr, name)(value)
+    assert_whitens(correlation, data, {"time": "t", "groups": "g"}, matrix)
     assert_allclose(correlation.matrix(data, time="t", groups="g"), matrix, atol=1e-9)
 
 
@@ -97,29 +101,26 @@ def test_exact_and_complete_vecchia_equal_dense(seed, dimensions, groups, family
         g=random.integers(groups, size=90)
     )
     where = {"coords": list("abc"[:dimensions]), "groups": "g"}
-    correlation, layout = getattr(sr, family)(0.3, 0.1), Layout(read_sites(data, where))
+    correlation = getattr(sr, family)(0.3, 0.1)
     matrix = plain.matrix(points, family, 0.3, 0.1, data["g"].to_numpy())
     assert_allclose(correlation.matrix(data, **where), matrix, atol=1e-14)
-    for reach in (None, Reach(block=5, near=90, far=2)):
-        assert_whitens(correlation, layout, layout.blocks(reach), matrix)
+    for neighborhood in (None, Neighborhood(block=5, near=90, far=2)):
+        assert_whitens(correlation, data, where, matrix, neighborhood)
 
 
 @pytest.mark.parametrize("rows", [513, 900])
 def test_the_tiled_factor_equals_dense(rows):
     data = plain.field(rows)
-    layout = Layout(read_sites(data, XY))
     matrix = plain.matrix(plain.points(data), "Ratio", 0.1, 0.2)
-    assert_whitens(sr.Ratio(0.1, 0.2), layout, layout.blocks(None), matrix)
+    assert_whitens(sr.Ratio(0.1, 0.2), data, XY, matrix)
 
 
 def test_vecchia_is_the_product_of_its_conditionals():
     data = plain.field(400)
-    layout, (_, y) = Layout(read_sites(data, XY)), plain.design(data)
-    plan, matrix = (
-        layout.blocks(Reach(8, 3, 2)),
-        plain.matrix(plain.points(data), "Exponential", 0.2, 0.2),
-    )
-    whitened, logdet = sr.Exponential(0.2, 0.2)._whitener(layout, plan).whiten(y[:, None])
+    solver, whitener = solver_for(sr.Exponential(0.2, 0.2), data, XY, Neighborhood(8, 3, 2))
+    plan, matrix = solver.plan, plain.matrix(plain.points(data), "Exponential", 0.2, 0.2)
+    y = plain.design(data)[1]
+    whitened, logdet = whitener.whiten(y[:, None])
 
     def deviance(rows):
         part = matrix[np.ix_(rows, rows)]

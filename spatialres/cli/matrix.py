@@ -12,7 +12,7 @@ from spatialres.cli import shared
 from spatialres.cli.shared import PATH
 from spatialres.errors import SpatialResError
 
-_STRUCTURES = {name: name.capitalize() for name in shared.FAMILIES} | {
+_STRUCTURES = {name: name.capitalize() for name in shared.FUNCTIONS} | {
     "ar1": "AR1", "arma": "ARMA", "car1": "CAR1", "compound-symmetry": "CompoundSymmetry",
 }  # fmt: skip
 

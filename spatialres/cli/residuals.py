@@ -33,7 +33,7 @@ _outputs = shared.options(
 @click.option("--estimator", help="matheron (the default), cressie, dowd, genton or genton_signed.")
 @click.option(
     "--model",
-    type=click.Choice([*shared.FAMILIES, "best"], case_sensitive=False),
+    type=click.Choice([*shared.FUNCTIONS, "best"], case_sensitive=False),
     multiple=True,
     help="Fit this model; may be repeated.",
 )

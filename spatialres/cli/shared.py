@@ -14,7 +14,7 @@ import click
 from spatialres.errors import SpatialResError
 
 Decorator = Callable[[Any], Any]
-FAMILIES = ["exponential", "gaussian", "spherical", "linear", "ratio", "matern"]
+FUNCTIONS = ["exponential", "gaussian", "spherical", "linear", "ratio", "matern"]
 PATH = click.Path(path_type=Path)
 
 

@@ -11,7 +11,7 @@ from scipy import special
 
 from spatialres.arrays import Floats, Ints
 from spatialres.compiled import kernel
-from spatialres.correlation.temporal import partial_autocorrelations
+from spatialres.covariance.arma import partial_autocorrelations
 from spatialres.data.sites.sites import Where
 from spatialres.data.sites.sources import Sample, read_sample
 from spatialres.diagnostics.partials import gapped_partials

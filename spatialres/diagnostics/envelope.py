@@ -14,8 +14,8 @@ from spatialres.data.sites.sites import Where
 from spatialres.data.sites.sources import Sample
 from spatialres.display import Displayed, p_equals
 from spatialres.errors import SpatialResError, check_count, check_memory, check_share
+from spatialres.fit import Fit
 from spatialres.parallel import serial_blas
-from spatialres.regression.fit import Fit
 from spatialres.variography.bins import Bins
 from spatialres.variography.empirical import Variogram, lag_sites, tabulate, variogram_sample
 from spatialres.variography.products import replicate_sums
@@ -122,10 +122,10 @@ def _refitted(
     for skewness or an outlier as readily as for correlation.
     """
     whitened = sample.label.startswith(("normalized", "standardized"))
-    colored = isinstance(source, Fit) and source.correlation is not None and not whitened
+    colored = isinstance(source, Fit) and source.name != "independent" and not whitened
     if colored and len(sample.values) != source.nobs:
         raise SpatialResError("These sites lack some fitted rows; use normalized residuals.")
-    white = source._sample("normalized", {}) if colored else sample
+    white = source.sample("normalized", {}) if colored else sample
     basis, scale = white.basis(), np.ones(len(order))
     if sample.label.startswith("standardized"):
         scale = 1 / np.sqrt(np.maximum(1 - np.sum(basis**2, axis=1), 1e-12))
@@ -137,6 +137,9 @@ def _refitted(
     simulated = refit(_permuted(own, order, np.zeros_like(order), count, random))
     simulated *= np.linalg.norm(own) / np.linalg.norm(simulated, axis=0)
     if colored:
-        simulated *= 1.0 if sample.label.startswith("Pearson") else source.sigma
-        return np.column_stack([sample.values, source._whitener().color(simulated)])
+        if sample.label.startswith("conditional"):
+            raise SpatialResError("Conditional residuals have no envelope; use normalized ones.")
+        errors, pearson = source.estimates.errors, sample.label.startswith("Pearson")
+        scale = errors.variances()[:, None] ** -0.5 if pearson else source.estimates.mean_sigma
+        return np.column_stack([sample.values, errors.color(simulated) * scale])
     return np.column_stack([own, simulated]) * scale[:, None]

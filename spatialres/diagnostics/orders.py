@@ -8,13 +8,13 @@ from itertools import product
 
 import pandas as pd
 
-from spatialres.correlation.base import Correlation
-from spatialres.correlation.temporal import AR1, ARMA
+from spatialres.comparison import compare
+from spatialres.covariance.correlation import Correlation
+from spatialres.covariance.temporal import AR1, ARMA
 from spatialres.diagnostics.signature import Signature, signature
 from spatialres.display import Displayed
 from spatialres.errors import SpatialResError, check_count
-from spatialres.regression.comparison import compare
-from spatialres.regression.fit import Fit
+from spatialres.fit import Fit
 
 Order = tuple[int, int]
 Fitter = Callable[[Sequence[Correlation]], Sequence[Fit | str]]
@@ -85,7 +85,7 @@ def overfit_table(fits: dict[Order, Fit | str], best: Order) -> pd.DataFrame:
 def ranking(fits: dict[str, Fit | str]) -> pd.DataFrame:
     """Fits by AICc, then the candidates that failed, each with its reason as the `note`."""
     rows = {
-        name: [fit._parameters, fit.llf, fit.aic, fit.aicc, fit.bic, " ".join(fit.notes)]
+        name: [fit.estimates.parameters, fit.llf, fit.aic, fit.aicc, fit.bic, " ".join(fit.notes)]
         if isinstance(fit, Fit)
         else [*[float("nan")] * 5, fit]
         for name, fit in fits.items()
@@ -118,7 +118,7 @@ def select_order(fit: Fit, *, grid: Order | None = None) -> OrderSelection:
             return str(error)
 
     fits, order = fit_orders(independent, orders, lambda wanted: [attempt(c) for c in wanted])
-    named = {structure(k).name if any(k) else "independent": found for k, found in fits.items()}
+    named = {structure(k).name if any(k) else independent.name: found for k, found in fits.items()}
     best = fits[order]
     assert isinstance(best, Fit)
     return OrderSelection(best, ranking(named), overfit_table(fits, order), pattern)

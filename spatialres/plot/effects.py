@@ -11,10 +11,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from spatialres.display import number
 from spatialres.errors import SpatialResError
+from spatialres.fit import Fit
+from spatialres.inference import effects, profiles
 from spatialres.plot import style
 from spatialres.plot.panels import spread_out
-from spatialres.regression import prediction, profiles
-from spatialres.regression.fit import Fit
 
 
 def effect(
@@ -24,7 +24,7 @@ def effect(
 
     With `adjusted=True`, the confidence band allows for the correlation having been estimated.
     """
-    found, ax = prediction.effect(fit, predictor, alpha, adjusted), style.one_panel(ax)
+    found, ax = effects.effect(fit.estimates, predictor, alpha, adjusted), style.one_panel(ax)
     curve, band, color = found.curve, f"{1 - alpha:.0%} confidence", style.color(0)
     if isinstance(found.observed.dtype, pd.CategoricalDtype):
         style.dots(
@@ -62,7 +62,7 @@ def effect(
             lw=0,
             label=f"{band} band",
         )
-    style.label(ax, str(found.variable), fit._design.response)
+    style.label(ax, str(found.variable), fit.estimates.design.response)
     style.legend(
         ax,
         frameon=False,
@@ -111,7 +111,7 @@ def profile(
     if isinstance(fit, profiles.Profile):
         found = [fit]
     else:
-        names = profiles.parameters(fit) if parameter is None else (parameter,)
+        names = profiles.parameters(fit.estimates) if parameter is None else (parameter,)
         found = [fit.profile(name, alpha) for name in names]
     axes = style.panels(ax, len(found), 2 if len(found) == 4 else 3, sharey=True)
     for panel, each in zip(axes, found, strict=True):
@@ -125,7 +125,7 @@ def _profile(ax: Axes, found: profiles.Profile) -> None:
     table, depth = found.table, 3 * found.threshold
     near = (table["drop"] < depth).rolling(3, center=True, min_periods=1).max() > 0
     table = table.loc[near.idxmax() : near[::-1].idxmax()]
-    if found.parameter == "range":  # Far out, the curve only runs level.
+    if found.parameter.endswith("range"):  # Far out, the curve only runs level.
         moving = (table["drop"] - table["drop"].iloc[-1]).abs() > 0.1
         end = max(table["value"][moving].max() if moving.any() else 0, found.estimate)
         table = table[table["value"] <= 4 * end]
@@ -136,7 +136,7 @@ def _profile(ax: Axes, found: profiles.Profile) -> None:
     ax.axhline(-found.threshold, color=style.GREY, linewidth=0.8, linestyle="--")
     ax.plot(table["value"], -table["drop"], color=style.color(0))
     ax.plot(found.estimate, 0, "o", color=style.color(0), clip_on=False)
-    if found.parameter in ("range", "sigma", "smoothness") and high > 8 * low:
+    if found.parameter.endswith(("range", "sigma", "smoothness")) and high > 8 * low:
         ax.set_xscale("log")
         ax.xaxis.set_major_locator(
             LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=4)

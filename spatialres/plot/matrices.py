@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from spatialres.errors import SpatialResError
+from spatialres.fit import Fit
 from spatialres.plot import style
-from spatialres.regression.fit import Fit
 
 _MOST_PIXELS = 1000
 
@@ -18,9 +18,11 @@ _MOST_PIXELS = 1000
 def matrix(correlations: Any, *, ax: Axes | None = None) -> Axes:
     """A correlation matrix, or that of a fit's errors, in the order of its rows."""
     if isinstance(correlations, Fit):
-        if correlations.correlation is None:
+        if correlations.name == "independent":
             raise SpatialResError("An independent fit's correlation matrix is the identity.")
-        correlations = correlations.correlation.matrix(correlations)
+        covariance = correlations.covariance()
+        deviations = np.sqrt(np.diag(covariance))
+        correlations = covariance / deviations / deviations[:, None]
     values = np.asarray(correlations)
     if values.ndim != 2 or len(values) != values.shape[1]:
         raise SpatialResError(

@@ -16,8 +16,8 @@ from spatialres.data.sites.frames import as_frame
 from spatialres.data.sites.sites import Where
 from spatialres.data.sites.sources import read_sample
 from spatialres.errors import SpatialResError, check_choice
+from spatialres.fit import Fit
 from spatialres.plot import style
-from spatialres.regression.fit import Fit
 
 PANELS = ("fitted", "qq", "scale", "cooks", "leverage", "cooks_leverage")
 
@@ -39,18 +39,18 @@ def regression(fit: Fit, which: str | Sequence[str] = PANELS, *, ax: Any = None)
 
 class _Panels:
     def __init__(self, fit: Fit) -> None:
-        self.fit, self.labels = fit, fit._sites.labels
+        self.fit, self.labels = fit, fit.estimates.sites.labels
         self.means = fit.fittedvalues.to_numpy()
         self.standardized = fit.residuals("standardized").to_numpy()
         self.hat, self.distance = fit.influence().to_numpy().T
-        self.response = f"Fitted {fit._design.response}"
+        self.response = f"Fitted {fit.estimates.design.response}"
 
     def _scatter(self, ax: Axes, x: Floats, y: Floats, extreme: Floats) -> None:
         _trend(ax, x, y, style.dots(ax, x, y))
         _name_extremes(ax, x, y, extreme, self.labels)
 
     def fitted(self, ax: Axes) -> None:
-        kind = "response" if self.fit.correlation is None else "normalized"
+        kind = "response" if self.fit.name == "independent" else "normalized"
         values = self.fit.residuals(kind).to_numpy()
         style.zero_line(ax)
         self._scatter(ax, self.means, values, values)
@@ -193,11 +193,15 @@ def residuals(
         against, values = values, None
     sample = read_sample(source, values, residuals, {})
     if isinstance(source, Fit) and against is None:
-        x = source.fittedvalues.rename(f"Fitted {source._design.response}")
+        x = source.fittedvalues.rename(f"Fitted {source.estimates.design.response}")
     elif against is None or (values is None and not isinstance(source, Fit)):
         raise SpatialResError("Pass a fit or a frame, and name a column with against=.")
     else:
-        frame = source._setting.data if isinstance(source, Fit) else as_frame(source)
+        frame = (
+            source.estimates.study.observations.frame
+            if isinstance(source, Fit)
+            else as_frame(source)
+        )
         x = column(frame, against).iloc[sample.sites.rows]
     x = x.dt.to_timestamp() if isinstance(x.dtype, pd.PeriodDtype) else x
     ax, y, x = style.one_panel(ax), sample.values[x.notna()], x.dropna()

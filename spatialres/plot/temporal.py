@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from spatialres.correlation.base import as_correlation
-from spatialres.correlation.temporal import SteppedCorrelation
+from spatialres.covariance.correlation import as_correlation
+from spatialres.covariance.temporal import SteppedCorrelation
 from spatialres.data.sites.sites import Where
 from spatialres.data.sites.sources import Sample, read_sample
 from spatialres.diagnostics import autocorrelation

@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from spatialres.correlation.spatial import SpatialCorrelation
+from spatialres.covariance.spatial import SpatialCorrelation
 from spatialres.diagnostics.envelope import Envelope
 from spatialres.diagnostics.moran import Correlogram
 from spatialres.display import counted, number, p_equals, with_unit
 from spatialres.errors import SpatialResError
+from spatialres.fit import Fit
 from spatialres.plot import style
-from spatialres.regression.fit import Fit
 from spatialres.variography import empirical
 from spatialres.variography.cloud import VariogramCloud
 from spatialres.variography.model import VariogramModel

@@ -10,25 +10,24 @@ from typing import Any, Unpack
 
 import pandas as pd
 
-from spatialres.correlation.spatial import SpatialCorrelation
+from spatialres.covariance.spatial import SpatialCorrelation
 from spatialres.data.sites.sites import Where
 from spatialres.diagnostics.orders import ranking
 from spatialres.display import Displayed
 from spatialres.errors import SpatialResError, check_choice
-from spatialres.regression.fit import Fit
-from spatialres.regression.gls import fit_setting, prepare
-from spatialres.regression.solvers import SOLVERS
+from spatialres.estimation.settling import SOLVERS
+from spatialres.regression import gls
 from spatialres.report.candidates import Candidates
 from spatialres.report.evidence import Evidence
 from spatialres.report.finding import finding
+from spatialres.report.outcome import Outcome
 from spatialres.report.views import views_of
 
 _MOST_SHOWN = 15
-_MOST_PROFILED = 200_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Analysis(Displayed):
+class Analysis(Outcome, Displayed):
     """The result of `analyze`.
 
     `table` ranks the candidates by AICc; one that could not be fitted has the reason as its
@@ -36,49 +35,10 @@ class Analysis(Displayed):
     without correlation.
     """
 
-    best: Fit
-    independent: Fit
-    table: pd.DataFrame
-    fits: dict[str, Fit]
-    _before: Evidence
-    _after: Evidence
-    _overfit: pd.DataFrame | None
-    _outline: Any
-
-    @property
-    def name(self) -> str:
-        """The name of the best model in `table`."""
-        return str(self.table.index[0])
-
-    @cached_property
-    def coefficients(self) -> pd.DataFrame:
-        """The best fit's adjusted table, with its classical and the independent fit's figures."""
-        ols = self.independent
-        return self.best.adjusted().assign(
-            se_classical=self.best.bse,
-            p_classical=self.best.pvalues,
-            estimate_independent=ols.params,
-            se_independent=ols.bse,
-            p_independent=ols.pvalues,
-        )
-
-    @cached_property
-    def _terms(self) -> pd.DataFrame:
-        """The test of each term after all the others."""
-        best, kind = self.best, "marginal"
-        return best.anova(kind, adjusted=True).assign(
-            p_classical=best.anova(kind)["p"], p_independent=self.independent.anova(kind)["p"]
-        )
-
     @cached_property
     def finding(self) -> tuple[str, ...]:
         """The outcome in plain words, a paragraph at a time."""
         return tuple(finding(self))
-
-    @property
-    def _profiled(self) -> bool:
-        """Whether the report has profile intervals, which for huge spatial fits take minutes."""
-        return self.best.solver == "exact" or self.best.nobs <= _MOST_PROFILED
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the report, one self-contained HTML page, whole or not at all."""
@@ -94,11 +54,11 @@ class Analysis(Displayed):
         shown = self.coefficients[["estimate", "se", "lower", "upper", "p", "p_classical"]]
         more = f"… and {len(shown) - 5} more. Each term, after all the others:"
         return [
-            f"{self.best.formula}: {self.independent._sites.describe()}",
+            f"{self.best.formula}: {self.independent.estimates.sites.describe()}",
             *self.finding,
             fitted[["k", "llf", "aicc", "delta"]].rename_axis(None),
             f"Coefficients ({self.name}), with p adjusted for estimating the correlation:",
-            *([shown] if len(shown) <= _MOST_SHOWN else [shown.head(5), more, self._terms]),
+            *([shown] if len(shown) <= _MOST_SHOWN else [shown.head(5), more, self.terms]),
             *(f"Note: {note}" for note in self.best.notes),
         ]
 
@@ -121,8 +81,8 @@ def analyze(
     CompoundSymmetry. `outline` is drawn behind the maps, `seed` fixes the envelopes and samples,
     and `executor` is a Dask client or `concurrent.futures` executor to run the fits on.
     """
-    setting = prepare(formula, data, where)
-    independent, views = fit_setting(setting, None, method, "auto", None), views_of(setting)
+    independent = gls(formula, data, method=method, **where)
+    views = views_of(independent.estimates.study.observations)
     candidates = Candidates(independent, views, check_choice("solver", solver, SOLVERS), executor)
     candidates.fit_all()
     fits = dict(candidates.ranked())

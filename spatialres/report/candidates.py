@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any
 
-from spatialres.correlation.base import Correlation
-from spatialres.correlation.spatial import BY_FAMILY, SpatialCorrelation, anisotropy_obstacle
-from spatialres.correlation.temporal import CAR1, CompoundSymmetry
+from spatialres.covariance.spatial import BY_FAMILY, SpatialCorrelation, anisotropy_obstacle
+from spatialres.covariance.temporal import CAR1, CompoundSymmetry
 from spatialres.diagnostics.orders import fit_orders, overfit_table, structure
 from spatialres.diagnostics.signature import signature
 from spatialres.errors import SpatialResError
+from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.study import Study
+from spatialres.fit import Fit, Request
+from spatialres.inference.ranking import rankable
 from spatialres.parallel import map_tiles, share
-from spatialres.regression.comparison import on_common_plan
-from spatialres.regression.fit import Fit, Setting
-from spatialres.regression.gls import fit_setting
-from spatialres.regression.solvers import Estimate
 from spatialres.report.views import View
-from spatialres.whitening.layout import REACHES
+from spatialres.solvers.block_solver import EXACT_ROWS
+from spatialres.solvers.plan import NEIGHBORHOODS
 
-_Task = tuple[int, Correlation, Any]
 _TOO_FEW = "There are too few rows to rank a model with this many parameters by AICc."
 
 
@@ -40,7 +39,7 @@ class Candidates:
     def fit_all(self) -> None:
         self.fits["independent"] = self.independent
         # Sent to a cluster once, however many rounds of fits follow.
-        self._settings = share([view.setting for view in self.views], self.executor)
+        self._study = share(self.independent.estimates.study, self.executor)
         for view in self.views:
             if view.kind == "space":
                 self._fit_families(view)
@@ -60,35 +59,49 @@ class Candidates:
             ]
         return sorted(fits, key=lambda named: named[1].aicc)
 
-    def _add(
-        self, view: View, structures: Sequence[Correlation], settled: bool = False
-    ) -> list[Fit | str]:
+    def _add(self, view: View, structures: Sequence[Any], settled: bool = False) -> list[Fit | str]:
         # Large data are first fitted at the least reach, and only the contenders at more.
-        rough = not settled and self.solver != "exact" and not view.setting.layout.small
+        rough = not settled and self.solver != "exact" and view.sites.group_sizes.max() > EXACT_ROWS
         spatial = view.kind == "space"
-        options = (self.solver if spatial else "auto", REACHES[0] if rough and spatial else None)
-        method = self.independent.method
-        tasks = [(self.views.index(view), each, (method, *options)) for each in structures]
+        request = self.independent.request._replace(
+            solver=self.solver if spatial else "auto",
+            neighbors=NEIGHBORHOODS[0] if rough and spatial else None,
+        )
+        tasks = [request._replace(correlation=replace(s, within=view.within)) for s in structures]
         if self.executor is None:  # One at a time, since each fit fills the cores by itself.
-            results = [_attempt(self._settings, task) for task in tasks]
+            results = [_attempt(self._study, task) for task in tasks]
         else:
             results = list(
-                map_tiles(_attempt, self._settings, tasks, executor=self.executor, label="Fitting")
+                map_tiles(_attempt, self._study, tasks, executor=self.executor, label="Fitting")
             )
+        study = self.independent.estimates.study
         found: list[Fit | str] = [
-            result if isinstance(result, str) else Fit(view.setting, each, method, options, result)
-            for each, result in zip(structures, results, strict=True)
+            result if isinstance(result, str) else Fit(task, Estimates(study, *result))
+            for task, result in zip(tasks, results, strict=True)
         ]
         found = [_TOO_FEW if isinstance(fit, Fit) and fit.aicc == inf else fit for fit in found]
         for each, fit in zip(structures, found, strict=True):
-            self.fits[each.name + view.suffix], self.view_of[each.name + view.suffix] = fit, view
+            (
+                self.fits[each.family_name + view.suffix],
+                self.view_of[each.family_name + view.suffix],
+            ) = fit, view
         return found
 
     def _fit_families(self, view: View) -> None:
         families = [kind() for kind in BY_FAMILY.values()]
-        self._add(view, [family for family in families if family._valid_for(view.sites)])
+        self._add(
+            view,
+            [
+                family
+                for family in families
+                if family.valid_for(self.independent.estimates.study.observations)
+            ],
+        )
         for family in families:
-            if not family._valid_for(view.sites) and not view.suffix:
+            if (
+                not family.valid_for(self.independent.estimates.study.observations)
+                and not view.suffix
+            ):
                 self.fits[family.name] = (
                     "It is not a valid correlation in two or more dimensions; Spherical is its "
                     "valid counterpart."
@@ -119,17 +132,20 @@ class Candidates:
         ranked = self.ranked()
         margin = 10 + ranked[0][1].nobs / 2000
         for name, fit in ranked[:3]:
-            rough = fit._options[1] is not None
-            if rough and fit._template and fit.aicc < ranked[0][1].aicc + margin:
-                self._add(self.view_of[name], [fit._template], settled=True)
+            rough = fit.request.neighbors is not None
+            if rough and fit.request.correlation and fit.aicc < ranked[0][1].aicc + margin:
+                self._add(self.view_of[name], [fit.request.correlation], settled=True)
         spatial = {n: f for n, f in self.ranked() if isinstance(f.correlation, SpatialCorrelation)}
-        self.fits.update(zip(spatial, on_common_plan(list(spatial.values())), strict=True))
+        common = rankable([fit.estimates for fit in spatial.values()], every_pair=False).fits
+        self.fits.update(
+            {n: Fit(f.request, e) for (n, f), e in zip(spatial.items(), common, strict=True)}
+        )
 
 
-def _attempt(settings: list[Setting], task: _Task) -> Estimate | str:
+def _attempt(study: Study, request: Request) -> tuple[Any, ...] | str:
     """Only the estimate travels back from a cluster, not the data."""
-    position, correlation, options = task
     try:
-        return fit_setting(settings[position], correlation, *options)._estimate
+        found = Fit.of(request, study).estimates
     except SpatialResError as error:
         return str(error)
+    return found.template, found.restricted, found.optimum

@@ -16,7 +16,7 @@ from spatialres.diagnostics.moran import Correlogram, correlogram, moran
 from spatialres.diagnostics.serial_tests import Verdict, ljung_box, runs_test, shapiro
 from spatialres.diagnostics.signature import Signature, signature
 from spatialres.errors import SpatialResError
-from spatialres.regression.fit import Fit
+from spatialres.fit import Fit
 from spatialres.report.views import View
 from spatialres.variography.empirical import Variogram, variogram
 from spatialres.variography.surface import VariogramMap, variogram_map
@@ -66,8 +66,8 @@ class Evidence:
     def _cutoff(self) -> float:
         """A third of the largest group's extent; less if the correlation would hide in one bin."""
         assert self.space is not None
-        layout = self.space.setting.layout
-        usual, close = layout.extent / 3, max(3 * self.reach, 10 * layout.spacing[1])
+        spacing = self.space.sites.spacing
+        usual, close = spacing.extent / 3, max(3 * self.reach, 10 * spacing.nearest[1])
         return close if close < usual / 3 else usual
 
     def _test(self, view: View | None, work: Callable[[Sample], Result]) -> Result | None:

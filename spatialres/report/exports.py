@@ -12,15 +12,15 @@ from spatialres.arrays import Floats
 from spatialres.data.files.reading import Table
 from spatialres.data.files.writing import LAYERS
 from spatialres.data.sites.coordinates import geometry_of
-from spatialres.data.sites.targets import new_coordinates
+from spatialres.data.sites.targets import NewRows
 from spatialres.errors import SpatialResError
-from spatialres.regression.fit import Fit
+from spatialres.fit import Fit
 
 if TYPE_CHECKING:
-    from spatialres.report.analysis import Analysis
+    from spatialres.report.outcome import Outcome
 
 
-def residual_rows(analysis: Analysis, source: Table, path: Path) -> pd.DataFrame:
+def residual_rows(analysis: Outcome, source: Table, path: Path) -> pd.DataFrame:
     """The fitted rows with the best fit's values, and the independent fit's residuals."""
     best = analysis.best
     columns = {
@@ -29,10 +29,10 @@ def residual_rows(analysis: Analysis, source: Table, path: Path) -> pd.DataFrame
         "normalized": best.residuals("normalized"),
         "residual_independent": analysis.independent.residuals("response"),
     }
-    return _beside(best, source, best._sites.rows, columns, path)
+    return _beside(best, source, best.estimates.sites.rows, columns, path)
 
 
-def kriged_rows(analysis: Analysis, new: Table, path: Path) -> pd.DataFrame:
+def kriged_rows(analysis: Outcome, new: Table, path: Path) -> pd.DataFrame:
     """The new rows with `mean`, `se`, `lower` and `upper` as their last columns."""
     kriged = analysis.best.krige(new.frame)
     added = {name: kriged[name] for name in ("mean", "se", "lower", "upper")}
@@ -78,15 +78,15 @@ def _beside(
     import geopandas
 
     if geometry is not None:
-        crs = geometry.crs or (fit._sites.space and fit._sites.space.crs)
+        crs = geometry.crs or (fit.estimates.sites.space and fit.estimates.sites.space.crs)
         return geopandas.GeoDataFrame(table, geometry=geometry.to_numpy(), crs=crs)
     coordinates = _coordinates(fit, source.frame.iloc[chosen])
     points = geopandas.points_from_xy(*coordinates.T)
     points[np.isnan(coordinates).any(axis=1)] = None
-    return geopandas.GeoDataFrame(table, geometry=points, crs=fit._sites.located()[0].crs)
+    return geopandas.GeoDataFrame(table, geometry=points, crs=fit.estimates.sites.located()[0].crs)
 
 
 def _coordinates(fit: Fit, rows: pd.DataFrame) -> Floats:
-    if fit._sites.space is None or len(fit._sites.space.axes) < 2:
+    if fit.estimates.sites.space is None or len(fit.estimates.sites.space.axes) < 2:
         raise SpatialResError("A GeoPackage needs two coordinates. Write a .csv file instead.")
-    return new_coordinates(fit._sites, fit._setting.where, rows, {})
+    return NewRows(rows, {}).coordinates(fit.estimates.sites, fit.request.where)

@@ -9,16 +9,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from spatialres import plot
-from spatialres.correlation.spatial import SpatialCorrelation
-from spatialres.correlation.temporal import SteppedCorrelation
-from spatialres.data.sites.targets import new_coordinates
+from spatialres.covariance.spatial import SpatialCorrelation
+from spatialres.covariance.temporal import SteppedCorrelation
+from spatialres.data.sites.targets import NewRows
+from spatialres.inference import profiles
 from spatialres.plot.style import grid
 from spatialres.plot.temporal import draw_against_time
-from spatialres.regression import profiles
 from spatialres.report.evidence import ENVELOPE_ROWS, VARIOGRAM_ROWS, Evidence
 
 if TYPE_CHECKING:
-    from spatialres.report.analysis import Analysis
+    from spatialres.report.outcome import Outcome
 
 _HALF, _WIDE = (5.0, 3.9), 10.0
 _MOST_EFFECTS = 4
@@ -47,14 +47,14 @@ def draw(
     return figure
 
 
-def drawings(analysis: Analysis) -> Iterator[Drawing]:
+def drawings(analysis: Outcome) -> Iterator[Drawing]:
     """Every figure, in the order of the page."""
     refitted = analysis.best is not analysis.independent
     yield from _effects(analysis)
-    yield from _residuals(analysis, analysis._before, "before")
+    yield from _residuals(analysis, analysis.before, "before")
     yield from _structure(analysis)
-    if refitted and analysis._profiled:
-        count = len(profiles.parameters(analysis.best))
+    if refitted and analysis.profiled:
+        count = len(profiles.parameters(analysis.best.estimates))
         columns = count if count <= 5 else 4
         size = (_WIDE if count > 2 else 7.0, 2.8 * -(-count // columns))
         yield Drawing(
@@ -65,7 +65,7 @@ def drawings(analysis: Analysis) -> Iterator[Drawing]:
             draw(lambda ax: plot.profile(analysis.best, ax=ax), size, count, columns, sharey=True),
         )
     if refitted:
-        yield from _residuals(analysis, analysis._after, "after")
+        yield from _residuals(analysis, analysis.after, "after")
     yield Drawing(
         "after" if refitted else "before",
         "regression-panels",
@@ -75,17 +75,19 @@ def drawings(analysis: Analysis) -> Iterator[Drawing]:
     )
 
 
-def kriged(analysis: Analysis, new: Any, rows: Any) -> Iterator[Drawing]:
+def kriged(analysis: Outcome, new: Any, rows: Any) -> Iterator[Drawing]:
     """The maps of kriged values, if there are coordinates to map them by."""
-    fit, sites = analysis.best, analysis.best._sites
+    fit, sites = analysis.best, analysis.best.estimates.sites
     spatial = isinstance(fit.correlation, SpatialCorrelation) and len(sites.located()[0].axes) > 1
     if not spatial or rows["mean"].isna().all():
         return
     space = sites.located()[0]
-    places = pd.DataFrame(new_coordinates(sites, fit._setting.where, new, {}), columns=space.axes)
+    places = pd.DataFrame(
+        NewRows(new, {}).coordinates(sites, fit.request.where), columns=space.axes
+    )
     table = pd.DataFrame(rows[["mean", "se"]])
-    table.attrs = {"response": fit._design.response}
-    options = {"coords": space.axes, "crs": space.crs or "planar", "outline": analysis._outline}
+    table.attrs = {"response": fit.estimates.design.response}
+    options = {"coords": space.axes, "crs": space.crs or "planar", "outline": analysis.outline}
     caption = "A new observation at each new row, by universal kriging from the best fit."
     figure = draw(lambda ax: plot.kriging(table, places, ax=ax, **options), (_WIDE, 4.4), 2, 2)
     yield Drawing("effects", "kriging", caption, figure)
@@ -97,7 +99,7 @@ def _sampled(evidence: Evidence, most: int) -> str:
     return f" From a seeded sample of up to {most:,} rows that keeps close pairs."
 
 
-def _residuals(analysis: Analysis, evidence: Evidence, section: str) -> Iterator[Drawing]:
+def _residuals(analysis: Outcome, evidence: Evidence, section: str) -> Iterator[Drawing]:
     fit, first = evidence.fit, section == "before"
     kind = "response" if first else "normalized"
     if evidence.space is not None:
@@ -108,7 +110,7 @@ def _residuals(analysis: Analysis, evidence: Evidence, section: str) -> Iterator
             "Patches of one colour mean that neighbours err alike."
             if first
             else "The colours should now be mixed at random.",
-            draw(lambda ax: plot.bubble(sample, outline=analysis._outline, ax=ax)),
+            draw(lambda ax: plot.bubble(sample, outline=analysis.outline, ax=ax)),
         )
     for where, bounded in (("", evidence.envelope), ("time-", evidence.time_envelope)):
         if bounded is not None:
@@ -149,9 +151,9 @@ def _residuals(analysis: Analysis, evidence: Evidence, section: str) -> Iterator
         yield Drawing(section, "acf-before", caption, draw(paint, (_WIDE, 3.6), 2, 2))
 
 
-def _structure(analysis: Analysis) -> Iterator[Drawing]:
+def _structure(analysis: Outcome) -> Iterator[Drawing]:
     """How the correlation runs in space, and how the fitted models follow it."""
-    evidence = analysis._before
+    evidence = analysis.before
     note = _sampled(evidence, VARIOGRAM_ROWS)
     if (by_distance := evidence.correlogram) is not None:
         caption = "Moran's I by distance. Filled points lie beyond the corrected band." + note
@@ -170,7 +172,7 @@ def _structure(analysis: Analysis) -> Iterator[Drawing]:
     ]
     if not fits or evidence.variogram is None:
         return
-    fits = [fit for fit in fits if fit._setting is fits[0]._setting]
+    fits = [fit for fit in fits if fit.correlation.within == fits[0].correlation.within]  # type: ignore[union-attr]
     isotropic = [fit for fit in fits if not fit.correlation.anisotropic]  # type: ignore[union-attr]
     yield Drawing(
         "model",
@@ -200,10 +202,10 @@ def _structure(analysis: Analysis) -> Iterator[Drawing]:
         )
 
 
-def _effects(analysis: Analysis) -> Iterator[Drawing]:
+def _effects(analysis: Outcome) -> Iterator[Drawing]:
     fit = analysis.best
-    for position, name in enumerate(fit._design.predictors[:_MOST_EFFECTS], 1):
-        levels = fit._design.levels(name)
+    for position, name in enumerate(fit.estimates.design.predictors[:_MOST_EFFECTS], 1):
+        levels = fit.estimates.design.levels(name)
         if levels is None:
             caption = (
                 f"The effect of {name}, averaged over the other predictors, with its adjusted band."

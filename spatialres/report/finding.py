@@ -5,29 +5,32 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import numpy as np
 from scipy import special
 
-from spatialres.correlation.spatial import SpatialCorrelation
-from spatialres.correlation.temporal import CAR1, CompoundSymmetry, SteppedCorrelation
-from spatialres.data.sites.steps import duration
-from spatialres.display import counted, number, p_equals, with_unit
-from spatialres.regression.comparison import compare
-from spatialres.regression.fit import Fit
+from spatialres.comparison import compare
+from spatialres.covariance.spatial import SpatialCorrelation
+from spatialres.covariance.temporal import CompoundSymmetry
+from spatialres.display import counted, number, p_equals
 
 if TYPE_CHECKING:
-    from spatialres.report.analysis import Analysis
     from spatialres.report.evidence import Evidence
+    from spatialres.report.outcome import Outcome
 
 ALPHA = 0.05
 ABOUT_AS_GOOD = 2.0  # In AICc.
 _MOST_TERMS = 4
 
 
-def finding(analysis: Analysis) -> Iterator[str]:
+def finding(analysis: Outcome) -> Iterator[str]:
     """Is it there; which model, over what distance; is it gone; and what it changes."""
+    correlation, observations = (
+        analysis.best.correlation,
+        analysis.best.estimates.study.observations,
+    )
     yield " ".join(_presence(analysis))
-    yield " ".join([*_choice(analysis), *_reach(analysis.best)])
+    yield " ".join(
+        [*_choice(analysis), *(correlation.finding(observations) if correlation else ())]
+    )
     if analysis.best is not analysis.independent:
         if leftover := " ".join(_leftover(analysis)):
             yield leftover
@@ -54,8 +57,8 @@ def _and(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
-def _presence(analysis: Analysis) -> Iterator[str]:
-    tests = _tests(analysis._before)
+def _presence(analysis: Outcome) -> Iterator[str]:
+    tests = _tests(analysis.before)
     if "in time" not in tests and (shared := analysis.fits.get("CompoundSymmetry")):
         p = compare(analysis.independent, shared)["p"].iloc[1]
         tests["within groups"] = {"likelihood-ratio test": p}
@@ -67,7 +70,7 @@ def _presence(analysis: Analysis) -> Iterator[str]:
             yield f"There is no {clear}sign of correlation {where} ({_cited(found)})."
     if not tests:
         yield "There are too few pairs of rows to test for correlation."
-    pattern = analysis._before.signature
+    pattern = analysis.before.signature
     if pattern is not None and pattern.pattern != "uncorrelated":
         yield pattern.reason
         if isinstance(analysis.best.correlation, CompoundSymmetry):
@@ -76,12 +79,12 @@ def _presence(analysis: Analysis) -> Iterator[str]:
             yield f"That points to a term missing from the formula. {pattern.advice}"
 
 
-def _choice(analysis: Analysis) -> Iterator[str]:
+def _choice(analysis: Outcome) -> Iterator[str]:
     deltas = analysis.table["delta"].dropna()
     rivals = [str(name) for name in deltas.index[1:] if deltas[name] <= ABOUT_AS_GOOD]
     if analysis.best is analysis.independent:
         yield "No correlation structure beats the independent fit by AICc, so that fit stands."
-        if any(map(_rejects, _tests(analysis._before).values())):
+        if any(map(_rejects, _tests(analysis.before).values())):
             yield "What the tests see may be a missing predictor, outliers or uneven variance."
         return
     gain = deltas["independent"]
@@ -90,52 +93,15 @@ def _choice(analysis: Analysis) -> Iterator[str]:
         names = _and(["the independent fit" if name == "independent" else name for name in rivals])
         verb = "is" if len(rivals) == 1 else "are"
         yield f"{names[0].upper()}{names[1:]} {verb} about as good (within 2 units)."
-    tests = _tests(analysis._before)
+    tests = _tests(analysis.before)
     if "independent" in rivals or (tests and not any(map(_rejects, tests.values())) and gain < 6):
         yield "The evidence for any correlation is weak, so take what follows lightly."
     elif "anisotropic" in analysis.name and rivals:
         yield "The evidence that direction matters is weak."
 
 
-def _reach(fit: Fit) -> Iterator[str]:
-    correlation, sites = fit.correlation, fit._sites
-    if isinstance(correlation, SpatialCorrelation):
-        unit, reach = sites.located()[0].unit.name or "units", correlation.practical_range
-        if reach > fit._setting.layout.extent:
-            yield "The correlation reaches beyond the whole study area, so its range is uncertain."
-            return
-        text = f"The correlation fades out by about {with_unit(_rounded(reach), unit)}"
-        if correlation.axis_ratio is not None:
-            across = with_unit(_rounded(reach * correlation.axis_ratio), unit)
-            text += f" along the bearing {correlation.azimuth:.0f}°, and {across} across it"
-        yield f"{text}; {correlation.nugget:.0%} of the variance is not spatial (the nugget)."
-    elif isinstance(correlation, SteppedCorrelation):
-        longest = int(min(sites.clock.ticks.max(), 2000))
-        values = correlation.acf(longest)
-        last = int(np.flatnonzero(np.append(True, np.abs(values) >= 0.05))[-1])
-        step = (
-            f" ({sites.clock.step}{'' if sites.clock.dated else ' in ' + sites.clock.name})"
-            if str(sites.clock.step) != "1"
-            else ""
-        )
-        fading = "it lasts as long as the series"
-        if last < longest:
-            fading = f"it fades out after about {counted(max(last, 1), 'step')}"
-        yield f"Rows one step{step} apart have a correlation of {values[0]:.2f}, and {fading}."
-    elif isinstance(correlation, CAR1):
-        span = with_unit(_rounded(correlation.practical_range), f"units of {sites.clock.name}")
-        span = duration(correlation.practical_range) if sites.clock.dated else span
-        yield f"The times are irregular, and the correlation fades out over about {span}."
-    elif isinstance(correlation, CompoundSymmetry):
-        yield f"Any two rows of one group have a correlation of {correlation.rho:.2f}."
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.2g}")
-
-
-def _leftover(analysis: Analysis) -> Iterator[str]:
-    correlation, tests = analysis.best.correlation, _tests(analysis._after)
+def _leftover(analysis: Outcome) -> Iterator[str]:
+    correlation, tests = analysis.best.correlation, _tests(analysis.after)
     modelled = "in space" if isinstance(correlation, SpatialCorrelation) else "in time"
     for where, found in tests.items():
         neighbors = found.get("Moran's I")
@@ -160,13 +126,14 @@ def _leftover(analysis: Analysis) -> Iterator[str]:
             )
 
 
-def _cautions(analysis: Analysis) -> Iterator[str]:
+def _cautions(analysis: Outcome) -> Iterator[str]:
     best = analysis.best
     sizes = best.residuals("standardized").abs().to_numpy()
     # Normal errors would pass this in one data set in a thousand.
     if (wild := sizes > -special.ndtri(5e-4 / best.nobs)).any():
+        rows = best.estimates.sites.named(wild)
         yield (
-            f"Some residuals are far too large for normal errors ({best._sites.named(wild)}). "
+            f"Some residuals are far too large for normal errors ({rows}). "
             "Check those values or transform the response: outliers can sway all of the above."
         )
     if (
@@ -176,14 +143,14 @@ def _cautions(analysis: Analysis) -> Iterator[str]:
         yield "The best model predicts left-out rows worse than the independent fit, so doubt it."
 
 
-def _changes(analysis: Analysis) -> Iterator[str]:
-    table, design = analysis.coefficients, analysis.best._design
+def _changes(analysis: Outcome) -> Iterator[str]:
+    table, design = analysis.coefficients, analysis.best.estimates.design
     # A term within an interaction holds only where the other variable is 0, so it is left out.
     parts = {term: set(term.split(":")) for term in design.terms if term != "Intercept"}
     terms = [t for t in parts if not any(parts[t] < other for other in parts.values())] or [
         "Intercept"
     ]
-    before, after = analysis._terms["p_independent"], analysis._terms["p"]
+    before, after = analysis.terms["p_independent"], analysis.terms["p"]
     flipped = {term: (before[term] <= ALPHA) != (after[term] <= ALPHA) for term in terms}
     shown = sorted(terms, key=lambda term: not flipped[term])[:_MOST_TERMS]
     yield "Allowing for the correlation,"

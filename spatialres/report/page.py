@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from spatialres.display import number, p_value
-from spatialres.regression.summary import describe_distances, describe_solver
+from spatialres.inference.summary import describe_solver
 from spatialres.report import tables
 from spatialres.report.figures import Drawing, drawings
 from spatialres.report.finding import ABOUT_AS_GOOD
 
 if TYPE_CHECKING:
-    from spatialres.report.analysis import Analysis
+    from spatialres.report.outcome import Outcome
 
 
 def _embedded(drawing: Drawing) -> dict[str, Any]:
@@ -33,7 +33,7 @@ def _embedded(drawing: Drawing) -> dict[str, Any]:
     }
 
 
-def render(analysis: Analysis, figures: Iterable[Drawing] | None = None) -> str:
+def render(analysis: Outcome, figures: Iterable[Drawing] | None = None) -> str:
     """The page's text. `figures` saves drawing them again."""
     environment = Environment(
         loader=PackageLoader("spatialres.report", "."),
@@ -47,19 +47,19 @@ def render(analysis: Analysis, figures: Iterable[Drawing] | None = None) -> str:
         fixed=lambda value: f"{value:,.2f}".replace("-", "−"),
         p=p_value,
     )
-    best, time = analysis.best, analysis._before.time
-    space = analysis._before.space and best._sites.space
+    best, time = analysis.best, analysis.before.time
+    space = analysis.before.space and best.estimates.sites.space
     return environment.get_template("report.html.jinja").render(
         analysis=analysis,
         best=best,
         refitted=best is not analysis.independent,
-        rows=analysis.independent._sites.describe(),
+        rows=analysis.independent.estimates.sites.describe(),
         unit=space and space.unit.name,
-        distances=space and describe_distances(best),
-        solver=describe_solver(best),
+        distances=space and space.describe(),
+        solver=describe_solver(best.estimates),
         clock=time and time.sites.clock.describe(),
         tables=tables.all_tables(analysis),
-        overfit=analysis._overfit if time and hasattr(best.correlation, "acf") else None,
+        overfit=analysis.overfit if time and hasattr(best.correlation, "acf") else None,
         figures=[_embedded(drawing) for drawing in figures or drawings(analysis)],
         about_as_good=ABOUT_AS_GOOD,
         version=version("spatialres"),

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from spatialres.report.evidence import Evidence
-from spatialres.report.finding import ABOUT_AS_GOOD
+from spatialres.report.finding import ABOUT_AS_GOOD, finding
 
 if TYPE_CHECKING:
-    from spatialres.report.analysis import Analysis
+    from spatialres.report.outcome import Outcome
 
 _MOST_VALIDATED = 3
 
 
-def tests(analysis: Analysis) -> pd.DataFrame:
+def tests(analysis: Outcome) -> pd.DataFrame:
     """Each test's p-value for the independent fit's residuals, and for the best fit's."""
 
     def p_values(evidence: Evidence) -> dict[str, float]:
@@ -24,12 +24,12 @@ def tests(analysis: Analysis) -> pd.DataFrame:
         return evidence.in_space() | evidence.in_time() | found
 
     table = pd.DataFrame(
-        {"p_independent": p_values(analysis._before), "p_best": p_values(analysis._after)}
+        {"p_independent": p_values(analysis.before), "p_best": p_values(analysis.after)}
     )
     return table.rename(index=lambda name: name[0].upper() + name[1:])
 
 
-def validation(analysis: Analysis) -> pd.DataFrame:
+def validation(analysis: Outcome) -> pd.DataFrame:
     """Leave-one-out prediction by the leading models and the independent fit."""
     deltas = analysis.table["delta"].dropna()
     leading = [
@@ -41,43 +41,43 @@ def validation(analysis: Analysis) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=["rmse", "coverage"])
 
 
-def all_tables(analysis: Analysis) -> dict[str, pd.DataFrame]:
+def all_tables(analysis: Outcome) -> dict[str, pd.DataFrame]:
     """Every table, by the stem of its file's name."""
     tables = {
         "coefficients": analysis.coefficients.rename_axis("term"),
-        "terms": analysis._terms.rename_axis("term"),
+        "terms": analysis.terms.rename_axis("term"),
         "models": analysis.table,
         "tests": tests(analysis).rename_axis("test"),
         "validation": validation(analysis).rename_axis("model"),
     }
-    if analysis._profiled:
+    if analysis.profiled:
         tables["parameters"] = analysis.best.intervals().rename_axis("parameter")
-    if (variogram := analysis._before.variogram) is not None:
+    if (variogram := analysis.before.variogram) is not None:
         tables["variogram"] = variogram.table.drop(columns="direction")
-    if (pattern := analysis._before.signature) is not None:
+    if (pattern := analysis.before.signature) is not None:
         tables["acf"] = pattern.acf.table.rename(columns={"value": "acf"}).assign(
             pacf=pattern.pacf.table["value"]
         )
     return tables
 
 
-def as_json(analysis: Analysis) -> dict[str, Any]:
+def as_json(analysis: Outcome) -> dict[str, Any]:
     """The main numbers, as plain values."""
     best = analysis.best
     return {
         "formula": best.formula,
         "method": best.method,
         "nobs": best.nobs,
-        "dropped": best._sites.dropped,
+        "dropped": best.estimates.sites.dropped,
         "best": analysis.name,
         "solver": best.solver,
         "correlation": best.correlation.parameters if best.correlation else {},
-        "unit": best._sites.space and best._sites.space.unit.name,
+        "unit": best.estimates.sites.space and best.estimates.sites.space.unit.name,
         "sigma": best.sigma,
         "coefficients": analysis.coefficients.to_dict("index"),
-        "terms": analysis._terms.to_dict("index"),
+        "terms": analysis.terms.to_dict("index"),
         "models": analysis.table.reset_index().to_dict("records"),
         "tests": tests(analysis).to_dict("index"),
-        "finding": list(analysis.finding),
+        "finding": list(finding(analysis)),
         "notes": list(best.notes),
     }

@@ -9,19 +9,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 from scipy import optimize
 
 from spatialres.arrays import Floats
+from spatialres.correlation_functions import FUNCTIONS, SMOOTHNESS_SEARCHED, CorrelationFunction
+from spatialres.data.sites.space import Unit
 from spatialres.display import counted, with_unit
 from spatialres.errors import SpatialResError, check_choice
-from spatialres.families import FAMILIES, SMOOTHNESS_SEARCHED, Family
 from spatialres.variography.model import VariogramModel, directional_scale
-
-if TYPE_CHECKING:
-    from spatialres.variography.empirical import Variogram
 
 WEIGHTS = ("pairs/lag2", "pairs", "equal", "cressie")
 
@@ -31,6 +30,21 @@ _SHAPES = {
     "azimuth": (np.radians(np.arange(0, 180, 22.5)), (-np.pi, 2 * np.pi)),
     "axis_ratio": (np.log([0.8, 0.45, 0.2]), (np.log(0.01), 0.0)),
 }
+
+
+class Empirical(Protocol):
+    """What a model is fitted to."""
+
+    @property
+    def table(self) -> pd.DataFrame: ...
+    @property
+    def cutoff(self) -> float: ...
+    @property
+    def dimensions(self) -> int: ...
+    @property
+    def unit(self) -> Unit: ...
+    @property
+    def notes(self) -> tuple[str, ...]: ...
 
 
 class Held(NamedTuple):
@@ -46,7 +60,7 @@ class Held(NamedTuple):
 
 
 def fit_model(
-    empirical: Variogram,
+    empirical: Empirical,
     name: str | None,
     held: Held,
     anisotropic: bool,
@@ -55,11 +69,11 @@ def fit_model(
     """The named model, or the best of those that are valid for the sites."""
     held = _checked(held)
     if name is not None:
-        families = [FAMILIES[check_choice("The model", name, FAMILIES)]]
+        families = [FUNCTIONS[check_choice("The model", name, FUNCTIONS)]]
     elif held.smoothness is not None:
-        families = [FAMILIES["matern"]]
+        families = [FUNCTIONS["matern"]]
     else:
-        valid = [f for f in FAMILIES.values() if f.dimensions >= empirical.dimensions]
+        valid = [f for f in FUNCTIONS.values() if f.dimensions >= empirical.dimensions]
         families = [family for family in valid if family.name != "matern"]
     anisotropic = anisotropic or held.azimuth is not None or held.axis_ratio is not None
     models = [_fit_family(empirical, family, held, anisotropic, weights) for family in families]
@@ -83,7 +97,7 @@ def _checked(held: Held) -> Held:
     return held._replace(nugget=rest) if nugget is None else held._replace(partial_sill=rest)
 
 
-def _weights(empirical: Variogram, weights: str | Sequence[float]) -> Floats:
+def _weights(empirical: Empirical, weights: str | Sequence[float]) -> Floats:
     lag, pairs = (empirical.table[name].to_numpy(dtype=float) for name in ("lag", "pairs"))
     if not isinstance(weights, str):
         given = np.array(weights, dtype=float)
@@ -100,7 +114,7 @@ def _weights(empirical: Variogram, weights: str | Sequence[float]) -> Floats:
 class _Curve:
     """The least-squares problem for one family."""
 
-    family: Family
+    family: CorrelationFunction
     held: Held
     lag: Floats
     direction: Floats
@@ -198,8 +212,8 @@ class _Curve:
 
 
 def _fit_family(
-    empirical: Variogram,
-    family: Family,
+    empirical: Empirical,
+    family: CorrelationFunction,
     held: Held,
     anisotropic: bool,
     weights: str | Sequence[float],
@@ -241,7 +255,7 @@ def _fit_family(
     return replace(model, notes=notes, estimated=tuple(estimated), unit=empirical.unit)
 
 
-def _notes(model: VariogramModel, empirical: Variogram) -> list[str]:
+def _notes(model: VariogramModel, empirical: Empirical) -> list[str]:
     lag, notes = empirical.table["lag"], list(empirical.notes)
     if model.partial_sill <= 1e-9 * model.sill or model.practical_range < lag[lag > 0].min():
         notes.append("The variogram is flat from its first bin: no correlation is in view.")
@@ -251,6 +265,6 @@ def _notes(model: VariogramModel, empirical: Variogram) -> list[str]:
             f"The practical range lies beyond the cutoff of {cutoff}, so the sill and the range "
             "are extrapolated."
         )
-    if FAMILIES[model.name].dimensions < empirical.dimensions:
+    if FUNCTIONS[model.name].dimensions < empirical.dimensions:
         notes.append("The linear model is not always valid off a line; the spherical one is.")
     return notes

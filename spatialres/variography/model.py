@@ -10,11 +10,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from spatialres.arrays import Floats
-from spatialres.correlation.spatial import BY_FAMILY, SpatialCorrelation, stretch
+from spatialres.correlation_functions import FUNCTIONS
+from spatialres.covariance.spatial import BY_FAMILY, SpatialCorrelation, stretch
 from spatialres.data.sites.space import Unit
 from spatialres.display import Displayed, number, with_unit
 from spatialres.errors import SpatialResError, check_choice
-from spatialres.families import FAMILIES
 
 
 def directional_scale(direction: ArrayLike, azimuth: float, axis_ratio: float) -> Floats:
@@ -44,12 +44,12 @@ class VariogramModel(Displayed):
     unit: Unit | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "name", check_choice("The model", self.name, FAMILIES))
+        object.__setattr__(self, "name", check_choice("The model", self.name, FUNCTIONS))
         if not (self.nugget >= 0 and self.partial_sill >= 0 and 0 < self.sill < np.inf):
             raise SpatialResError("nugget and partial_sill cannot be negative, nor both be 0.")
         if (self.smoothness is None) == (self.name == "matern"):
             raise SpatialResError("The Matérn model needs a smoothness, and no other takes one.")
-        self.correlation._complete()
+        self.correlation.complete()
 
     @property
     def sill(self) -> float:
@@ -78,13 +78,13 @@ class VariogramModel(Displayed):
     @classmethod
     def of(cls, correlation: SpatialCorrelation, variance: float) -> VariogramModel:
         """The model of errors with this correlation and variance."""
-        scale, signal = correlation._values()
+        scale, signal = correlation.complete().range or 0.0, 1 - (correlation.nugget or 0.0)
         return cls(
             correlation.family.name,
             scale,
             signal * variance,
             (1 - signal) * variance,
-            correlation._smoothness,
+            correlation.shape,
             correlation.azimuth,
             correlation.axis_ratio,
             estimated=correlation.estimated,
@@ -103,14 +103,14 @@ class VariogramModel(Displayed):
         """The model of a fitted `skgstat.Variogram`, or of its description."""
         from spatialres.variography.skgstat_bridge import from_description
 
-        return from_description(variogram)
+        return from_description(variogram, VariogramModel)
 
     def __call__(self, distance: ArrayLike, direction: ArrayLike | None = None) -> Floats:
         """γ at these distances, along the long axis unless `direction` gives an azimuth."""
         lag = np.abs(np.asarray(distance, dtype=float))
         if direction is not None and self.azimuth is not None and self.axis_ratio is not None:
             lag = lag * directional_scale(direction, self.azimuth, self.axis_ratio)
-        rho = FAMILIES[self.name].rho(lag / self.range, self.smoothness)
+        rho = FUNCTIONS[self.name].rho(lag / self.range, self.smoothness)
         return np.where(lag == 0, 0.0, self.nugget + self.partial_sill * (1 - rho))[()]
 
     def _parts(self) -> list[str | pd.DataFrame]:

@@ -5,7 +5,7 @@ Only its plain functions are called, so the versions whose `DirectionalVariogram
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from spatialres.data.sites.space import BARE, UNEVEN, Unit
 from spatialres.errors import SpatialResError, TooLargeError, check_choice, listed
 from spatialres.variography.bins import Bins
 from spatialres.variography.listing import list_pairs, pairs_by_direction
-from spatialres.variography.model import VariogramModel
 
 HISTOGRAM_RULES = ("sturges", "scott", "fd", "sqrt", "doane")
 RULES = ("uniform", "kmeans", "ward", "stable_entropy", *HISTOGRAM_RULES)
@@ -88,7 +87,7 @@ def _range_factor(name: str, smoothness: float | None) -> float:
     return _RANGE_FACTORS[name] * float(np.sqrt(smoothness or 1.0))
 
 
-def to_description(model: VariogramModel) -> dict[str, Any]:
+def to_description(model: Any) -> dict[str, Any]:
     """The model as `skgstat.Variogram.describe` would give it."""
     if model.name not in _RANGE_FACTORS:
         raise SpatialResError(
@@ -112,7 +111,7 @@ def to_description(model: VariogramModel) -> dict[str, Any]:
     }
 
 
-def from_description(source: Any) -> VariogramModel:
+def from_description(source: Any, kind: Callable[..., Any]) -> Any:
     """Our model for a fitted `skgstat.Variogram`, or for its description."""
     if not isinstance(source, Mapping) and not hasattr(source, "describe"):
         raise SpatialResError("Pass a skgstat.Variogram, or the result of its describe().")
@@ -128,7 +127,7 @@ def from_description(source: Any) -> VariogramModel:
     options = fields.get("params", {"fit_method": "manual"})
     estimated = ["range"] + ["nugget"] * bool(options.get("use_nugget"))
     estimated += ["smoothness"] * (smoothness is not None)
-    return VariogramModel(
+    return kind(
         name,
         float(fields["effective_range"]) / _range_factor(name, smoothness),
         float(fields["sill"]),

@@ -27,7 +27,7 @@ class Aliasing:
     def of(cls, factor: Floats, matrix: ModelMatrix) -> Aliasing:
         """From R of the matrix's QR. Later columns give way to earlier ones, as in R's lm."""
         sizes = np.linalg.norm(factor, axis=0)
-        kept = _independent(factor, sizes)
+        kept = independent_columns(factor, sizes)
         if kept.all():
             return cls(kept, np.zeros((len(kept), 0)), sizes)
         weights = np.linalg.lstsq(factor[:, kept] / sizes[kept], factor[:, ~kept], rcond=0)[0]
@@ -53,6 +53,14 @@ class Aliasing:
         noise = 1e-8 * (relative * self.sizes[~self.kept] + np.abs(dropped))
         return (np.abs(dropped - kept @ self.weights) <= noise).all(axis=1)
 
+    def restored(self, columns: Floats) -> Floats:
+        """The kept columns, with the dropped ones put back."""
+        if self.kept.all():
+            return columns
+        found = np.empty((len(columns), len(self.kept)))
+        found[:, self.kept], found[:, ~self.kept] = columns, columns @ self.weights
+        return found
+
     def notes(self, names: list[str]) -> tuple[str, ...]:
         dropped = np.array(names)[~self.kept]
         if not len(dropped):
@@ -64,11 +72,11 @@ class Aliasing:
         )
 
 
-def _independent(factor: Floats, sizes: Floats) -> Mask:
+def independent_columns(factor: Floats, sizes: Floats, tolerance: float = _COLLINEAR) -> Mask:
     """Which columns add to those before them."""
     rows, width = factor.shape
     kept = np.zeros(width, dtype=bool)
-    kept[:rows] = np.abs(factor.diagonal()) > _COLLINEAR * sizes[:rows]
+    kept[:rows] = np.abs(factor.diagonal()) > tolerance * sizes[:rows]
     if kept.all():
         return kept
     # Past the first dependent column the diagonal misleads, so go on by Gram–Schmidt.
@@ -78,7 +86,7 @@ def _independent(factor: Floats, sizes: Floats) -> Mask:
         rest = factor[first:, k]
         for _ in range(2):
             rest = rest - (basis[:count] @ rest) @ basis[:count]
-        kept[k] = (length := np.linalg.norm(rest)) > _COLLINEAR * sizes[k]
+        kept[k] = (length := np.linalg.norm(rest)) > tolerance * sizes[k]
         if kept[k]:
             basis[count], count = rest / length, count + 1
     return kept

@@ -12,8 +12,9 @@ import pandas as pd
 
 from spatialres.arrays import Floats, Mask
 from spatialres.data.formula.aliasing import Aliasing
+from spatialres.data.formula.bars import RandomDesign, read_grouping, split_bar
 from spatialres.data.formula.evaluation import check_functions, uses
-from spatialres.data.formula.matrix import ModelMatrix, check_defined
+from spatialres.data.formula.matrix import INTERCEPT, ModelMatrix, check_defined
 from spatialres.data.formula.syntax import Call, Name, Node, is_call, parse
 from spatialres.data.formula.terms import Terms
 from spatialres.data.formula.values import as_number, is_labelled
@@ -49,11 +50,23 @@ class Design:
     matrix: ModelMatrix
     aliasing: Aliasing
     variables: Variables  # At the fitted rows.
+    random: tuple[RandomDesign, ...]
     missing: Any  # The codes for a missing value, which hold for new rows too.
 
     @property
     def response(self) -> str:
         return self.left.text
+
+    @property
+    def fixed_formula(self) -> str:
+        """The formula without its random terms."""
+        if not self.random:
+            return self.formula
+        terms = [name for name in self.matrix.terms if name != INTERCEPT]
+        terms = (
+            ["0"] * (INTERCEPT not in self.terms) + terms + [n.text for n in self.matrix.offsets]
+        )
+        return f"{self.response} ~ {' + '.join(terms) or 1}"
 
     @property
     def x(self) -> Floats:
@@ -109,12 +122,9 @@ class Design:
 
     def all_columns(self, new: pd.DataFrame) -> tuple[Floats, Mask]:
         """As `rows_for`, but with the aliased columns, and the offset as the last."""
-        nodes = self.matrix.variables
-        values, gaps = self.variables.like(new, nodes).evaluate(nodes)
-        complete = ~np.any([np.zeros(len(new), dtype=bool), *gaps.values()], axis=0)
-        rows = np.flatnonzero(complete)
-        check_defined(values, nodes, rows, new.index[rows])
-        return self.matrix.build(values, rows), complete
+        rows = self.matrix.build_new(self.variables, new)
+        complete = ~np.isnan(rows[:, -1])
+        return rows if complete.all() else rows[complete], complete
 
     def linear(self, rows: Floats) -> Linear:
         """Rows of `all_columns`, or sums of them, in terms of the coefficients."""
@@ -124,17 +134,24 @@ class Design:
         )
 
 
-def read_design(text: str, frame: pd.DataFrame, where: Where) -> tuple[Design, Sites]:
+def read_design(
+    text: str, frame: pd.DataFrame, where: Where, gaps: dict[str, Mask]
+) -> tuple[Design, Sites]:
     """Evaluate a formula, and keep the rows that have all its variables and a site.
 
     As in R, knots, means and levels come from all rows, before any is dropped.
     """
     frame = with_missing(as_frame(frame), where.get("missing"))
     response, terms = _sides(text, frame)
-    nodes = [response, *terms.variables]
-    roles = [(response, "numbers"), *((node, "any") for node in terms.variables)]
-    variables = Variables.read(frame, roles, _packed_trend(nodes, frame, where))
-    values, gaps = variables.evaluate(nodes)
+    bars = list(dict.fromkeys(term for bar in terms.bars for term in split_bar(bar)))
+    predictors = [*terms.variables, *(v for effects, _ in bars for v in effects.variables)]
+    nodes = [response, *predictors]
+    roles = [(response, "numbers"), *((node, "any") for node in predictors)]
+    variables = Variables.read(frame, roles, packed_trend(nodes, frame, where))
+    values, own_gaps = variables.evaluate(nodes)
+    groupings = {grouping: read_grouping(grouping, frame) for _, grouping in bars}
+    for each in (own_gaps, *(found[2] for found in groupings.values())):
+        gaps = gaps | {name: gap | gaps.get(name, False) for name, gap in each.items()}
     if not isinstance(values[response], pd.Series) or is_labelled(values[response]):
         raise SpatialResError(f"The left side of {text!r} must be one numeric response.")
     sites = read_sites(frame, where, gaps)
@@ -153,8 +170,13 @@ def read_design(text: str, frame: pd.DataFrame, where: Where) -> tuple[Design, S
         columns, factor = np.ascontiguousarray(columns[:, kept]), r_factor(factor[:, kept])
     _check_residuals(columns, factor, response.text)
     fitted = variables.at(sites.rows)
+    random = tuple(
+        RandomDesign.of(effects, grouping, values, *groupings[grouping][:2], sites.rows)
+        for effects, grouping in bars
+    )
+    codes = where.get("missing")
     design = Design(
-        text, response, columns, offset, factor, matrix, aliasing, fitted, where.get("missing")
+        text, response, columns, offset, factor, matrix, aliasing, fitted, random, codes
     )
     return design, sites
 
@@ -167,6 +189,8 @@ def _sides(text: str, frame: pd.DataFrame) -> tuple[Node, Terms]:
         raise SpatialResError(f"{text!r} is not of the form 'response ~ predictors'.")
     check_functions(tree)
     response, right = tree.arguments
+    if is_call(right, "|", "||"):
+        raise SpatialResError("A random term goes in brackets, as in 'y ~ x + (1 | g)'.")
     taken = {find_column(frame, name) for name, _ in uses(response, frame.columns)}
     taken.add(getattr(geometry_of(frame), "name", None))
     if Name(".", ".") in right.walk():
@@ -174,11 +198,6 @@ def _sides(text: str, frame: pd.DataFrame) -> tuple[Node, Terms]:
     terms = Terms.of(right, [name for name in frame.columns if name not in taken])
     for name, _ in (use for node in terms.mentioned for use in uses(node, frame.columns)):
         column(frame, name, as_names=True)
-    if terms.bars:
-        raise SpatialResError(
-            "A formula has no '|' and no random effects. For a random intercept, give the "
-            "column as groups= and use CompoundSymmetry."
-        )
     if (response,) in terms.terms:
         raise SpatialResError(f"The response {response.text} is also among the predictors.")
     if not (terms.terms or terms.intercept):
@@ -186,7 +205,7 @@ def _sides(text: str, frame: pd.DataFrame) -> tuple[Node, Terms]:
     return response, terms
 
 
-def _packed_trend(nodes: list[Node], frame: pd.DataFrame, where: Where) -> dict[Hashable, Clock]:
+def packed_trend(nodes: list[Node], frame: pd.DataFrame, where: Where) -> dict[Hashable, Clock]:
     """The time as a predictor, if it is dates written as numbers: a trend must not jump."""
     time = where.get("time")
     if not isinstance(time, str | int):

@@ -17,10 +17,9 @@ from spatialres.data.formula.values import (
     as_count,
     as_factor,
     as_number,
-    positions,
-    spelling,
     with_levels,
 )
+from spatialres.data.sites.groups import positions, spelling
 from spatialres.errors import listed
 
 # Each coding's name, by R's spellings and by those of Python's formula packages.

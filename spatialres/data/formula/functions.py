@@ -22,8 +22,8 @@ from spatialres.data.formula.values import (
     is_date,
     is_labelled,
     is_logical,
-    spelling,
 )
+from spatialres.data.sites.groups import spelling
 
 Function = Callable[..., Any]
 

@@ -17,7 +17,7 @@ from spatialres.data.formula.factors import Coded, Contrasts
 from spatialres.data.formula.syntax import Call, Node
 from spatialres.data.formula.terms import Term, Terms, term_name
 from spatialres.data.formula.values import Basis, as_factor, as_number, is_logical, with_levels
-from spatialres.data.formula.variables import Values
+from spatialres.data.formula.variables import Values, Variables
 from spatialres.data.sites.columns import rows_named
 from spatialres.display import counted
 from spatialres.errors import SpatialResError, check_memory
@@ -99,6 +99,17 @@ class ModelMatrix:
             matrix[:, span] = reduce(_interact, blocks) if blocks else 1.0
         for offset in self.offsets:
             matrix[:, -1] += values[offset].to_numpy()[rows]
+        return matrix
+
+    def build_new(self, variables: Variables, new: pd.DataFrame) -> Floats:
+        """As `build`, for every row of another frame; NaN in those that lack a column."""
+        values, gaps = variables.like(new, self.variables).evaluate(self.variables)
+        rows = np.flatnonzero(~np.any([np.zeros(len(new), dtype=bool), *gaps.values()], axis=0))
+        check_defined(values, self.variables, rows, new.index[rows])
+        if len(rows) == len(new):
+            return self.build(values, rows)
+        matrix = np.full((len(new), len(self.names) + 1), np.nan)
+        matrix[rows] = self.build(values, rows)
         return matrix
 
 

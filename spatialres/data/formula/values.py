@@ -15,6 +15,7 @@ import pandas as pd
 
 from spatialres.arrays import Floats
 from spatialres.data.sites.columns import rows_named
+from spatialres.data.sites.groups import positions, spelling
 from spatialres.errors import SpatialResError, listed
 
 # Gives what its argument computed on the fitted rows, so that new rows are treated alike.
@@ -94,23 +95,6 @@ def as_factor(value: Any) -> pd.Series:
     names = [spelling(level) for level in levels] if is_date(value) else levels.tolist()
     factor = pd.Categorical.from_codes(codes, pd.Index(names))
     return pd.Series(factor, index=value.index, name=value.name)
-
-
-def spelling(level: Any) -> str:
-    """The text by which levels are matched, so that 1, 1.0 and "1" are one."""
-    if isinstance(level, bool | np.bool_):
-        return str(level).upper()
-    if isinstance(level, float | np.floating):
-        return str(int(level)) if level.is_integer() else f"{level:.15g}"
-    if isinstance(level, pd.Timestamp):
-        return str(level).removesuffix(" 00:00:00")
-    return {"True": "TRUE", "False": "FALSE"}.get(str(level), str(level))
-
-
-def positions(levels: Any, wanted: Any) -> np.ndarray:
-    """Where each wanted value is among the levels, or −1."""
-    known = {spelling(level): k for k, level in enumerate(levels)}
-    return np.array([known.get(spelling(value), -1) for value in wanted], dtype=np.int64)
 
 
 def with_levels(value: pd.Series, levels: pd.Index, name: str | None = None) -> pd.Series:

@@ -18,6 +18,26 @@ from spatialres.data.sites.steps import DAY, Step, find_step, gaps_within, parse
 from spatialres.errors import SpatialResError
 
 
+def _not_times(name: Any, example: Any) -> SpatialResError:
+    return SpatialResError(
+        f"The time {name!r} has text such as {example!r}. Times are numbers, dates or periods; "
+        f"write dates as 2024-03-31, or give their form with {OPTION}. Only Unstructured takes "
+        "labels."
+    )
+
+
+def occasion_labels(values: pd.Series) -> pd.Series | None:
+    """The column, if it holds a few labels such as "before" and "after" in place of times."""
+    if values.dtype.kind != "O" or values.iloc[:1000].nunique() > 50:
+        return None
+    values = values.mask(blank(values))
+    labels = pd.Series(values.dropna().unique()).astype(str).str.strip()
+    numeric = pd.to_numeric(labels, errors="coerce").notna().mean() >= 0.5
+    if not 0 < len(labels) <= 50 or numeric or labels.str.match(r"\d+[-/.:]\d").any():
+        return None
+    return values if parse_dates(labels.rename(values.name), None, None) is None else None
+
+
 def read_clock_times(
     values: pd.Series, form: str | None, packed: bool = True
 ) -> tuple[pd.Series, str | None]:
@@ -34,10 +54,7 @@ def read_clock_times(
             return dates, None
         some = values.dropna().iloc[:1000]
         if form is None and pd.to_numeric(some, errors="coerce").isna().mean() > 0.5:
-            raise SpatialResError(
-                f"The time {values.name!r} has text such as {some.iloc[0]!r}. Times are numbers, "
-                f"dates or periods; write dates as 2024-03-31, or give their form with {OPTION}."
-            )
+            raise _not_times(values.name, some.iloc[0])
     if form in (None, PLAIN) or types.is_numeric_dtype(values):
         values = pd.Series(numbers(values), index=values.index, name=values.name)
     if form is None and packed:
@@ -57,7 +74,7 @@ class Clock:
     groups: Ints
     used: Mask  # The complete rows, which set the step.
     kept: Mask  # Those of them that are in these sites: all, except in a subset.
-    origin: str  # "column", "index" or "position"
+    origin: str  # "column", "index", "position", or "labels", which have no order
     given_step: Any = None
     form: str | None = None  # The date format that was given, or that the numbers showed.
     written: pd.Series | None = None  # The times, if they came as numbers or text.
@@ -65,6 +82,33 @@ class Clock:
     @property
     def name(self) -> str:
         return "position" if self.origin == "position" else str(self.times.name or "time")
+
+    @property
+    def timed(self) -> bool:
+        """Whether the rows have times of their own."""
+        return self.origin in ("column", "index")
+
+    def of_rows(self, used: Mask) -> Clock:
+        """This clock of all a frame's rows, for the rows that are used."""
+        timed = self.times.notna().to_numpy() & (self.groups >= 0)
+        return replace(
+            self,
+            times=self.times[timed],
+            groups=self.groups[timed],
+            used=used[timed],
+            kept=used[timed],
+            written=None if self.written is None else self.written[timed],
+        )
+
+    @cached_property
+    def occasions(self) -> tuple[Ints, pd.Index]:
+        """Each kept row's occasion, and the occasions in their order."""
+        times = self.times[self.kept] + 1 if self.origin == "position" else self.times[self.kept]
+        return pd.factorize(times if self.given_step is None else pd.Series(self.ticks), sort=True)
+
+    def _check_order(self) -> None:
+        if self.origin == "labels":
+            raise _not_times(self.name, self.times.iloc[0])
 
     @property
     def dated(self) -> bool:
@@ -93,6 +137,7 @@ class Clock:
 
     def continuous(self, times: pd.Series) -> Floats:
         """Times as numbers, in days for dates, from the first time of this clock."""
+        self._check_order()
         reader = Step(1, "absolute" if self.dated else "number")
         return (reader.read(times) - reader.read(self.times).min()) / (DAY if self.dated else 1)
 
@@ -104,6 +149,7 @@ class Clock:
     @cached_property
     def step(self) -> Step:
         """The given step, or else the largest that divides the used rows' gaps within groups."""
+        self._check_order()
         times, groups = self.times[self.used], self.groups[self.used]
         if self.given_step is None:
             step = find_step(times, groups)
@@ -155,6 +201,8 @@ class Clock:
 
     def describe(self) -> str:
         """A line for summaries."""
+        if self.origin == "labels":
+            return f"{self.name}, {len(self.occasions[1])} occasions"
         step = f"step {self.step}" if self.step.regular else "irregular"
         if self.origin == "position":
             line = "each row's position in its group, as no time was given"

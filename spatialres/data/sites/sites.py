@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Ints, Mask
-from spatialres.data.sites.clock import Clock, read_clock_times
+from spatialres.data.sites.clock import Clock, occasion_labels, read_clock_times
 from spatialres.data.sites.columns import blank, check_spellings, column, rows_named, with_missing
 from spatialres.data.sites.coordinates import read_coordinates
 from spatialres.data.sites.dates import as_times
 from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.groups import crossed_groups
 from spatialres.data.sites.space import Space, Unit
+from spatialres.data.sites.spacing import Spacing
 from spatialres.display import counted
 from spatialres.errors import SpatialResError, listed
 
@@ -30,7 +32,7 @@ class Where(TypedDict, total=False):
     coords: str | Sequence[str] | None
     crs: Any
     time: str | None
-    groups: str | None
+    groups: str | Sequence[str] | None
     step: Any
     date_format: str | None
     missing: Any
@@ -103,18 +105,35 @@ class Sites:
         """Points with one more axis, along which the groups are farther apart than any sites."""
         return np.column_stack([self.local_points, (2 * self.diagonal or 1.0) * self.groups])
 
+    @cached_property
+    def spacing(self) -> Spacing:
+        return Spacing(self.local_points, self.groups, self.rounding)
+
     def time_order(self, times: Floats | Ints) -> Ints:
         """The rows by group and by `times`, which must differ within a group."""
         order = np.lexsort((times, self.groups))
         tied = (np.diff(times[order]) == 0) & (np.diff(self.groups[order]) == 0)
         if tied.any():
-            rows = order[np.union1d(np.flatnonzero(tied), np.flatnonzero(tied) + 1)]
-            rounded = "" if self.clock.given_step is None else ", once rounded to the step,"
-            raise SpatialResError(
-                f"The same time{rounded} occurs twice in a series ({self.named(rows)}). Name the "
-                "column that tells the series apart with groups=, or average the repeats."
-            )
+            raise self.tied_times(order[np.union1d(np.flatnonzero(tied), np.flatnonzero(tied) + 1)])
         return order
+
+    def tied_times(self, rows: Ints) -> SpatialResError:
+        rounded = "" if self.clock.given_step is None else ", once rounded to the step,"
+        return SpatialResError(
+            f"The same time{rounded} occurs twice in a series ({self.named(rows)}). Name the "
+            "column that tells the series apart with groups=, or average the repeats."
+        )
+
+    def regrouped(self, frame: pd.DataFrame, where: Where) -> Sites:
+        """The same rows of the frame, with the groups and the times that `where` names."""
+        frame, used = with_missing(frame, where.get("missing")), np.zeros(len(frame), dtype=bool)
+        used[self.rows], coordinates = True, None
+        if self.coordinates is not None:
+            coordinates = np.full((len(frame), self.coordinates.shape[1]), np.nan)
+            coordinates[self.rows] = self.coordinates
+        groups, names = read_groups(frame, where, coordinates)
+        clock = _read_clock(frame, where, groups).of_rows(used)
+        return replace(self, groups=groups[self.rows], group_names=names, clock=clock)
 
     def along_time(self) -> Sites:
         """The same rows, with time as their one coordinate."""
@@ -170,17 +189,15 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
     groups, group_names = read_groups(frame, where, located and located.values)
     if group_names is not None:
         gaps[str(group_names.name)] = groups < 0
-    written, origin = find_time(frame, where, groups)
-    times, form = read_clock_times(written, where.get("date_format"), origin == "column")
-    untimed = times.isna().to_numpy()
+    clock = _read_clock(frame, where, groups)
+    untimed = clock.times.isna().to_numpy()
     if untimed.any():
-        gaps[str(times.name or "time")] = untimed
+        gaps[clock.name] = untimed
 
     complete = ~np.any([untimed, *gaps.values()], axis=0)
     missing = {name: int(gap.sum()) for name, gap in gaps.items() if gap.any()}
     if not complete.any():
         raise SpatialResError(f"No row is complete: each lacks one of {listed(missing)}.")
-    timed = ~untimed & (groups >= 0)
     coordinates = None if located is None else located.values[complete]
     space = None
     if located is not None and coordinates is not None:
@@ -192,19 +209,20 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
         dropped=int((~complete).sum()),
         groups=groups[complete],
         group_names=group_names,
-        clock=Clock(
-            times=times[timed],
-            groups=groups[timed],
-            used=complete[timed],
-            kept=complete[timed],
-            origin=origin,
-            given_step=where.get("step"),
-            form=form,
-            written=None if written.dtype.kind in "mM" else written[timed],
-        ),
+        clock=clock.of_rows(complete),
         space=space,
         coordinates=coordinates,
     )
+
+
+def _read_clock(frame: pd.DataFrame, where: Where, groups: Ints) -> Clock:
+    written, origin = find_time(frame, where, groups)
+    every, step = np.ones(len(frame), dtype=bool), where.get("step")
+    if where.get("date_format") is None and (labels := occasion_labels(written)) is not None:
+        return Clock(labels, groups, every, every, "labels", step)
+    times, form = read_clock_times(written, where.get("date_format"), origin == "column")
+    as_written = None if written.dtype.kind in "mM" else written
+    return Clock(times, groups, every, every, origin, step, form, as_written)
 
 
 def check_keywords(where: Where) -> None:
@@ -220,10 +238,12 @@ def read_groups(
     name = where.get("groups")
     if name is None:
         return np.zeros(len(frame), dtype=np.int64), None
+    if isinstance(name, list | tuple) and name:
+        parts: list[Any] = [read_groups(frame, where | {"groups": n}, coordinates) for n in name]
+        codes, names = crossed_groups(parts)
+        return codes, names.rename(" and ".join(str(each).strip("()") for each in name))
     if not isinstance(name, str | int):
-        raise SpatialResError(
-            "groups takes the name of one column; combine several into one first."
-        )
+        raise SpatialResError("groups takes the name of a column, or a list of names.")
     if name == BY_SITE and coordinates is not None:
         axes = pd.DataFrame(coordinates)
         values = pd.util.hash_pandas_object(axes + 0.0, index=False).astype("UInt64")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -11,6 +12,7 @@ import pandas as pd
 from spatialres.arrays import Floats, Ints
 from spatialres.data.sites.columns import column, numbers, rows_named, with_missing
 from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.observations import Observations
 from spatialres.data.sites.sites import Sites, Where, read_sites
 from spatialres.data.sites.statsmodels_bridge import read_residuals
 from spatialres.errors import SpatialResError
@@ -44,8 +46,11 @@ class Sample:
         sites, values = self.sites.subset(which), self.values[which]
         return replace(self, sites=sites, values=values, predictors=predictors)
 
-    def _sample(self, residuals: str | None, where: Where) -> Sample:
+    def sample(self, residuals: str | None, where: Where) -> Sample:
         return self
+
+    def observations_for(self, where: Where, columns: Iterable[Hashable]) -> Observations:
+        return Observations(pd.DataFrame(), {}, self.sites)
 
     def varying(self) -> Sample:
         """This sample, unless its values are all the same."""
@@ -58,7 +63,9 @@ class Sample:
 class Model(Protocol):
     """A fit, which brings its own sites."""
 
-    def _sample(self, residuals: str | None, where: Where) -> Sample: ...
+    def sample(self, residuals: str | None, where: Where) -> Sample: ...
+
+    def observations_for(self, where: Where, columns: Iterable[Hashable]) -> Observations: ...
 
 
 def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -> Sample:
@@ -66,7 +73,7 @@ def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -
     if isinstance(source, Model):
         if values is not None:
             raise SpatialResError("A fit brings its own values; choose their kind with residuals=.")
-        return source._sample(residuals, where)
+        return source.sample(residuals, where)
     frame, codes = None, where.get("missing")
     if values is not None:
         frame = with_missing(as_frame(source), codes)
@@ -80,7 +87,7 @@ def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -
 
     label, parameters, predictors = None, 0, None
     if isinstance(values, Model):
-        inner = values._sample(residuals, {})
+        inner = values.sample(residuals, {})
         values, label = inner.sites.series(inner.values), inner.label
         parameters = inner.arma_parameters
     elif hasattr(values, "model") and hasattr(values, "params"):

@@ -106,6 +106,15 @@ class Space:
         up = np.array([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
         return replace(space, compass=np.array([east, np.cross(up, east), up]))
 
+    def describe(self) -> str:
+        """How distance is measured."""
+        if self.crs is None:
+            return f"planar, in the unit of {', '.join(map(str, self.axes))}"
+        if not self.curved:
+            return f"in {self.unit.name}, in {self.crs.name}"
+        reason = "" if self.geographic else ", which distorts them here by over 2%"
+        return f"in {self.unit.name}, straight through the ellipsoid of {self.crs.name}{reason}"
+
     @property
     def geographic(self) -> bool:
         return self.crs is not None and self.crs.is_geographic

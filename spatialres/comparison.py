@@ -1,0 +1,106 @@
+"""Comparing fits by information criteria and likelihood-ratio tests."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from spatialres.arrays import Floats, Ints
+from spatialres.errors import SpatialResError
+from spatialres.estimation.estimates import Estimates
+from spatialres.fit import Fit
+from spatialres.inference.nesting import Aligned, mean_nested, nested
+from spatialres.inference.ranking import rankable
+
+
+def compare(*fits: Fit) -> pd.DataFrame:
+    """A row for each fit: `k` parameters, `llf`, `aic`, `aicc`, `bic`, and `delta` in AICc.
+
+    A fit that is nested with an earlier one is tested `against` the nearest such, with the
+    likelihood ratio `lr`, its `df` and `p`. Fits that are not nested get no test. Approximate
+    likelihoods are refined until they can rank the fits, and `llf_error` gauges what is left;
+    where that is too much, `delta` and the test are NaN.
+    """
+    if not fits or not all(isinstance(fit, Fit) for fit in fits):
+        raise SpatialResError("compare takes one or more fits, as in compare(ols, fit).")
+    aligned = [Aligned(f.estimates, _matching_rows(fits[0].estimates, f.estimates)) for f in fits]
+    if len({fit.method for fit in fits}) > 1:
+        raise SpatialResError("REML and ML fits cannot be compared. Use refit(method='ML').")
+    if fits[0].method == "REML":
+        _check_same_predictors(aligned)
+    ranked, labels = rankable([fit.estimates for fit in fits]), _labels(fits)
+    table = pd.DataFrame(
+        [[each.parameters, each.llf, each.aic, each.aicc, each.bic] for each in ranked.fits],
+        index=pd.Index(labels, name="model"),
+        columns=["k", "llf", "aic", "aicc", "bic"],
+    )
+    settled = [ranked.settled(k, int(table["aicc"].argmin())) for k in range(len(fits))]
+    table["delta"] = (table["aicc"] - table["aicc"].min()).where(settled)
+    if not all(settled):
+        warnings.warn(
+            "At the most neighbours that are affordable, the approximate likelihoods cannot rank "
+            "some of these fits against the best, so their delta is NaN.",
+            stacklevel=2,
+        )
+    tests = []
+    for later in range(len(fits)):
+        test: tuple[str, float, float, float] = ("", np.nan, np.nan, np.nan)
+        for earlier in reversed(range(later)):
+            small, large = sorted((earlier, later), key=lambda k: ranked.fits[k].parameters)
+            df = ranked.fits[large].parameters - ranked.fits[small].parameters
+            if df > 0 and ranked.settled(small, large) and nested(aligned[small], aligned[large]):
+                ratio = max(2 * (ranked.fits[large].llf - ranked.fits[small].llf), 0.0)
+                test = (labels[earlier], ratio, df, special.chdtrc(df, ratio))
+                break
+        tests.append(test)
+    table = table.join(pd.DataFrame(tests, table.index, ["against", "lr", "df", "p"]))
+    return table.assign(llf_error=np.abs(ranked.errors)) if ranked.errors.any() else table
+
+
+def _matching_rows(first: Estimates, other: Estimates) -> Ints:
+    """The order of `other`'s rows that matches the first fit's."""
+    mine, theirs = first.sites.labels, other.sites.labels
+    candidates = [np.arange(len(theirs))] if len(mine) == len(theirs) else []
+    if candidates and theirs.is_unique and mine.isin(theirs).all():
+        candidates.insert(0, theirs.get_indexer(mine))
+    if not candidates:
+        raise SpatialResError(
+            f"The fits use different rows ({len(mine):,} and {len(theirs):,}). Drop the rows that "
+            "lack any variable of either model, and refit both with refit(data=...)."
+        )
+    scale = np.abs(_response(first)).max()
+    for order in candidates:
+        if np.allclose(_response(first), _response(other)[order], rtol=1e-12, atol=1e-12 * scale):
+            return order
+    if first.design.response != other.design.response:
+        raise SpatialResError(
+            f"The fits have different responses ({first.design.response} and "
+            f"{other.design.response}). Refit one with refit(formula=...)."
+        )
+    raise SpatialResError("The fits use different rows. Refit both to one with refit(data=...).")
+
+
+def _response(fit: Estimates) -> Floats:
+    return fit.design.y + fit.design.offset
+
+
+def _check_same_predictors(fits: Sequence[Aligned]) -> None:
+    # The restricted likelihood changes even with a predictor's unit, through this volume.
+    volumes = [np.log(np.abs(each.fit.design.factor.diagonal()[:-1])).sum() for each in fits]
+    sizes = {len(each.fit.design.names) for each in fits}
+    if len(sizes) > 1 or np.ptp(volumes) > 1e-6 or not all(mean_nested(f, fits[0]) for f in fits):
+        raise SpatialResError(
+            "REML fits with different predictors cannot be compared. Refit each with "
+            "refit(method='ML')."
+        )
+
+
+def _labels(fits: Sequence[Fit]) -> list[str]:
+    names = [fit.name for fit in fits]
+    if len({tuple(fit.params.index) for fit in fits}) > 1:
+        names = [f"{fit.estimates.design.fixed_formula}, {fit.name}" for fit in fits]
+    return [f"{name} ({k})" if names.count(name) > 1 else name for k, name in enumerate(names, 1)]

@@ -1,1 +1,0 @@
-"""Correlation structures in space and time: frozen parameters, and no data."""

@@ -1,0 +1,389 @@
+"""Sums and products of correlations."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations, product
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from spatialres.arrays import Floats
+from spatialres.covariance.correlation import (
+    Correlation,
+    SameRows,
+    Structure,
+    as_correlation,
+    checked,
+    repeated_rows,
+)
+from spatialres.covariance.joint import JointSpace, Member
+from spatialres.covariance.parameters import Parameter, ParameterSpace, next_to_singular
+from spatialres.data.sites.observations import Observations
+from spatialres.display import number
+from spatialres.errors import SpatialResError
+from spatialres.internal import internal
+from spatialres.optimize import Function
+from spatialres.solvers.terms import Component, Expansion, Support
+
+_MOST_PARTS = 6
+_LEAST_ODDS = 1e-7  # The nugget's scale is logarithmic down to here, and then runs straight to 0.
+
+
+@dataclass(frozen=True, repr=False, init=False)
+class Composite(Correlation):
+    """A sum or product has one `nugget`, its own. `parts` holds its parts, which have none."""
+
+    parts: tuple[Any, ...] = ()
+    nugget: float | None = None
+    shares: tuple[float | None, ...] = ()
+
+    sign: ClassVar[str]
+
+    def _fill(self, parts: Sequence[Any], nugget: Any, shares: Any, estimated: Any = ()) -> Self:
+        values = {"parts": tuple(parts), "nugget": nugget, "shares": tuple(shares)}
+        vars(self).update(values, estimated=tuple(estimated))
+        return self
+
+    def _with(self, parts: Sequence[Any], nugget: Any, shares: Any, estimated: Any = ()) -> Self:
+        return object.__new__(type(self))._fill(parts, nugget, shares, estimated)
+
+    def _checked(self, given: Sequence[Any], flatten: bool) -> list[Any]:
+        parts: list[Any] = []
+        for part in map(as_correlation, given):
+            if part is None:
+                raise SpatialResError("None is no part. Independent noise is the nugget.")
+            if getattr(part, "nugget", None):
+                raise SpatialResError(
+                    f"A part has no nugget of its own, but {part!r} has. Give the nugget to the "
+                    f"whole: {type(self).__name__}(a, b, nugget=...)."
+                )
+            # So that a + b + c has three parts.
+            inner = isinstance(part, type(self)) and all(share is None for share in part.shares)
+            parts += part.parts if inner and flatten else [part.as_part()]  # type: ignore[attr-defined]
+        if not 1 <= len(parts) <= _MOST_PARTS:
+            raise SpatialResError(f"{type(self).__name__} takes 1 to {_MOST_PARTS} parts.")
+        return parts
+
+    @property
+    def name(self) -> str:
+        if len(self.parts) == 1:
+            return f"{self.parts[0].name} with a nugget" if self.nugget != 0 else self.parts[0].name
+        names = [f"({p.name})" if isinstance(p, Sum) and p.shares else p.name for p in self.parts]
+        return f" {self.sign} ".join(names)
+
+    @property
+    @internal
+    def labels(self) -> list[str]:
+        """The parts' names, made distinct."""
+        names = [part.name for part in self.parts]
+        return [
+            f"{name} {names[: k + 1].count(name)}" if names.count(name) > 1 else name
+            for k, name in enumerate(names)
+        ]
+
+    @property
+    def parameters(self) -> dict[str, float | None]:
+        found = {
+            f"{label}.{name}": value
+            for label, part in zip(self.labels, self.parts, strict=True)
+            for name, value in part.parameters.items()
+            if name != "nugget"
+        }
+        return found | self._share_names() | {"nugget": self.nugget}
+
+    def _share_names(self) -> dict[str, float | None]:
+        return {f"{name}.share": s for name, s in zip(self.labels, self.shares, strict=False)}
+
+    @property
+    def free(self) -> tuple[str, ...]:
+        """The parameters that are left to be estimated. The last free share is what remains."""
+        remainder = [name for name, share in self._share_names().items() if share is None][-1:]
+        within = {
+            f"{n}.{own}" for n, p in zip(self.labels, self.parts, strict=True) for own in p.free
+        }
+        own = {"nugget", *self._share_names()} - {*remainder}
+        return tuple(k for k, v in self.parameters.items() if v is None and k in within | own)
+
+    @property
+    def counted(self) -> tuple[str, ...]:
+        parts = zip(self.labels, self.parts, strict=True)
+        names = {f"{label}.{name}" for label, part in parts for name in part.counted}
+        return tuple(n for n in self.parameters if n in names or n in self.free + self.estimated)
+
+    def __repr__(self) -> str:
+        given = [re.sub(r", nugget=0(?=[,)])|nugget=0(, |(?=\)))", "", repr(p)) for p in self.parts]
+        if any(share is not None for share in self.shares):
+            shares = ", ".join("None" if s is None else f"{s:.6g}" for s in self.shares)
+            given.append(f"shares=[{shares}]")
+        given += [] if self.nugget is None else [f"nugget={self.nugget:.6g}"]
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    @property
+    def leaves(self) -> tuple[Structure, ...]:
+        return tuple(leaf for part in self.parts for leaf in part.leaves)
+
+    @internal
+    def as_part(self) -> Self:
+        return self._with(self.parts, 0.0, self.shares, self.estimated)
+
+    def valid_for(self, observations: Observations) -> bool:
+        return all(part.valid_for(observations) for part in self.parts)
+
+    def expand(self, supports: Iterator[Support], observations: Observations) -> Expansion:
+        parts = [part.expand(supports, observations) for part in self.parts]
+        components, noise = self._combine(parts)
+        nugget = np.nan if self.nugget is None else self.nugget
+        return Expansion(
+            tuple(Component((1 - nugget) * weight, pieces) for weight, pieces in components),
+            nugget + (1 - nugget) * noise,
+            all(part.valid for part in parts),
+        )
+
+    def _combine(self, parts: list[Expansion]) -> tuple[list[Component], float]:
+        raise NotImplementedError
+
+    def adapted(self, observations: Observations) -> Self:
+        parts = [part.adapted(observations) for part in self.parts]
+        return self._with(parts, self.nugget, self.shares, self.estimated)
+
+    def check_repeats(self, observations: Observations) -> None:
+        expansion = self.expand(iter(self.supports(observations)), observations)
+        if self.nugget == 0 and not expansion.noise and len(rows := repeated_rows(expansion)):
+            raise SpatialResError(
+                f"No part of {self.name} tells some rows apart ({observations.sites.named(rows)}), "
+                "so with nugget=0 they would be perfectly correlated. Allow a nugget, or average "
+                "them."
+            )
+
+    def stamped(self, observations: Observations, template: Self) -> Self:
+        pairs = zip(self.parts, template.parts, strict=True)
+        parts = [part.stamped(observations, asked) for part, asked in pairs]
+        return self._with(parts, self.nugget, self.shares, template.counted)
+
+    def space(self, observations: Observations) -> ParameterSpace:
+        members = [
+            Member(part.space(observations), lambda whole, k=k: whole.parts[k], f"{label}.")  # type: ignore[misc]
+            for k, (label, part) in enumerate(zip(self.labels, self.parts, strict=True))
+        ]
+        members.append(Member(MixingSpace(self), lambda whole: whole))
+
+        def assemble(*terms: Any) -> Composite:
+            return self._with(terms[:-1], terms[-1].nugget, terms[-1].shares)
+
+        return CompositeSpace(self, members, assemble, len(observations.sites))
+
+    def describe(self, hidden: tuple[str, ...] = ()) -> list[str]:
+        held = "" if "nugget" in self.estimated else " (held)"
+        lines = [self.name + ("" if hidden else f"; nugget {number(self.nugget or 0, 3)}{held}")]
+        for part, share in zip(self.parts, self.shares or [None] * len(self.parts), strict=True):
+            first, *rest = part.describe(("nugget",))
+            first += "" if share is None else f"; share {number(share, 3)}"
+            lines += [f"  {line}" for line in (first, *rest)]
+        return lines
+
+    def finding(self, observations: Observations) -> list[str]:
+        found = [sentence for part in self.parts for sentence in part.finding(observations)]
+        return found + [f"{self.nugget:.0%} of the variance is noise (the nugget)."] * bool(
+            self.nugget
+        )
+
+
+class Mixing(NamedTuple):
+    nugget: float
+    shares: tuple[float, ...]
+
+
+class MixingSpace(ParameterSpace):
+    """Each free share's log odds against those after it, and then the nugget's."""
+
+    def __init__(self, template: Composite) -> None:
+        self.open = [k for k, share in enumerate(template.shares) if share is None]
+        self.rest = 1 - sum(share or 0 for share in template.shares)
+        parameters = [self._share(template, k) for k in range(len(self.open) - 1)]
+        if template.nugget is None:
+            starts = np.log1p(np.array([0.01, 0.08, 0.3, 1, 3]) / _LEAST_ODDS)
+            parameters.append(
+                Parameter("nugget", _nugget, _nugget_coordinate, (0, 30), (0, 1), starts, 0.0, 0.6)
+            )
+        super().__init__(template, parameters)
+
+    def _share(self, template: Composite, k: int) -> Parameter:
+        def odds(term: Composite) -> float:
+            own, *later = (max(term.shares[j] or 0, 1e-300) for j in self.open[k:])
+            return math.log(own / sum(later))
+
+        name, even = f"{template.labels[self.open[k]]}.share", -math.log(len(self.open) - k - 1)
+        return Parameter(
+            name,
+            lambda t: self.rest * special.expit(t),
+            odds,
+            (-20, 20),
+            (0, self.rest),
+            even + np.array([-3, -1.2, 0, 1.2, 3]),
+            stride=0.6,
+        )
+
+    def build(self, x: Floats) -> Mixing:
+        shares, rest = list(self.template.shares), self.rest
+        for k, t in zip(self.open[:-1], x.tolist(), strict=False):
+            shares[k], rest = rest / (1 + math.exp(-t)), rest / (1 + math.exp(t))
+        if self.open:
+            shares[self.open[-1]] = rest
+        nugget = self.template.nugget
+        return Mixing(_nugget(x[-1]) if nugget is None else nugget, tuple(shares))
+
+    def profiled(self, term: Any) -> list[Parameter]:
+        found = super().profiled(term)
+        for k in range(1, len(self.open) - 1):  # Only the first share is a coordinate itself.
+
+            def odds(term: Any, own: int = self.open[k]) -> float:
+                return special.logit(np.clip(term.shares[own] / self.rest, 1e-9, 1 - 1e-9))
+
+            found[k] = replace(found[k], coordinate=odds, hold=None)
+        return found
+
+
+def _nugget(t: float) -> float:
+    odds = _LEAST_ODDS * math.expm1(t)
+    return odds / (1 + odds)
+
+
+def _nugget_coordinate(term: Any) -> float:
+    return math.log1p(term.nugget / max(1 - term.nugget, 1e-16) / _LEAST_ODDS)
+
+
+class CompositeSpace(JointSpace):
+    def check(self, f: Function) -> None:
+        """A part may vanish, and then nothing tells its parameters."""
+
+    def degenerate(self, f: Function, x: Floats) -> bool:
+        if self.build(x).nugget > 1e-6 or self.unbounded(x):
+            return False
+        if self.template.nugget is None and x[-1] > 0 and f(np.append(x[:-1], 0.0)) == np.inf:
+            return f(np.append(x[:-1], x[-1] / 2)) < f(x) or x[-1] < 0.1  # Rows are copied.
+        return next_to_singular(f, x, self.box)
+
+    def no_fit(self) -> SpatialResError:
+        return ParameterSpace.no_fit(self)
+
+    def tidy(self, f: Function, x: Floats, tolerance: float) -> Floats:
+        """Parts that were asked for alike are put in the order of their ranges."""
+        found, asked = self.build(x := super().tidy(f, x, tolerance)), self.template
+        if not asked.shares or any(share is not None for share in asked.shares):
+            return x
+        lengths = [getattr(part.leaves[0].decay(), "length", None) or 0 for part in found.parts]
+        order = list(range(len(lengths)))
+        for part in dict.fromkeys(asked.parts):
+            alike = [k for k, other in enumerate(asked.parts) if other == part]
+            for k, source in zip(alike, sorted(alike, key=lengths.__getitem__), strict=True):
+                order[k] = source
+        if order == sorted(order):
+            return x
+        parts, shares = ([each[k] for k in order] for each in (found.parts, found.shares))
+        return self.locate(self.assemble(*parts, Mixing(found.nugget, tuple(shares))))
+
+    def notes(self, term: Any) -> list[str]:
+        notes = super().notes(term)
+        if any("No sill" in note or "stationarity" in note for note in notes):
+            return notes  # That part's variance is unbounded, and dwarfs the other shares.
+        lost = [name for name, share in zip(term.labels, term.shares, strict=False) if share < 1e-4]
+        return notes + [f"{name} takes no share, so its parameters mean nothing." for name in lost]
+
+
+class Sum(Composite):
+    """A mixture of correlations, such as two spatial scales, or space and time.
+
+    Each part has its share of what the nugget leaves. `shares` holds them; they add up to 1.
+    `Sum(AR1())` is a series with measurement error.
+    """
+
+    sign = "+"
+
+    def __init__(
+        self, *parts: Any, nugget: float | None = None, shares: Sequence[float | None] | None = None
+    ) -> None:
+        found = self._checked(parts, flatten=shares is None)
+        given: list[Any] = [None] * len(found) if shares is None else list(shares)
+        given = [checked("A share", share, 0, 1, "[]") for share in given]
+        rest = 1 - sum(share or 0 for share in given)
+        if len(given) != len(found) or rest < -1e-5 or (None not in given and rest > 1e-5):
+            raise SpatialResError("shares takes one number for each part, and they add up to 1.")
+        if given.count(None) < 2:
+            given = [max(rest, 0.0) if share is None else share for share in given]
+            given = (np.array(given) / np.sum(given)).tolist()
+        self._fill(found, checked("nugget", nugget, 0, 1, "[]"), given if len(found) > 1 else ())
+
+    def _weights(self) -> list[float]:
+        return [np.nan if share is None else share for share in self.shares or [1.0]]
+
+    def _combine(self, parts: list[Expansion]) -> tuple[list[Component], float]:
+        weighted = list(zip(self._weights(), parts, strict=True))
+        components = [Component(s * w, pieces) for s, p in weighted for w, pieces in p.components]
+        return components, sum(share * part.noise for share, part in weighted if part.noise)
+
+    def shares_of_variance(self) -> dict[str, float]:
+        rest = 1 - (self.nugget or 0)
+        shares = dict(zip(self.labels, rest * np.array(self._weights()), strict=True))
+        return shares | _nugget_share(self)
+
+    def contains(self, inner: Correlation | None, same: SameRows) -> bool:
+        if inner is None:
+            return self.nugget is None or all(part.contains(None, same) for part in self.parts)
+        if self.nugget not in (None, getattr(inner, "nugget", 0)):
+            return False
+        wanted = list(inner.parts) if isinstance(inner, Sum) else [inner.as_part()]  # type: ignore[attr-defined]
+        shares = list(getattr(inner, "shares", ()) or [1.0]) if isinstance(inner, Sum) else [1.0]
+        for chosen in permutations(range(len(self.parts)), len(wanted)):
+            needed = dict(zip(chosen, shares, strict=True))
+            if all(own in (None, needed.get(k, 0)) for k, own in enumerate(self.shares)) and all(
+                self.parts[k].contains(part, same) for k, part in zip(chosen, wanted, strict=True)
+            ):
+                return True
+        return False
+
+
+class Product(Composite):
+    """The product of correlations, such as space by time, or rows by columns."""
+
+    sign = "×"
+
+    def __init__(self, *parts: Any, nugget: float | None = None) -> None:
+        self._fill(self._checked(parts, flatten=True), checked("nugget", nugget, 0, 1, "[]"), ())
+
+    def _combine(self, parts: list[Expansion]) -> tuple[list[Component], float]:
+        components = [
+            Component(math.prod(c.weight for c in each), tuple(p for c in each for p in c.pieces))
+            for each in product(*(part.components for part in parts))
+        ]
+        return components, 1 - math.prod(1 - part.noise for part in parts)
+
+    def shares_of_variance(self) -> dict[str, float]:
+        return {self.name: 1 - (self.nugget or 0)} | _nugget_share(self)
+
+    def contains(self, inner: Correlation | None, same: SameRows) -> bool:
+        if inner is None:
+            return self.nugget is None or all(part.contains(None, same) for part in self.parts)
+        if self.nugget not in (None, getattr(inner, "nugget", 0)):
+            return False
+        wanted = inner.parts if isinstance(inner, Product) else [inner.as_part()]  # type: ignore[attr-defined]
+        for chosen in permutations(range(len(self.parts)), len(wanted)):
+            # A part that is left over must be free to correlate all rows perfectly.
+            rest = [part for k, part in enumerate(self.parts) if k not in chosen]
+            if all(part.free for part in rest) and all(
+                self.parts[k].contains(part, same) for k, part in zip(chosen, wanted, strict=True)
+            ):
+                return True
+        return False
+
+
+def _nugget_share(composite: Composite) -> dict[str, float]:
+    shown = composite.nugget or "nugget" in composite.estimated
+    return {"nugget": composite.nugget or 0.0} if shown else {}
+
+
+Correlation.operators.update({"+": Sum, "*": Product})

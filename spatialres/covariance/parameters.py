@@ -1,0 +1,184 @@
+"""A term's free parameters: their coordinates, bounds and starting points."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from spatialres.arrays import Floats
+from spatialres.errors import SpatialResError
+from spatialres.optimize import Function, Minimum, descend, local_minima
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter, along a coordinate t in which a step of 1 is a large one."""
+
+    name: str
+    value: Callable[[float], float]
+    coordinate: Callable[[Any], float]  # The t of a term's value.
+    bounds: tuple[float, float]  # Of t.
+    limits: tuple[float, float]  # Of the value: what an interval shows where it reaches a bound.
+    starts: Sequence[float] | Floats = (0.0,)  # Values of t that span what is plausible.
+    edge: float | None = None  # A t that descents only approach, and that is a proper result.
+    stride: float = 0.5  # A profile's longest step near its threshold.
+    unit: str | None = None
+    # The other parameters' space with this one held at t, unless the coordinates cannot hold it.
+    hold: Callable[[float], ParameterSpace] | None = None
+    # Where the likelihood has many close maxima, if anywhere.
+    rough: tuple[float, float] | None = None
+
+
+class ParameterSpace:
+    """By default each parameter is one coordinate. A term with coupled ones has a subclass."""
+
+    multimodal = True  # Whether the likelihood may have rival maxima along it.
+
+    def __init__(self, template: Any, parameters: Sequence[Parameter] = ()) -> None:
+        self.template, self.parameters = template, list(parameters)
+        self.box: Floats = np.reshape([each.bounds for each in parameters], (-1, 2)).T
+
+    @property
+    def size(self) -> int:
+        return self.box.shape[1]
+
+    @property
+    def decays(self) -> list[bool]:
+        """Which coordinates say how correlation falls off, rather than how large a variance is."""
+        return [False] * self.size
+
+    def build(self, x: Floats) -> Any:
+        """The term at x."""
+        if not len(x):
+            return self.template
+        pairs = zip(self.parameters, x.tolist(), strict=True)
+        return self.template.holding(**{each.name: each.value(t) for each, t in pairs})
+
+    def locate(self, term: Any) -> Floats:
+        """The x of a term's values for the free parameters."""
+        return np.clip([each.coordinate(term) for each in self.parameters], *self.box)
+
+    def profiled(self, term: Any) -> list[Parameter]:
+        """The parameters as a reader knows them, around these estimates."""
+        return [
+            replace(each, hold=partial(HeldSpace, self, axis))
+            for axis, each in enumerate(self.parameters)
+        ]
+
+    def scatter(self, uniform: Floats) -> Floats:
+        """A plausible x for each point of the unit cube. Its centre gives the first guess."""
+        pairs = zip(self.parameters, uniform, strict=True)
+        return np.array([np.quantile(each.starts, share) for each, share in pairs])
+
+    def starts(self, f: Function) -> list[Floats]:
+        """Points from which descents should reach every minimum that matters."""
+        centre = self.scatter(np.full(self.size, 0.5))
+        if not self.multimodal:
+            return [centre]
+        found = []
+        for axis, each in enumerate(self.parameters):
+            line = np.tile(centre, (len(each.starts), 1))
+            line[:, axis] = each.starts
+            found += [line[k] for (k,) in local_minima(np.array([f(x) for x in line]), 3, np.inf)]
+        return found
+
+    def explore(self, f: Function, tolerance: float) -> list[Minimum]:
+        """The local minima of f."""
+        return self.descend_from(f, self.starts(f), tolerance)
+
+    def descend_from(
+        self, f: Function, starts: Iterable[Floats], tolerance: float, known: Sequence[Minimum] = ()
+    ) -> list[Minimum]:
+        found = list(known)
+        for start in starts:
+            found.append(descend(f, start, self.box, tolerance, known=found))
+        return found
+
+    @property
+    def kinked(self) -> bool:
+        """Whether the likelihood has close maxima that only `rivals` tells apart."""
+        return False
+
+    @property
+    def smooth(self) -> bool:
+        """Whether the field is so smooth that neighbours approximate it unevenly."""
+        return False
+
+    def rivals(
+        self, f: Function, guide: Function, best: Minimum, tolerance: float
+    ) -> list[Minimum]:
+        """Minima of f that `guide`, a cheaper likelihood or f itself, may have missed."""
+        return []
+
+    def tidy(self, f: Function, x: Floats, tolerance: float) -> Floats:
+        """x, with each parameter that has all but reached its edge put there."""
+        for axis, each in enumerate(self.parameters):
+            if (
+                each.edge is not None
+                and 0 < abs(each.value(x[axis]) - each.value(each.edge)) < 0.01
+            ):
+                moved = np.where(np.arange(len(x)) == axis, each.edge, x)
+                x = moved if f(moved) <= f(x) + tolerance else x
+        return x
+
+    def check(self, f: Function) -> None:
+        """Refuse a term whose parameters the likelihood cannot tell."""
+
+    def degenerate(self, f: Function, x: Floats) -> bool:
+        """Whether x is where a descent ran into a singular matrix, which is no fit."""
+        return False
+
+    def no_fit(self) -> SpatialResError:
+        """The error for a likelihood without a proper maximum."""
+        return SpatialResError(
+            f"The {self.template.name} likelihood has no maximum: it rises until the covariance "
+            "matrix turns singular. Use a simpler model, or allow a nugget."
+        )
+
+    def unbounded(self, x: Floats) -> bool:
+        """Whether x is at the far end of the search, where correlation outlasts the data."""
+        return False
+
+    def notes(self, term: Any) -> list[str]:
+        """What a reader should know about these estimates."""
+        return []
+
+
+class HeldSpace(ParameterSpace):
+    """Another space, with one coordinate held."""
+
+    def __init__(self, whole: ParameterSpace, axis: int, t: float) -> None:
+        super().__init__(whole.template, [p for k, p in enumerate(whole.parameters) if k != axis])
+        self.whole, self.axis, self.t, self.multimodal = whole, axis, t, whole.multimodal
+
+    def build(self, x: Floats) -> Any:
+        return self.whole.build(np.insert(x, self.axis, self.t))
+
+    def locate(self, term: Any) -> Floats:
+        return np.delete(self.whole.locate(term), self.axis)
+
+
+def next_to_singular(f: Function, x: Floats, box: Floats) -> bool:
+    nudges = 0.02 * np.vstack([np.eye(len(x)), -np.eye(len(x))])
+    return any(f(np.clip(x + nudge, *box)) == np.inf for nudge in nudges)
+
+
+def correlation_root(sines: Floats, cosines: Floats, size: int) -> Floats:
+    """The Cholesky factor of a correlation matrix, from its partial correlations by row."""
+    below, own, rest = np.tri(size, k=-1, dtype=bool), np.eye(size), np.ones((size, size))
+    own[below], rest[below] = sines, cosines
+    own[:, 1:] *= np.cumprod(rest, axis=1)[:, :-1]
+    return own
+
+
+def correlation_parameter(name: str, correlation: Callable[[Any], float]) -> Parameter:
+    """An entry of a correlation matrix, which no one coordinate holds."""
+
+    def angle(term: Any) -> float:
+        return float(np.arcsin(np.clip(correlation(term), -1, 1)))
+
+    return Parameter(name, np.sin, angle, (-np.pi / 2, np.pi / 2), (-1.0, 1.0), stride=0.25)

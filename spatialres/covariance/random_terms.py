@@ -1,0 +1,139 @@
+"""A random term: the covariance of the effects that each level of a grouping has."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from spatialres.arrays import Floats
+from spatialres.covariance.parameters import (
+    Parameter,
+    ParameterSpace,
+    correlation_parameter,
+    correlation_root,
+)
+from spatialres.display import number
+from spatialres.qr import r_factor
+
+
+@dataclass(frozen=True, eq=False)
+class RandomTerm:
+    """The search works on orthonormal columns, Z·`basis`, so that no unit or origin matters.
+
+    Their standard deviations, over σ, may have either sign. That makes 0 an ordinary point.
+    """
+
+    group: str
+    names: tuple[str, ...]
+    levels: int
+    basis: Floats
+    resolution: float  # A level's standard error, over σ.
+    deviations: Floats | None = None
+    angles: Floats | None = None  # Whose sines are the partial correlations.
+
+    @classmethod
+    def of(cls, group: str, names: list[str], levels: int, z: Floats) -> RandomTerm:
+        factor = r_factor(z) / np.sqrt(len(z))
+        basis = np.linalg.inv(factor * np.sign(factor.diagonal())[:, None])
+        return cls(group, tuple(names), levels, basis, math.sqrt(levels / len(z)))
+
+    @property
+    def name(self) -> str:
+        effects = ["1" if name == "Intercept" else name for name in self.names]
+        shown = " + ".join(effects[:3]) + (" + …" if len(effects) > 3 else "")
+        return f"({shown} | {self.group})"
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.group if n == "Intercept" else f"{n} | {self.group}" for n in self.names]
+
+    @property
+    def count(self) -> int:
+        return len(self.names) * (len(self.names) + 1) // 2
+
+    @cached_property
+    def root(self) -> Floats:
+        """Times its transpose, the effects' covariance over σ²."""
+        assert self.deviations is not None and self.angles is not None
+        if len(self.names) == 1:
+            return self.basis * self.deviations
+        unit = correlation_root(np.sin(self.angles), np.cos(self.angles), len(self.names))
+        return self.basis @ (self.deviations[:, None] * unit)
+
+    def correlations(self) -> Floats:
+        lengths = np.linalg.norm(self.root, axis=1, keepdims=True)
+        unit = self.root / np.where(lengths > 0, lengths, 1.0)
+        return unit @ unit.T
+
+    def describe(self, sigma: float) -> str:
+        deviations = sigma * np.linalg.norm(self.root, axis=1)
+        shown = [f"{name} {number(sd)}" for name, sd in zip(self.names, deviations, strict=True)]
+        text = f"{self.group}, {self.levels:,} levels; SD of {', '.join(shown)}"
+        below = self.correlations()[np.tril_indices(len(self.names), -1)]
+        if len(below):
+            text += f"; correlation{'s' * (len(below) > 1)} {', '.join(f'{r:.2f}' for r in below)}"
+        return text
+
+    def space(self) -> ParameterSpace:
+        return RandomSpace(self)
+
+
+class RandomSpace(ParameterSpace):
+    """asinh of each standard deviation over the resolution, and then the angles."""
+
+    multimodal = False
+
+    def __init__(self, template: RandomTerm) -> None:
+        scale, size = template.resolution, len(template.names)
+        farthest = math.asinh(3e5 / scale)
+        deviations = [
+            Parameter(
+                name,
+                lambda t: scale * math.sinh(t),
+                lambda term, k=k: math.asinh(term.deviations[k] / scale),  # type: ignore[misc]
+                (-farthest, farthest),
+                (0.0, np.inf),
+                np.arcsinh(np.array([0.05, 0.25, 0.6, 1.5, 4]) / scale),
+                edge=0.0,
+            )
+            for k, name in enumerate(template.sources)
+        ]
+        angles = [
+            Parameter("", math.sin, lambda t, k=k: t.angles[k], (-20, 20), (-1, 1), (-1.0, 1.0))  # type: ignore[misc]
+            for k in range(template.count - size)
+        ]
+        super().__init__(template, deviations + angles)
+
+    def build(self, x: Floats) -> RandomTerm:
+        size = len(self.template.names)
+        deviations = self.template.resolution * np.sinh(x[:size])
+        return replace(self.template, deviations=deviations, angles=x[size:])
+
+    def profiled(self, term: Any) -> list[Parameter]:
+        """The correlations. A standard deviation involves σ, and so belongs to the whole model."""
+        names = self.template.names
+        return [
+            correlation_parameter(
+                f"cor({names[j]}, {names[i]} | {term.group})",
+                lambda found, i=i, j=j: found.correlations()[i, j],  # type: ignore[misc]
+            )
+            for i, j in zip(*np.tril_indices(len(names), -1), strict=True)
+        ]
+
+    def notes(self, term: Any) -> list[str]:
+        zero = [s for s, row in zip(term.sources, term.root, strict=True) if not row.any()]
+        notes = [
+            f"The variance of {source} is estimated as 0: its levels differ no more than chance "
+            "makes them. The fit stands."
+            for source in zero
+        ]
+        if not zero and np.linalg.eigvalsh(term.correlations())[0] < 1e-5:
+            notes.append(
+                f"The effects of {term.group} are perfectly correlated, so fewer would fit as "
+                "well. The fit stands."
+            )
+        return notes

@@ -1,0 +1,141 @@
+"""`variance=` and `weights=` to the columns in which a row's log standard deviation is linear."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats, Ints
+from spatialres.data.formula.aliasing import Aliasing
+from spatialres.data.formula.evaluation import check_functions, uses
+from spatialres.data.formula.matrix import ModelMatrix, check_defined
+from spatialres.data.formula.syntax import Call, Name, Node, is_call, parse
+from spatialres.data.formula.terms import Terms
+from spatialres.data.formula.values import as_column
+from spatialres.data.formula.variables import Variables
+from spatialres.data.sites.clock import Clock
+from spatialres.data.sites.columns import find_column, rows_named
+from spatialres.errors import SpatialResError
+from spatialres.qr import r_factor
+
+FITTED = "fitted"
+_GIVEN = "(weights)"
+MOST_VARIANCES = 300
+
+
+@dataclass(frozen=True, eq=False)
+class VarianceFormula:
+    text: str
+    terms: Terms
+    weights: Node | None
+    given: Floats | None  # Weights that came as values, for every row of the frame.
+
+    @classmethod
+    def of(cls, variance: Any, weights: Any, frame: pd.DataFrame) -> VarianceFormula | None:
+        if variance is not None and not isinstance(variance, str):
+            raise SpatialResError("variance is a formula without a left side, such as '~ habitat'.")
+        tree = parse(variance or "1")
+        if isinstance(tree, Call) and is_call(tree, "~"):
+            if len(tree.arguments) > 1:
+                raise SpatialResError(
+                    f"variance has no left side: write '~ {tree.arguments[1].text}'."
+                )
+            tree = tree.arguments[0]
+        check_functions(tree)
+        terms = replace(Terms.of(tree), intercept=True)  # Which is log σ.
+        if terms.bars:
+            raise SpatialResError(
+                "variance takes no '|'. For a variance in each level of g write '~ factor(g)', "
+                "and for a power of x in each, '~ log(x):factor(g)'."
+            )
+        if not terms.variables and weights is None:
+            return None
+        text = tree.text if terms.variables else ""
+        if weights is None:
+            return cls(text, terms, None, None)
+        if isinstance(weights, str):
+            named = find_column(frame, weights) is not None
+            return cls(text, terms, Name(weights, weights) if named else parse(weights), None)
+        if isinstance(weights, pd.Series) and not weights.index.equals(frame.index):
+            weights = weights.reindex(frame.index)
+        if np.shape(weights) != (len(frame),):
+            raise SpatialResError("weights takes a column's name, or one number for each row.")
+        return cls(text, terms, Name("weights", _GIVEN), np.array(weights, dtype=float))
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [*self.terms.variables, *([self.weights] if self.weights else [])]
+
+    def columns(self, frame: pd.DataFrame) -> set[Hashable]:
+        """The names that it uses."""
+        return {name for node in self.nodes for name, _ in uses(node, frame.columns)}
+
+    def with_weights(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return frame if self.given is None else frame.assign(**{_GIVEN: self.given})
+
+
+@dataclass(frozen=True, eq=False)
+class VarianceDesign:
+    """`columns` end with the log standard deviation that the weights and any offset give."""
+
+    formula: VarianceFormula
+    variables: Variables
+    matrix: ModelMatrix
+    kept: Ints  # Neither the intercept nor aliased.
+    columns: Floats
+
+    @property
+    def names(self) -> list[str]:
+        return np.array(self.matrix.names)[self.kept[:-1]].tolist()
+
+    @property
+    def iterated(self) -> bool:
+        return FITTED in self.variables.table
+
+    @classmethod
+    def of(
+        cls, formula: VarianceFormula, frame: pd.DataFrame, clocks: dict[Hashable, Clock]
+    ) -> VarianceDesign:
+        """`frame` has the fitted rows alone, and the fitted mean if that is needed."""
+        roles = [(node, "numbers" if node is formula.weights else "any") for node in formula.nodes]
+        variables, rows = Variables.read(frame, roles, clocks), np.arange(len(frame))
+        values = variables.evaluate(formula.nodes)[0]
+        check_defined(values, formula.nodes, rows, frame.index)
+        matrix = ModelMatrix.of(formula.terms, values, rows)
+        if len(matrix.names) > MOST_VARIANCES:
+            raise SpatialResError(
+                f"variance has {len(matrix.names):,} coefficients, and the limit is "
+                f"{MOST_VARIANCES}. Merge levels."
+            )
+        columns = matrix.build(values, rows)
+        kept = np.flatnonzero(np.append(Aliasing.of(r_factor(columns[:, :-1]), matrix).kept, True))[
+            1:
+        ]
+        if formula.weights is not None:
+            columns[:, -1] += _log_deviations(values[formula.weights])
+        return cls(formula, variables, matrix, kept, np.ascontiguousarray(columns[:, kept]))
+
+    def new_rows(self, new: pd.DataFrame) -> Floats:
+        """The columns at other rows, NaN where they have gaps. Weights given as values are 1."""
+        columns, weights = (
+            self.matrix.build_new(self.variables, new)[:, self.kept],
+            self.formula.weights,
+        )
+        if weights is not None and self.formula.given is None:
+            values = self.variables.like(new, [weights]).evaluate([weights])[0]
+            columns[:, -1] += _log_deviations(values[weights])
+        return columns
+
+
+def _log_deviations(weights: pd.Series) -> Floats:
+    values = as_column(weights).to_numpy()
+    if (faulty := values <= 0).any():
+        raise SpatialResError(
+            f"Weights must be above 0, and are not in {rows_named(weights.index, faulty)}. Leave "
+            "those rows out."
+        )
+    return -0.5 * np.log(values)

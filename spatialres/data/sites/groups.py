@@ -1,0 +1,74 @@
+"""Groups as codes from 0: crossing them, joining them, and matching their names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Ints
+
+
+def combined_codes(keys: Sequence[Any]) -> Ints:
+    """Codes that agree where all the keys do, by first appearance."""
+    codes, count = np.zeros(len(keys[0]), dtype=np.int64), 1
+    for key in keys:
+        if count == len(codes):
+            break
+        own, levels = pd.factorize(key, use_na_sentinel=False)
+        codes, levels = (own, levels) if count == 1 else pd.factorize(codes * len(levels) + own)
+        count = len(levels)
+    return codes.astype(np.int64, copy=False)
+
+
+def connected_groups(groupings: Sequence[Ints]) -> Ints:
+    """The finest groups within which every one of these groupings lies."""
+    first, *others = groupings
+    if others:
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        ends = np.cumsum([each.max() + 1 for each in groupings])
+        partners = np.concatenate([each + end for each, end in zip(others, ends, strict=False)])
+        links = (np.ones(len(partners), dtype=bool), (np.tile(first, len(others)), partners))
+        first = connected_components(coo_array(links, (ends[-1],) * 2), directed=False)[1][first]
+    return (np.cumsum(np.bincount(first) > 0) - 1)[first]
+
+
+def spelling(level: Any) -> str:
+    """The text by which levels are matched, so that 1, 1.0 and "1" are one."""
+    if isinstance(level, tuple):
+        return "\0".join(map(spelling, level))
+    if isinstance(level, bool | np.bool_):
+        return str(level).upper()
+    if isinstance(level, float | np.floating):
+        return str(int(level)) if level.is_integer() else f"{level:.15g}"
+    if isinstance(level, pd.Timestamp):
+        return str(level).removesuffix(" 00:00:00")
+    return {"True": "TRUE", "False": "FALSE"}.get(str(level), str(level))
+
+
+def positions(levels: Any, wanted: Any) -> Ints:
+    """Where each wanted value is among the levels, or −1."""
+    known = {spelling(level): k for k, level in enumerate(levels)}
+    return np.array([known.get(spelling(value), -1) for value in wanted], dtype=np.int64)
+
+
+def crossed_groups(parts: Sequence[tuple[Ints, pd.Index]]) -> tuple[Ints, pd.Index]:
+    """The combinations that occur, in order, with −1 where a part has none; and their names."""
+    if len(parts) == 1:
+        return parts[0][0].astype(np.int64), parts[0][1]
+    present = np.all([codes >= 0 for codes, _ in parts], axis=0)
+    cell = np.zeros(present.sum(), dtype=np.int64)
+    for codes, names in parts:
+        _, first, cell = np.unique(cell * len(names) + codes[present], True, True)
+    groups = np.full(len(present), -1)
+    groups[present] = cell
+    labels = zip(*(names[codes[present][first]] for codes, names in parts), strict=True)
+    return groups, pd.Index(list(labels), tupleize_cols=False)
+
+
+def matched_groups(known: pd.Index, codes: Ints, names: pd.Index) -> Ints:
+    """Other rows' codes as the `known` groups': higher ones for new groups, and −1 for none."""
+    found = positions(known, names)
+    return np.append(np.where(found < 0, len(known) + np.arange(len(found)), found), -1)[codes]

@@ -1,0 +1,67 @@
+"""A frame's complete rows, which each structure may group and order in its own way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from spatialres.arrays import Floats, Mask
+from spatialres.data.sites.columns import blank, column, with_missing
+from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.sites import BY_SITE, BY_TIME, Sites, Where, read_sites
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """`values` are the rows' numbers, which settle their order where nothing else does."""
+
+    frame: pd.DataFrame
+    where: Where
+    sites: Sites
+    values: Floats | None = None
+    found: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """Plans are large, and quick to find again."""
+        return Observations, (self.frame, self.where, self.sites, self.values)
+
+    @classmethod
+    def read(cls, data: Any, where: Where, columns: Iterable[Hashable]) -> Observations:
+        frame = as_frame(data)
+        return cls(frame, where, read_sites(frame, where, gaps_in(frame, where, columns)))
+
+    def once(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        if key not in self.found:
+            self.found[key] = compute()
+        return self.found[key]
+
+    def keywords(self, within: Any, along: Hashable | None) -> Where:
+        """The site keywords, with other groups or another time where those are given."""
+        where: Any = dict(self.where)
+        if within is not None:
+            where["groups"] = within or None
+        if along is not None and along != where.get("time"):
+            if where.get("time") is not None:  # These were meant for that time.
+                where.update(step=None, date_format=None)
+            where["time"] = along
+        return where
+
+    def view(self, within: Any, along: Hashable | None = None) -> Sites:
+        """The same rows under those `keywords`."""
+        where = self.keywords(within, along)
+        key = where.get("groups"), where.get("time")
+        if key == (self.where.get("groups"), self.where.get("time")):
+            return self.sites
+        return self.once(repr(key), lambda: self.sites.regrouped(self.frame, where))
+
+
+def gaps_in(frame: pd.DataFrame, where: Where, columns: Iterable[Hashable]) -> dict[str, Mask]:
+    """Which rows lack each of these columns."""
+    names = [name for name in columns if name not in (BY_SITE, BY_TIME)]
+    frame = with_missing(frame, where.get("missing")) if names else frame
+    return {str(name): blank(column(frame, name, as_names=True)) for name in names}

@@ -1,0 +1,1 @@
+"""From a model and its rows to estimates: the likelihood, and the search for its maximum."""

@@ -1,0 +1,61 @@
+"""The GLS estimates at one covariance."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from spatialres.arrays import Floats
+
+
+def log_likelihood(
+    diagonal: Floats, logdet: float, rows: int, restricted: bool, sigma: float | None = None
+) -> float:
+    """nlme's log-likelihood from R's diagonal, at the best σ unless one is given."""
+    count = rows - (len(diagonal) - 1) * restricted
+    squares = float(diagonal[-1]) ** 2
+    variance = squares / count if sigma is None else sigma**2
+    value = -0.5 * (count * math.log(2 * math.pi * variance) + squares / variance + logdet)
+    return value - float(np.log(np.abs(diagonal[:-1])).sum()) if restricted else value
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquares:
+    factor: Floats  # R of the whitened [X y].
+    logdet: float
+    rows: int
+    held_sigma: float | None = None  # That of the mean row.
+
+    @property
+    def df(self) -> int:
+        return self.rows - len(self.factor) + 1
+
+    @property
+    def squares(self) -> float:
+        return float(self.factor[-1, -1] ** 2)
+
+    @property
+    def variance(self) -> float:
+        """The σ² of standard errors, which is on rows less coefficients under ML too."""
+        return self.squares / self.df if self.held_sigma is None else self.held_sigma**2
+
+    @cached_property
+    def beta(self) -> Floats:
+        return lapack.dtrtrs(self.factor[:-1, :-1], self.factor[:-1, -1])[0]
+
+    @cached_property
+    def root(self) -> Floats:
+        """The covariance of β is root·rootᵀ, which keeps its digits where the product does not."""
+        return lapack.dtrtri(self.factor[:-1, :-1])[0] * np.sqrt(self.variance)
+
+    def errors(self, contrasts: Floats | None = None) -> Floats:
+        """The standard errors of β, or of each row of contrasts·β."""
+        return np.linalg.norm(self.root if contrasts is None else contrasts @ self.root, axis=1)
+
+    def llf(self, restricted: bool) -> float:
+        diagonal = self.factor.diagonal()
+        return log_likelihood(diagonal, self.logdet, self.rows, restricted, self.held_sigma)

@@ -1,0 +1,66 @@
+"""The likelihood around a fit, at a cost that allows hundreds of evaluations.
+
+For small data it is the likelihood itself. For large data the narrowest plan stands in, tilted so
+that its slope at the fit's maximum is that of the true one: none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from spatialres.arrays import Floats
+from spatialres.covariance.model import CovarianceModel
+from spatialres.covariance.parameters import ParameterSpace
+from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.likelihood import Likelihood
+from spatialres.estimation.objective import objective
+from spatialres.optimize import Function, curvature, plus
+from spatialres.solvers.plan import NEIGHBORHOODS
+
+
+def stand_in(estimates: Estimates, budget: float) -> Likelihood:
+    """`budget` is the most that one evaluation should cost, in floating-point operations."""
+    true = estimates.likelihood
+    if true.cost <= budget or not true.valid(estimates.model):
+        return true
+    # Never a thinned plan: its sampling noise would swamp a weakly determined range.
+    narrow = true.with_neighbors(estimates.model, NEIGHBORHOODS[0])
+    return narrow if narrow.cost < true.cost / 2 else true
+
+
+class NearbyLikelihood:
+    def __init__(self, estimates: Estimates, budget: float) -> None:
+        self.estimates, self.likelihood = estimates, stand_in(estimates, budget)
+        self.exact = self.likelihood is estimates.likelihood
+        self.centre = estimates.space.locate(estimates.model)
+
+    @cached_property
+    def sigma_factor(self) -> float:
+        """The stand-in's σ at the fit, over the true one."""
+        if self.exact:
+            return 1.0
+        own = self.likelihood.solve(self.estimates.model).squares
+        return float(np.sqrt(own / self.estimates.solution.squares))
+
+    @cached_property
+    def _slope(self) -> Floats:
+        space, x = self.estimates.space, self.centre
+        f = objective(self.likelihood, space)
+        inside = (x > space.box[0] + 1e-6) & (x < space.box[1] - 1e-6)
+        slope = f.gradient(x) if hasattr(f, "gradient") else curvature(f, x, f(x), space.box)[0]
+        return np.where(inside, slope, 0.0)
+
+    def _tilt(self, model: CovarianceModel) -> float:
+        """It levels off far from the fit."""
+        return -float(self._slope @ np.tanh(self.estimates.space.locate(model) - self.centre))
+
+    def objective(
+        self, space: ParameterSpace, tick: Callable[[], object] | None = None
+    ) -> Function:
+        """Minus the log-likelihood of x, up to a constant that is the same for every space."""
+        f = objective(replace(self.likelihood, tick=tick) if tick else self.likelihood, space)
+        return f if self.exact else plus(f, lambda x: self._tilt(space.build(x)))

@@ -1,0 +1,115 @@
+"""The arrays that a covariance model needs of some rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from spatialres.arrays import Floats, Ints
+from spatialres.covariance.model import CovarianceModel
+from spatialres.data.sites.observations import Observations
+from spatialres.solvers.choice import Solvers
+from spatialres.solvers.kernel import GROUP
+from spatialres.solvers.terms import Component, Dynamics, Expansion, Factor, Piece, Support
+
+
+class RandomRows(NamedTuple):
+    levels: Ints
+    z: Floats
+
+
+class _Effect:
+    """One effect of a random term as part of the matrix: the product of two rows' loadings."""
+
+    markov = False
+
+    def factor(self, places: Floats) -> Factor:
+        return Factor(GROUP, places * [0, 1])
+
+    def dynamics(self, gaps: Floats) -> Dynamics:
+        raise NotImplementedError
+
+    def decay(self) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class ModelRows:
+    observations: Observations
+    columns: Floats  # [X y]
+    supports: tuple[Support, ...]  # For each leaf of the correlation.
+    variance: Floats | None
+    random: tuple[RandomRows, ...]
+    solvers: Solvers
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def take(self, rows: Ints) -> ModelRows:
+        taken = {support: support.take(rows) for support in set(self.supports)}
+        return ModelRows(
+            self.observations,
+            self.columns[rows],
+            tuple(taken[support] for support in self.supports),
+            None if self.variance is None else self.variance[rows],
+            tuple(RandomRows(levels[rows], z[rows]) for levels, z in self.random),
+            Solvers(len(rows), self.columns[rows], {}),
+        )
+
+    def joined(self, other: ModelRows) -> ModelRows:
+        pairs = {
+            mine: mine.joined(its) for mine, its in zip(self.supports, other.supports, strict=True)
+        }
+        return ModelRows(
+            self.observations,
+            np.vstack([self.columns, other.columns]),
+            tuple(pairs[support] for support in self.supports),
+            None if self.variance is None else np.vstack([self.variance, other.variance]),  # type: ignore[list-item]
+            tuple(
+                RandomRows(np.append(mine.levels, its.levels), np.vstack([mine.z, its.z]))
+                for mine, its in zip(self.random, other.random, strict=True)
+            ),
+            self.solvers,
+        )
+
+    def log_deviations(self, model: CovarianceModel) -> Floats | None:
+        if model.variance is None or self.variance is None:
+            return None
+        return model.variance.log_deviations(self.variance)
+
+    def loadings(self, model: CovarianceModel, term: int, deviations: Floats | None) -> Floats:
+        """How each row, over its standard deviation, loads on independent standard effects."""
+        loadings = self.random[term].z @ model.random[term].root
+        return loadings if deviations is None else loadings / deviations[:, None]
+
+    @cached_property
+    def _effect_supports(self) -> list[Support]:
+        """Rows load alike at all parameters where these places agree."""
+        others = [] if self.variance is None else [self.variance]
+        return [Support(levels, np.hstack([z, *others])) for levels, z in self.random]
+
+    def expansion(
+        self,
+        model: CovarianceModel,
+        in_blocks: Sequence[int] = (),
+        loadings: Sequence[Floats] | None = None,
+    ) -> Expansion:
+        """R, and the random terms that are `in_blocks`. Without `loadings` it serves to plan."""
+        if model.correlation is None:
+            return Expansion((), 1.0)
+        found = model.correlation.expand(iter(self.supports), self.observations)
+        if not in_blocks:
+            return found
+        supports = [
+            self._effect_supports[term]
+            if loadings is None
+            else Support(self.random[term].levels, loadings[k][:, [effect]])
+            for k, term in enumerate(in_blocks)
+            for effect in range(self.random[term].z.shape[1])
+        ]
+        effects = (Component(1.0, (Piece(_Effect(), support),)) for support in supports)
+        return found._replace(components=(*found.components, *effects))

@@ -1,0 +1,122 @@
+"""Maximising the likelihood: globally on a cheap sample, then by few steps on the costly whole."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spatialres.covariance.model import CovarianceModel
+from spatialres.covariance.parameters import ParameterSpace
+from spatialres.estimation.least_squares import LeastSquares
+from spatialres.estimation.likelihood import Likelihood
+from spatialres.estimation.objective import objective
+from spatialres.optimize import Function, Minimum, descend
+from spatialres.solvers.plan import Neighborhood
+
+_ROUGH = 2e-3  # The tolerance in log-likelihood of every stage but the last.
+_CHEAP = 4e7  # In floating-point operations; a core does about 3e10 a second.
+
+
+class Optimum(NamedTuple):
+    """The outcome of a search. It holds no data, so it is cheap to send."""
+
+    model: CovarianceModel
+    solution: LeastSquares
+    neighborhood: Neighborhood | None  # None where the likelihood is exact.
+    planned: CovarianceModel  # In whose metric the neighbours were found.
+    maxima: tuple[Minimum, ...] = ()
+    notes: tuple[str, ...] = ()
+    evaluations: int = 0
+
+    @property
+    def converged(self) -> bool:
+        return not self.maxima or self.maxima[0].converged
+
+
+def maximize(likelihood: Likelihood, space: ParameterSpace) -> Optimum:
+    """The highest proper maximum."""
+    template = space.template
+    if not space.size:
+        return _optimum(likelihood, space, template, [])
+    first, *middle = stages = leading(likelihood, template)
+    guide = objective(first, space)
+    space.check(guide)
+    found = space.explore(guide, _ROUGH if middle else tolerance(likelihood, template))
+    for stage in middle[:-1]:
+        guide = objective(stage, space)
+        found = [_follow(space, guide, end, _ROUGH) for end in contenders(found)]
+    return refine(likelihood, space, template, found, guide, moved=len(stages) > 1)
+
+
+def leading(likelihood: Likelihood, model: CovarianceModel) -> list[Likelihood]:
+    """Ever costlier likelihoods that end in this one, each several times cheaper than the next."""
+    stages = [likelihood]
+    if likelihood.cost >= _CHEAP or not likelihood.solver.in_blocks:
+        for sample in likelihood.samples(model):
+            if sample.cost < stages[0].cost / (2 if len(stages) == 1 else 3):
+                stages.insert(0, sample)
+    return stages
+
+
+def tolerance(likelihood: Likelihood, model: CovarianceModel) -> float:
+    if likelihood.solver.neighborhood is not None:
+        return 1e-3 if likelihood.cost < 2e10 else 5e-3
+    if likelihood.cost >= _CHEAP:
+        return 5e-5
+    return 1e-6 if model.plain else 1e-9  # Balanced designs have exact tests to reproduce.
+
+
+def refine(
+    likelihood: Likelihood,
+    space: ParameterSpace,
+    planned: CovarianceModel,
+    found: list[Minimum],
+    guide: Function,
+    moved: bool = True,
+) -> Optimum:
+    """Carry minima over to this likelihood, and look for rivals where `guide` says to."""
+    f, precision = objective(likelihood, space) if moved else guide, tolerance(likelihood, planned)
+    if moved:
+        proper = [end for end in found if not space.degenerate(guide, end.x)]
+        found = [_follow(space, f, end, precision) for end in contenders(proper or found)]
+    found = sorted((end for end in found if end.value < np.inf), key=lambda end: end.value)
+    proper = [end for end in found if not space.degenerate(f, end.x)]
+    if found:
+        rivals = space.rivals(f, guide, (proper or found)[0], precision)
+        proper += [end for end in rivals if end.value < np.inf and not space.degenerate(f, end.x)]
+    if not proper:
+        raise space.no_fit()
+    best, *others = sorted(proper, key=lambda end: end.value)
+    # Of ends that are as high as each other, one that converged vouches for all.
+    converged = any(end.converged for end in proper if end.value < best.value + 1e-3)
+    best = best._replace(x=space.tidy(f, best.x, max(precision, 1e-7)), converged=converged)
+    return _optimum(likelihood, space, planned, [best, *others])
+
+
+def _optimum(
+    likelihood: Likelihood, space: ParameterSpace, planned: CovarianceModel, maxima: list[Minimum]
+) -> Optimum:
+    model = space.build(maxima[0].x) if maxima else space.template
+    solution, neighborhood = likelihood.solve(model), likelihood.solver.neighborhood
+    return Optimum(model, solution, neighborhood, planned, tuple(maxima))
+
+
+def _follow(space: ParameterSpace, f: Function, end: Minimum, precision: float) -> Minimum:
+    return descend(f, end.x, space.box, precision, end.hessian)
+
+
+def contenders(found: list[Minimum], margin: float = 4.0, most: int = 4) -> list[Minimum]:
+    """The distinct minima that a better likelihood might put first."""
+    chosen: list[Minimum] = []
+    for end in sorted(found, key=lambda end: end.value):
+        if chosen and not end.value < chosen[0].value + margin:
+            break
+        # The second test catches a mirror image, as of a standard deviation's sign.
+        if all(
+            (end.x - other.x) @ other.hessian @ (end.x - other.x) > 0.05
+            and end.value - other.value > _ROUGH
+            for other in chosen
+        ):
+            chosen.append(end)
+    return chosen[:most]

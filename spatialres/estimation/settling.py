@@ -1,0 +1,121 @@
+"""Fitting exactly, or by Vecchia with more neighbours until the answer settles."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from spatialres.covariance.parameters import ParameterSpace
+from spatialres.errors import SpatialResError, TooLargeError, check_count, check_memory
+from spatialres.estimation.least_squares import LeastSquares
+from spatialres.estimation.likelihood import Likelihood
+from spatialres.estimation.objective import objective
+from spatialres.estimation.search import Optimum, leading, maximize, refine
+from spatialres.solvers.plan import NEIGHBORHOODS, Neighborhood
+
+SOLVERS = ("auto", "exact", "vecchia")
+MOST_NEIGHBORS = 1000
+
+_SETTLED_SHIFT, _SETTLED_ERROR = 0.25, 0.03
+GROWTH = 5  # From the cost of one plan to that of the next.
+# Costs of one evaluation, in floating-point operations; a core does about 3e10 a second.
+_REFINABLE, SEARCHABLE, AFFORDABLE = 2.5e10, 1.5e11, 1.6e12
+_MODERATE_ROWS = 30_000
+
+
+def estimate(
+    likelihood: Likelihood, space: ParameterSpace, solver: str, neighbors: int | Neighborhood | None
+) -> Optimum:
+    """Fit by the solver that was asked for, or else by the default that `likelihood` has."""
+    template, rows = space.template, len(likelihood.rows)
+    approximate = solver == "vecchia" or neighbors is not None
+    if neighbors is not None and solver == "exact":
+        raise SpatialResError("neighbors applies to solver='vecchia', not to solver='exact'.")
+    if not likelihood.solver.in_blocks:
+        if approximate:
+            raise SpatialResError(f"{template.name} is exact at any size; leave solver='auto'.")
+        return maximize(likelihood, space)
+    exact = likelihood.with_neighbors(template, None)
+    if not likelihood.valid(template) and (
+        approximate or not (exact.solver.small or solver == "exact")
+    ):
+        raise SpatialResError(
+            "Linear is not a valid correlation in two or more dimensions, so it has no Vecchia "
+            "approximation, which data of this size need. Use Spherical."
+        )
+    if solver == "exact" or (exact.solver.small and not approximate):
+        check_memory(
+            8.0 * float(exact.solver.largest) ** 2,
+            f"An exact fit, with a dense matrix of {exact.solver.largest:,} rows,",
+            "Use solver='vecchia', or leave solver='auto'.",
+        )
+        return maximize(exact, space)
+    if neighbors is not None and not isinstance(neighbors, Neighborhood):
+        if (near := min(check_count("neighbors", neighbors), rows)) > MOST_NEIGHBORS:
+            raise TooLargeError(
+                f"neighbors is {neighbors:,}, and the limit is {MOST_NEIGHBORS:,}. Leave it out, "
+                "or use solver='exact'."
+            )
+        check_memory(32.0 * near * rows, f"A plan of {near:,} neighbours", "Use fewer.")
+        neighbors = NEIGHBORHOODS[0]._replace(near=near)
+    narrow = likelihood.with_neighbors(template, neighbors or NEIGHBORHOODS[0])
+    found = maximize(narrow, space)
+    if narrow.with_neighbors(found.model, found.neighborhood).solver.metric != narrow.solver.metric:
+        found = _widened(likelihood, space, found, found.neighborhood)
+    return found if neighbors else settle(likelihood, space, found, solver == "auto")
+
+
+def settle(
+    likelihood: Likelihood, space: ParameterSpace, current: Optimum, may_be_exact: bool
+) -> Optimum:
+    """Widen a Vecchia estimate's neighbourhoods until the coefficients and errors stop moving."""
+    may_be_exact = (
+        may_be_exact and likelihood.with_neighbors(current.model, None).cost <= SEARCHABLE
+    )
+    # No set of near neighbours sees all the close maxima along a compact family's range.
+    if space.kinked and may_be_exact:
+        current = _widened(likelihood, space, current, NEIGHBORHOODS[2])
+        return _widened(likelihood, space, current, None)
+    # A smooth family converges unevenly, and two plans may agree by chance.
+    uneven = space.kinked or space.smooth
+    change = earlier = np.inf
+    for neighborhood in NEIGHBORHOODS[1:]:
+        before, current = current, _widened(likelihood, space, current, neighborhood)
+        shift, error = _change(before.solution, current.solution)
+        earlier, change = change, max(shift / _SETTLED_SHIFT, error / _SETTLED_ERROR)
+        if len(likelihood.rows) > _MODERATE_ROWS:  # The change is the narrower plan's error.
+            settled = change < 1
+        else:  # More is cheap, so ask for more.
+            settled = change < 0.4 and not space.kinked and (earlier < 1 or not uneven)
+        if settled:
+            return current
+        if likelihood.with_neighbors(current.planned, neighborhood).cost * GROWTH > AFFORDABLE:
+            break
+    if may_be_exact:
+        return _widened(likelihood, space, current, None)
+    if change < 1:
+        return current
+    note = (
+        "The Vecchia approximation had not settled at the most neighbours that are affordable: "
+        f"the last increase moved the coefficients by up to {shift:.2f} standard errors, and "
+        f"the standard errors by up to {error:.0%}."
+    )
+    return current._replace(notes=(note,))
+
+
+def _widened(
+    likelihood: Likelihood, space: ParameterSpace, current: Optimum, neighbors: Neighborhood | None
+) -> Optimum:
+    """The estimate on a better plan, with the parameters refined if that is affordable."""
+    model, wider = current.model, likelihood.with_neighbors(current.model, neighbors)
+    moderate = len(likelihood.rows) <= _MODERATE_ROWS or neighbors is None
+    if space.size and wider.cost <= (SEARCHABLE if moderate else _REFINABLE):
+        guide = objective(leading(wider, model)[-2:][0], space)
+        return refine(wider, space, model, list(current.maxima), guide)
+    return Optimum(model, wider.solve(model), neighbors, model, current.maxima)
+
+
+def _change(before: LeastSquares, after: LeastSquares) -> tuple[float, float]:
+    """The largest move of a coefficient, in standard errors, and of an error, as a share."""
+    errors = after.errors()
+    shift = np.abs(after.beta - before.beta) / errors
+    return float(shift.max()), float(np.abs(before.errors() / errors - 1).max())

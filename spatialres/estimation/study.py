@@ -1,0 +1,145 @@
+"""Checked data, which any number of fits share."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from spatialres.arrays import Floats
+from spatialres.covariance.correlation import Correlation, checked
+from spatialres.covariance.model import CovarianceModel
+from spatialres.covariance.random_terms import RandomTerm
+from spatialres.covariance.variance import VarianceFunction
+from spatialres.data.formula.design import Design, packed_trend, read_design
+from spatialres.data.formula.variance import FITTED, VarianceDesign, VarianceFormula
+from spatialres.data.sites.columns import with_missing
+from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.observations import Observations, gaps_in
+from spatialres.data.sites.sites import Sites, Where
+from spatialres.errors import SpatialResError
+from spatialres.estimation.rows import ModelRows, RandomRows
+from spatialres.parallel import serial_blas
+from spatialres.solvers.choice import Solvers
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """[X y] is the orthonormal `basis` times `design.factor`, so that no unit costs digits."""
+
+    design: Design
+    observations: Observations
+    basis: Floats
+    variance: VarianceDesign | None = None
+
+    @classmethod
+    def read(
+        cls,
+        formula: str,
+        data: Any,
+        where: Where,
+        variance: Any = None,
+        weights: Any = None,
+        columns: Sequence[Hashable] = (),
+    ) -> Study:
+        """Rows that lack one of `columns` are dropped too."""
+        frame = as_frame(data).copy()
+        asked = VarianceFormula.of(variance, weights, frame)
+        gaps = gaps_in(frame, where, columns)
+        if asked is not None:
+            if FITTED in asked.columns(frame) and FITTED in frame:
+                raise SpatialResError(
+                    f"In variance, {FITTED} stands for the fitted mean, but the data have a column "
+                    "of that name too. Rename the column."
+                )
+            gaps |= gaps_in(asked.with_weights(frame), where, asked.columns(frame) - {FITTED})
+        with serial_blas():
+            design, sites = read_design(formula, frame, where, gaps)
+            basis = solve_triangular(design.factor, design.columns.T, trans="T", check_finite=False)
+        study = cls(design, Observations(frame, where, sites, design.columns), basis.T.copy())
+        if asked is None:
+            return study
+        least_squares = design.y + design.offset - study.basis[:, -1] * design.factor[-1, -1]
+        return study.with_variance(asked, least_squares)
+
+    @property
+    def sites(self) -> Sites:
+        return self.observations.sites
+
+    def with_variance(self, formula: VarianceFormula, fitted: Floats) -> Study:
+        frame, where = self.observations.frame, self.observations.where
+        frame = with_missing(formula.with_weights(frame), where.get("missing"))
+        clocks, frame = packed_trend(formula.nodes, frame, where), frame.iloc[self.sites.rows]
+        if FITTED in formula.columns(frame):
+            frame = frame.assign(**{FITTED: fitted})
+        return replace(self, variance=VarianceDesign.of(formula, frame, clocks))
+
+    def has(self, columns: Sequence[Hashable]) -> bool:
+        """Whether every row has these columns."""
+        gaps = gaps_in(self.observations.frame, self.observations.where, columns)
+        return not any(gap[self.sites.rows].any() for gap in gaps.values())
+
+    @cached_property
+    def _random(self) -> tuple[RandomTerm, ...]:
+        for term in self.design.random:
+            columns = self.basis[:, :-1].T
+            spanned = [
+                sum(np.sum(np.bincount(term.levels, z * x) ** 2) for x in columns) / (z @ z)
+                for z in (term.z.T if len(term.level_names) <= len(columns) else ())
+            ]
+            if spanned and min(spanned) > 1 - 1e-9:
+                raise SpatialResError(
+                    f"The formula already has a coefficient for each level of {term.group}, so its "
+                    "variance cannot be estimated. Keep the fixed term or the random one."
+                )
+        return tuple(
+            RandomTerm.of(term.group, term.matrix.names, len(term.level_names), term.z)
+            for term in self.design.random
+        )
+
+    def model(self, correlation: Correlation | None, sigma: float | None) -> CovarianceModel:
+        """The model to estimate, after checking that these rows can tell its parameters."""
+        uneven = self.variance
+        variance = (
+            VarianceFunction.of(uneven.formula.text, uneven.names, uneven.columns)
+            if uneven
+            else None
+        )
+        correlation = correlation and correlation.prepared(self.observations)
+        model = CovarianceModel(
+            correlation, variance, self._random, checked("sigma", sigma, 0, np.inf)
+        )
+        rows = len(self.sites)
+        for leaf in correlation.leaves if correlation else ():
+            if leaf.free and leaf.sites(self.observations).group_sizes.max() < 2:
+                raise SpatialResError("Every group has one row, so no two rows can be correlated.")
+        for term in model.random:
+            if term.levels == rows and not (correlation or variance or sigma):
+                raise SpatialResError(
+                    f"{term.group} has a level for each row, so its variance cannot be told from "
+                    "the residuals'. Take the term out of the formula."
+                )
+        free = model.count - (
+            len(correlation.counted) - len(correlation.free) if correlation else 0
+        )
+        if free > 1 and rows <= len(self.design.names) + free:
+            raise SpatialResError(
+                f"Too few rows: {rows} cannot determine the coefficients, a variance and the "
+                f"parameters of {model.name}. Simplify the model, or hold parameters."
+            )
+        return model
+
+    def rows(self, model: CovarianceModel) -> ModelRows:
+        observations = self.observations
+        return ModelRows(
+            observations,
+            self.basis,
+            model.correlation.supports(observations) if model.correlation else (),
+            self.variance.columns if self.variance else None,
+            tuple(RandomRows(term.levels, term.z) for term in self.design.random),
+            Solvers(len(self.basis), self.design.columns, observations.found),
+        )

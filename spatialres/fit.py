@@ -1,0 +1,417 @@
+"""A fitted regression: a frozen value whose names follow statsmodels."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats
+from spatialres.covariance.correlation import Correlation, as_correlation, draw_noise, simulated
+from spatialres.data.sites.observations import Observations, gaps_in
+from spatialres.data.sites.sites import Where, read_sites
+from spatialres.data.sites.sources import Sample
+from spatialres.display import Displayed, Text
+from spatialres.errors import check_choice
+from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.fitting import fit_model
+from spatialres.estimation.settling import SOLVERS
+from spatialres.estimation.study import Study
+from spatialres.inference import anova, means, prediction, profiles, residuals, summary, validation
+from spatialres.inference.tables import coefficients, method_of
+from spatialres.internal import internal
+from spatialres.variography.model import VariogramModel
+
+_SAME: Any = ...
+
+
+class Request(NamedTuple):
+    """The arguments of `gls`, but for the data."""
+
+    formula: str
+    where: Where
+    correlation: Any = None
+    variance: str | None = None
+    weights: Any = None
+    sigma: float | None = None
+    method: str = "REML"
+    solver: str = "auto"
+    neighbors: Any = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Displayed):
+    """The result of `gls`."""
+
+    request: Request
+    estimates: Estimates
+
+    @classmethod
+    @internal
+    def of(cls, request: Request, data: Any) -> Fit:
+        """`data` may be a `Study` that was read for this formula, variance and sites."""
+        correlation = request.correlation
+        if type(correlation).__module__.startswith("skgstat"):
+            correlation = VariogramModel.from_skgstat(correlation)
+        request = request._replace(
+            correlation=(correlation := as_correlation(correlation)),
+            method=check_choice("method", request.method, ("REML", "ML")),
+            solver=check_choice("solver", request.solver, SOLVERS),
+        )
+        columns = correlation.columns if correlation else ()
+        if not (isinstance(data, Study) and data.has(columns)):
+            data = data.observations.frame if isinstance(data, Study) else data
+            data = Study.read(
+                request.formula, data, request.where, request.variance, request.weights, columns
+            )
+        options = request.sigma, request.method == "REML", request.solver, request.neighbors
+        return cls(request, fit_model(data, correlation, *options))
+
+    @property
+    def formula(self) -> str:
+        """The formula as it was given."""
+        return self.request.formula
+
+    @property
+    def method(self) -> str:
+        """Either "REML" or "ML"."""
+        return self.request.method
+
+    @property
+    def correlation(self) -> Correlation | None:
+        """The correlation structure with its estimates; None if there is none."""
+        return self.estimates.model.correlation
+
+    @property
+    def variance_params(self) -> pd.Series:
+        """The coefficients of `variance`, on the scale of the log standard deviation."""
+        variance = self.estimates.model.variance
+        if variance is None:
+            return pd.Series(dtype=float)
+        return pd.Series(variance.coefficients, index=list(variance.names), copy=True)
+
+    @property
+    def name(self) -> str:
+        """The names of the correlation, random terms and variance, or "independent"."""
+        return self.estimates.model.name
+
+    @property
+    def solver(self) -> str:
+        """Which solver ran: "exact" or "vecchia"."""
+        return "exact" if self.estimates.optimum.neighborhood is None else "vecchia"
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search reached a maximum. If not, a note says what to try."""
+        return self.estimates.optimum.converged
+
+    @property
+    def evaluations(self) -> int:
+        """How often the search evaluated the likelihood."""
+        return self.estimates.optimum.evaluations
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader should know before trusting this fit."""
+        return summary.notes(self.estimates)
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows that were fitted."""
+        return self.estimates.solution.rows
+
+    @property
+    def df_resid(self) -> int:
+        """Rows less coefficients."""
+        return self.estimates.solution.df
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients."""
+        return self._by_name(self.estimates.solution.beta)
+
+    @property
+    def bse(self) -> pd.Series:
+        """The coefficients' standard errors, with the covariance parameters taken as known."""
+        return self._by_name(self.estimates.solution.errors())
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """The coefficients over their standard errors."""
+        return self.params / self.bse
+
+    @property
+    def df_den(self) -> pd.Series:
+        """Satterthwaite's degrees of freedom for each coefficient."""
+        return coefficients(self.estimates, 0.05, "satterthwaite")["df"].rename(None)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values, on Satterthwaite's degrees of freedom."""
+        return coefficients(self.estimates, 0.05, "satterthwaite")["p"].rename(None)
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard deviation where the terms of `variance` are 0 and the weight 1."""
+        return self.estimates.sigma
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, restricted under REML."""
+        return self.estimates.llf
+
+    @property
+    def aic(self) -> float:
+        """AIC, counting the coefficients, σ and the estimated covariance parameters."""
+        return self.estimates.aic
+
+    @property
+    def aicc(self) -> float:
+        """AIC with the correction for small samples."""
+        return self.estimates.aicc
+
+    @property
+    def bic(self) -> float:
+        """BIC, with rows less coefficients as the sample size under REML."""
+        return self.estimates.bic
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The population mean at each fitted row, without random effects."""
+        return self.estimates.sites.series(self.estimates.fitted, "fitted")
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The coefficients' `lower` and `upper` limits, on Satterthwaite's degrees of freedom."""
+        return coefficients(self.estimates, alpha, "satterthwaite")[["lower", "upper"]]
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance matrix of the coefficients."""
+        root, names = self.estimates.solution.root, self.estimates.design.names
+        return pd.DataFrame(root @ root.T, index=names, columns=names)
+
+    def corr_params(self) -> pd.DataFrame:
+        """The correlation matrix of the coefficients."""
+        return self.cov_params() / np.outer(self.bse, self.bse)
+
+    def summary(self) -> Text:
+        """The fit as text."""
+        return Text(self)
+
+    def classical(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The coefficients' `estimate`, `se`, `lower`, `upper`, `p` and `df`, on rows less
+        coefficients, as nlme's `gls` gives them."""
+        return coefficients(self.estimates, alpha, "classical")
+
+    def adjusted(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The same table, allowing for the covariance having been estimated.
+
+        Its intervals are never narrower than the classical ones, which they equal where only σ
+        was estimated.
+        """
+        return coefficients(self.estimates, alpha, "adjusted")
+
+    def components(self, intervals: bool = False, alpha: float = 0.05) -> pd.DataFrame:
+        """Each source's `variance`, `sd` and `share`; with `intervals`, the variance's profile
+        limits `lower` and `upper`.
+
+        With uneven variance, the residuals' is that of the mean row. Beside a random slope there
+        are no shares.
+        """
+        return profiles.components(self.estimates, intervals, alpha)
+
+    def random_effects(self) -> pd.DataFrame:
+        """Each level's predicted `effect`, with its `se`, by group, level and term.
+
+        `se_conditional` takes the coefficients as known, as lme4 does.
+        """
+        return prediction.random_effects(self.estimates)
+
+    def covariance(self) -> pd.DataFrame:
+        """The covariance matrix of the fitted rows, ready for statsmodels' `GLS(sigma=...)`."""
+        matrix, labels = self.estimates.errors.matrix(), self.estimates.sites.labels
+        matrix *= self.estimates.mean_sigma**2
+        return pd.DataFrame(matrix, index=labels, columns=labels, copy=False)
+
+    def simulate(self, *, size: int | None = None, seed: Any = None) -> pd.Series | pd.DataFrame:
+        """New responses at the fitted rows, with new random effects.
+
+        Returns a Series, or a DataFrame with `size` independent columns.
+        """
+        found = self.estimates
+        errors = found.errors.color(draw_noise(found.likelihood.solver.order, seed, size))
+        return simulated(found.sites, found.fitted[:, None] + found.mean_sigma * errors, size)
+
+    def intervals(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Profile-likelihood limits for each estimated covariance parameter, and for σ.
+
+        Where the data set no bound, the limit is the end of the parameter's domain, such as ∞.
+        """
+        return profiles.intervals(self.estimates, alpha)
+
+    def profile(self, parameter: str, alpha: float = 0.05) -> profiles.Profile:
+        """The profile likelihood of a parameter that `intervals` names."""
+        return profiles.profile(self.estimates, parameter, alpha)
+
+    def marginal_means(
+        self,
+        term: str | Sequence[Hashable],
+        *,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        adjusted: bool = False,
+    ) -> pd.DataFrame:
+        """The `mean` at each level of a factor, with its `se`, `lower` and `upper`.
+
+        As in emmeans, other factors' levels weigh equally and numeric predictors are at their
+        means, unless `at` gives their values. Several names, or "a:b", give their combinations.
+        """
+        return means.marginal_means(self.estimates, term, at or {}, alpha, adjusted)
+
+    def contrasts(
+        self,
+        term: str | Sequence[Hashable],
+        weights: Mapping[str, Mapping[Any, float] | Sequence[float]] | None = None,
+        *,
+        control: Any = None,
+        adjust: str | None = "auto",
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        adjusted: bool = False,
+    ) -> pd.DataFrame:
+        """Differences of marginal means, with `estimate`, `se`, `lower`, `upper` and `p`.
+
+        They are all pairs, or each level less `control`, or named `weights` of the levels, as in
+        {"a vs rest": {"a": 1, "b": -0.5, "c": -0.5}}. `adjust` corrects p and the limits for
+        their number: "tukey" (the default for all pairs), "holm" (otherwise), "bonferroni",
+        "sidak" or None.
+        """
+        return means.contrasts(
+            self.estimates, term, weights, control, adjust, at or {}, alpha, adjusted
+        )
+
+    def loo(self, alpha: float = 0.05) -> validation.CrossValidation:
+        """Predict each row from all the others, at the fitted covariance."""
+        found = self.estimates
+        return found.once(("loo", alpha), lambda: validation.leave_one_out(found, alpha))
+
+    def anova(self, kind: str = "sequential", *, adjusted: bool = False) -> pd.DataFrame:
+        """An F test for each term, the intercept first, with `df`, `F`, `p` and `df_den`.
+
+        "sequential" tests each term after those before it, and "marginal" after all those that do
+        not contain it (type II). `adjusted=True` allows for the covariance as `adjusted` does.
+        """
+        return anova.anova(self.estimates, kind, method_of(adjusted))
+
+    def vif(self) -> pd.DataFrame:
+        """Each term's generalised variance inflation factor `vif`, with `df` and `scaled`.
+
+        `scaled` is vif^(1 / 2df): how much wider collinearity makes an interval.
+        """
+        return anova.variance_inflation(self.estimates)
+
+    def residuals(self, kind: str = "normalized", *, order: str = "sites") -> pd.Series:
+        """Residuals, labelled as the input rows.
+
+        `kind` is "response", "conditional" (less the random effects too), "pearson" (over each
+        row's standard deviation), "normalized" (whitened) or "standardized" (whitened, and
+        adjusted for leverage). Whitening follows the sites, so that the order of the rows does not
+        matter; `order="rows"` follows the rows, as nlme does.
+        """
+        values = residuals.residuals(self.estimates, kind, order)
+        return self.estimates.sites.series(values, kind.lower())
+
+    def influence(self) -> pd.DataFrame:
+        """Each row's `leverage` and Cook's distance `cooks` in the whitened regression."""
+        return residuals.influence(self.estimates)
+
+    def predict(
+        self, new: Any = None, *, random: bool = False, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """The population `mean` at new rows, with its `se` and the band `lower` to `upper`.
+
+        `random=True` adds the effects of the levels that were fitted. A row that lacks a predictor
+        gets NaN. Without `new`, the fitted rows serve.
+        """
+        return prediction.predict(self.estimates, new, alpha, random)
+
+    def krige(self, new: Any, *, alpha: float = 0.05, **where: Unpack[Where]) -> pd.DataFrame:
+        """A new observation at each row of `new`: its `mean`, `se`, `lower` and `upper`.
+
+        This is universal kriging with every term of the model, and with the uncertainty of the
+        coefficients; in time it interpolates and forecasts. `new` is located as the fitted data
+        were, unless `coords`, `crs`, `time` or `groups` say otherwise. A GeoDataFrame gives one
+        back.
+        """
+        return prediction.krige(self.estimates, new, alpha, where)
+
+    def refit(
+        self,
+        correlation: Any = _SAME,
+        *,
+        formula: str | None = None,
+        data: Any = None,
+        variance: str | None = _SAME,
+        weights: Any = _SAME,
+        sigma: float | None = _SAME,
+        method: str | None = None,
+        solver: str | None = None,
+        neighbors: int | None = None,
+        **where: Unpack[Where],
+    ) -> Fit:
+        """Fit again with some things changed. Estimated parameters are estimated anew.
+
+        `refit(None)` drops the correlation, as None does for `variance`, `weights` and `sigma`.
+        """
+        given = {
+            "correlation": correlation,
+            "variance": variance,
+            "weights": weights,
+            "sigma": sigma,
+        }
+        old, study = self.request, self.estimates.study
+        request = old._replace(
+            formula=formula or old.formula,
+            method=method or old.method,
+            where=old.where | where,
+            **{name: value for name, value in given.items() if value is not _SAME},
+        )
+        wanted = getattr(request.correlation, "correlation", request.correlation)
+        in_space = any(leaf.domain == "space" for leaf in getattr(wanted, "leaves", ()))
+        if solver is not None or neighbors is not None or not (correlation is _SAME or in_space):
+            request = request._replace(solver=solver or "auto", neighbors=neighbors)
+        reread = formula is not None or where or variance is not _SAME or weights is not _SAME
+        return Fit.of(
+            request, data if data is not None else study.observations.frame if reread else study
+        )
+
+    def _by_name(self, values: Floats) -> pd.Series:
+        return pd.Series(values, index=self.estimates.design.names, copy=True)
+
+    @internal
+    def observations_for(self, where: Where, columns: Iterable[Hashable]) -> Observations:
+        """The fitted rows, less those that lack a site by these keywords, or one of `columns`."""
+        own = self.estimates.study.observations
+        if not where and self.estimates.study.has(list(columns)):
+            return own
+        left_out, where = np.ones(len(own.frame), dtype=bool), own.where | where
+        left_out[own.sites.rows] = False
+        gaps = gaps_in(own.frame, where, columns) | {"values": left_out}
+        return Observations(own.frame, where, read_sites(own.frame, where, gaps))
+
+    @internal
+    def sample(self, residuals: str | None, where: Where) -> Sample:
+        found, values = self.estimates, self.residuals(residuals or "normalized")
+        label = f"{values.name} residuals".replace("pearson", "Pearson")
+        whitened = values.name in ("normalized", "standardized")
+        leaves = self.correlation.leaves if self.correlation and whitened else ()
+        used = sum(len(leaf.estimated) for leaf in leaves if leaf.domain == "time" and leaf.markov)
+        predictors = (found.errors.whitened if whitened else found.study.basis)[:, :-1]
+        sites = self.observations_for(where, ()).sites if where else found.sites
+        kept = np.searchsorted(found.sites.rows, sites.rows) if where else slice(None)
+        return Sample(sites, values.to_numpy()[kept], label, used, predictors[kept])
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        return summary.parts(self.estimates)

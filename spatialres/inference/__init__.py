@@ -1,0 +1,1 @@
+"""What follows from estimates: tests, means, profiles and prediction."""

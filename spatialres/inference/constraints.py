@@ -1,0 +1,245 @@
+"""The highest likelihood with one quantity held, of which a profile is made."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from spatialres.arrays import Floats
+from spatialres.covariance.model import CovarianceModel
+from spatialres.covariance.parameters import Parameter, ParameterSpace
+from spatialres.errors import SpatialResError
+from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.nearby import NearbyLikelihood
+from spatialres.estimation.objective import objective
+from spatialres.estimation.search import contenders
+from spatialres.optimize import Function, Minimum, curvature, descend, plus, positive, slope
+
+_BUDGET = 1e8
+
+
+def constraints(estimates: Estimates) -> dict[str, Callable[[], Constraint]]:
+    """How to hold each parameter, by name."""
+    found: dict[str, Callable[[], Constraint]] = {
+        each.name: partial(Held if each.hold else Penalized, estimates, each)
+        for each in estimates.space.profiled(estimates.model)
+    }
+    count = sum(len(term.names) for term in estimates.model.random)
+    for name in list(estimates.model.sources())[:count]:
+        found[f"sd({name})"] = source_constraint(estimates, name)
+    if estimates.model.sigma is None:
+        found["sigma"] = partial(Held, estimates, _sigma(estimates))
+    return found
+
+
+def _sigma(estimates: Estimates) -> Parameter:
+    def hold(t: float) -> ParameterSpace:
+        sigma = math.exp(t) * _nearby(estimates).sigma_factor
+        return replace(estimates.template, sigma=sigma).space(estimates.study.observations)
+
+    centre = math.log(estimates.sigma)
+    bounds = centre - 12, centre + 12
+    return Parameter(
+        "sigma", math.exp, lambda _: centre, bounds, (0, np.inf), stride=0.3, hold=hold
+    )
+
+
+def source_constraint(estimates: Estimates, name: str) -> Callable[[], Constraint]:
+    """For a source's standard deviation: its log, which runs straight to 0 where it is small."""
+    scales = dict.fromkeys(estimates.model.sources(), 0.1 / math.sqrt(estimates.solution.rows))
+    for term in estimates.model.random:
+        sizes = term.resolution * np.linalg.norm(term.basis, axis=1)
+        scales |= dict(zip(term.sources, 0.3 * sizes, strict=True))
+    scale = scales[name] * estimates.mean_sigma
+
+    def coordinate(model: CovarianceModel) -> float:
+        sigma = model.mean_sigma or estimates.mean_sigma
+        if model.sigma is not None and estimates.model.sigma is None:
+            sigma /= _nearby(estimates).sigma_factor
+        return math.asinh(sigma * math.sqrt(max(model.sources().get(name, 0), 0)) / scale)
+
+    bounds = 0.0, coordinate(estimates.model) + 10
+    parameter = Parameter(
+        f"sd({name})", lambda t: scale * math.sinh(t), coordinate, bounds, (0, np.inf), stride=0.4
+    )
+    return partial(Penalized, estimates, parameter, True)
+
+
+def _nearby(estimates: Estimates) -> NearbyLikelihood:
+    return estimates.once("nearby", lambda: NearbyLikelihood(estimates, _BUDGET))
+
+
+class Constraint:
+    """`drops` has, for each t that was tried, how far the likelihood falls short of the maximum."""
+
+    def __init__(self, estimates: Estimates, parameter: Parameter) -> None:
+        self.estimates, self.parameter, self.nearby = estimates, parameter, _nearby(estimates)
+        self.centre = float(np.clip(parameter.coordinate(estimates.model), *parameter.bounds))
+        self.estimate = float(parameter.value(parameter.coordinate(estimates.model)))
+        if estimates.model.correlation is not None:  # To the digit, and so 0 where it is 0.
+            exact = estimates.model.correlation.parameters.get(parameter.name)
+            self.estimate = self.estimate if exact is None else exact
+        self.drops = {self.centre: 0.0}
+        self.best = {self.centre: estimates.model}
+        self.tick: Callable[[], object] = lambda: None
+        # Whether evaluations must be spared.
+        self.costly = self.nearby.likelihood.cost > _BUDGET or estimates.space.size > 6
+        self.peak = estimates.once(
+            "peak", lambda: self._value(estimates.model, self.nearby.objective)
+        )
+        self.hessian: Floats | None = None
+
+    @staticmethod
+    def _value(model: CovarianceModel, function: Callable[[ParameterSpace], Function]) -> float:
+        return function(ParameterSpace(model))(np.zeros(0))
+
+    def value(self, t: float) -> float:
+        return float(self.parameter.value(t))
+
+    def drop(self, t: float, thorough: bool = False) -> float:
+        if (thorough or t not in self.drops) and (found := self._highest(t, thorough)):
+            value, model = found
+            if value - self.peak < self.drops.get(t, np.inf):
+                self.drops[t], self.best[t] = max(value - self.peak, 0.0), model
+        return self.drops.setdefault(t, np.inf)
+
+    def _highest(self, t: float, thorough: bool) -> tuple[float, CovarianceModel] | None:
+        raise NotImplementedError
+
+    def _guess(self, space: ParameterSpace, t: float) -> Floats:
+        """The other parameters at t, on the line through the two nearest points of the walk."""
+        near, *others = sorted(self.best, key=lambda known: abs(known - t))
+        x = space.locate(self.best[near])
+        if not others or abs(t - near) > 6 * abs(others[0] - near):
+            return x
+        step = (space.locate(self.best[others[0]]) - x) * (t - near) / (others[0] - near)
+        return np.clip(x + np.clip(step, -1, 1), *space.box)
+
+    def true_drop(self, t: float) -> float:
+        """The drop at the same parameters, on the fit's own likelihood."""
+        model, true = self.best[t], partial(objective, self.estimates.likelihood)
+        if model.sigma is not None and self.estimates.model.sigma is None:
+            model = replace(model, sigma=model.sigma / self.nearby.sigma_factor)
+        peak = self.estimates.once("true peak", lambda: self._value(self.estimates.model, true))
+        return self._value(model, true) - peak
+
+    def forget(self, beyond: Callable[[float], bool]) -> None:
+        self.drops = {t: drop for t, drop in self.drops.items() if not beyond(t)}
+        self.best = {t: model for t, model in self.best.items() if t in self.drops}
+
+    def runs_off(self, t: float, sign: int) -> bool:
+        """Whether the likelihood falls at t only because the search for a range ends there.
+
+        As a range grows without end, so does σ, and the nugget's share falls to 0.
+        """
+        name, space = self.parameter.name, self.estimates.space
+        follows = (name == "sigma" or name.startswith("sd(")) if sign > 0 else name == "nugget"
+        return follows and t in self.best and space.unbounded(space.locate(self.best[t]))
+
+
+class Held(Constraint):
+    """The parameter is taken out of the search."""
+
+    def _highest(self, t: float, thorough: bool) -> tuple[float, CovarianceModel] | None:
+        assert self.parameter.hold is not None
+        try:
+            space = self.parameter.hold(t)
+        except SpatialResError:  # Outside the stationary region.
+            return None
+        f, whole = self.nearby.objective(space, self.tick), self.estimates.space
+        rivals = contenders(list(self.estimates.optimum.maxima), 3.0, 5)[1:]
+        nearest = self.best[min(self.best, key=lambda known: abs(known - t))]
+        guesses = [self._guess(space, t), *([] if self.costly else [space.locate(nearest)])]
+        starts = [min(guesses, key=f), *(space.locate(whole.build(end.x)) for end in rivals)]
+        starts.sort(key=f)
+        reuse = self.costly or not space.template.plain or space.size > 2
+        hessian, tolerance = self.hessian if reuse else None, 2e-3 if self.costly else 1e-4
+        ends = [
+            descend(f, x, space.box, tolerance, hessian) for x in starts if f(x) <= f(starts[0]) + 2
+        ]
+        self.hessian = ends[0].hessian if ends[0].value < np.inf else None
+        # With many parameters a global search is slow, and the fit's own rivals have to do.
+        single = len(whole.free) == 1 and len(list(whole.blocks())) == 1
+        if space.size and (ends[0].value == np.inf or (thorough and space.size < 3 and single)):
+            ends += space.explore(f, 1e-4)
+        if not self.costly and single and (space.size < 3 or thorough):
+            ends += space.rivals(f, f, min(ends, key=_height), 1e-4)
+        ends = [end for end in ends if end.value < np.inf]
+        if self.parameter.name != "sigma" and not self.estimates.likelihood.valid(
+            self.estimates.model
+        ):
+            ends = [end for end in ends if not space.degenerate(f, end.x)]
+        if not ends:
+            return None
+        best = min(ends, key=_height)
+        return best.value, space.build(best.x)
+
+
+class Penalized(Constraint):
+    """The quantity is no coordinate, so a spring pulls it towards t.
+
+    Wherever that leaves it, the others are at their best for that value, which is a true point of
+    the profile.
+    """
+
+    def __init__(
+        self, estimates: Estimates, parameter: Parameter, with_sigma: bool = False
+    ) -> None:
+        super().__init__(estimates, parameter)
+        free_sigma = with_sigma and estimates.model.sigma is None
+        sigma = estimates.mean_sigma * self.nearby.sigma_factor
+        self.space = _WithSigma(estimates.space, sigma) if free_sigma else estimates.space
+        self.f, x = self.nearby.objective(self.space), self.space.locate(estimates.model)
+        self.curvature = estimates.once(
+            ("curvature", free_sigma),
+            lambda: positive(curvature(self.f, x, self.f(x), self.space.box)[1], 0.1),
+        )
+        self.slack = min(0.03, 0.5 / math.sqrt(estimates.solution.rows))
+        self.reached = {self.centre: self.centre}
+
+    def _place(self, x: Floats) -> float:
+        return self.parameter.coordinate(self.space.build(x))
+
+    def value(self, t: float) -> float:
+        return super().value(self.reached.get(t, t))
+
+    def _highest(self, t: float, thorough: bool) -> tuple[float, CovarianceModel] | None:
+        if thorough:
+            return None
+        x = self._guess(self.space, t)
+        if not np.abs(slope(self._place, x)).max() > 1e-3 or self._place(x) == 0:
+            x = np.clip(x + 0.05, *self.space.box)  # Off a variance of 0, where all is level.
+        pull = slope(self._place, x) / self.slack
+        sprung = plus(self.f, lambda x: ((self._place(x) - t) / self.slack) ** 2 / 2)
+        self.tick()
+        end = descend(sprung, x, self.space.box, 2e-4, self.curvature + np.outer(pull, pull))
+        if end.value == np.inf:
+            return None
+        self.reached[t] = self._place(end.x)
+        return self.f(end.x), self.space.build(end.x)
+
+
+class _WithSigma(ParameterSpace):
+    """A space with the log of the mean row's σ as one more coordinate."""
+
+    def __init__(self, others: ParameterSpace, sigma: float) -> None:
+        self.template, self.others, self.sigma = others.template, others, sigma
+        self.box = np.column_stack([others.box, [-15.0, 15.0]])
+
+    def build(self, x: Floats) -> CovarianceModel:
+        model = self.others.build(x[:-1])
+        return replace(model, sigma=self.sigma * math.exp(x[-1]) / model.sigma_ratio)
+
+    def locate(self, term: Any) -> Floats:
+        return np.append(
+            self.others.locate(term), math.log((term.mean_sigma or self.sigma) / self.sigma)
+        )
+
+
+def _height(end: Minimum) -> float:
+    return end.value

@@ -1,0 +1,174 @@
+"""Profile likelihoods of the covariance parameters and σ, and the intervals that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+
+from spatialres.display import Displayed, number
+from spatialres.errors import check_choice, check_share
+from spatialres.estimation.estimates import Estimates
+from spatialres.inference.constraints import Constraint, constraints, source_constraint
+from spatialres.parallel import progress, serial_blas
+
+_CORRECTABLE = 5e9  # Up to this cost, a stand-in's limits are checked on the true likelihood.
+_FAR_DROP = 12.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile(Displayed):
+    """A parameter's profile likelihood.
+
+    `table` has the highest log-likelihood `llf` at each `value`, and its `drop` from the maximum.
+    `lower` and `upper` enclose all values whose drop is under `threshold`.
+    """
+
+    parameter: str
+    estimate: float
+    lower: float
+    upper: float
+    alpha: float
+    threshold: float
+    table: pd.DataFrame
+    unit: str | None = None
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        limits = f"{number(self.lower)} to {number(self.upper)}"
+        return [
+            f"Profile likelihood of {self.parameter}",
+            f"estimate {number(self.estimate)}; {1 - self.alpha:.0%} interval {limits}",
+        ]
+
+
+def intervals(estimates: Estimates, alpha: float) -> pd.DataFrame:
+    """`estimate`, `lower` and `upper` for each parameter."""
+    found = [profile(estimates, name, alpha) for name in parameters(estimates)]
+    rows = {each.parameter: [each.estimate, each.lower, each.upper] for each in found}
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "lower", "upper"])
+
+
+def parameters(estimates: Estimates) -> tuple[str, ...]:
+    """What can be profiled."""
+    return tuple(constraints(estimates))
+
+
+def profile(estimates: Estimates, name: str, alpha: float) -> Profile:
+    """One parameter's profile, found once."""
+    offered = constraints(estimates)
+    if name == "phi" and "practical_range" in offered:  # Which stands for a phi too near 0.
+        name = "practical_range"
+    name = check_choice("The parameter", name, offered)
+    return _profile(estimates, name, offered[name], alpha)
+
+
+def _profile(
+    estimates: Estimates, name: str, constraint: Callable[[], Constraint], alpha: float
+) -> Profile:
+    def walk() -> Profile:
+        with serial_blas(), progress(f"Profiling {name}") as tick:
+            return _Walk(estimates, constraint(), alpha, tick).profile()
+
+    check_share("alpha", alpha)
+    return estimates.once(("profile", name, alpha), walk)
+
+
+def components(estimates: Estimates, with_intervals: bool, alpha: float) -> pd.DataFrame:
+    """Each source's variance."""
+    variances = pd.Series(estimates.model.sources()) * estimates.mean_sigma**2
+    table = pd.DataFrame({"variance": variances, "sd": np.sqrt(variances.clip(lower=0))})
+    # A slope's variance is in other units, and its part of the whole differs from row to row.
+    sloped = any(term.names != ("Intercept",) for term in estimates.model.random)
+    table["share"] = np.nan if sloped else variances / variances.sum()
+    if with_intervals:
+        found = [
+            _profile(estimates, f"sd({name})", source_constraint(estimates, name), alpha)
+            for name in variances.index
+        ]
+        table["lower"], table["upper"] = np.square([[p.lower, p.upper] for p in found]).T
+    return table.rename_axis("source")
+
+
+class _Walk:
+    """Walks a parameter both ways from its estimate, maximising over the others at each step."""
+
+    def __init__(
+        self, estimates: Estimates, constraint: Constraint, alpha: float, tick: Callable[[], object]
+    ) -> None:
+        self.estimates, self.constraint, self.alpha = estimates, constraint, alpha
+        self.parameter, self.centre, constraint.tick = constraint.parameter, constraint.centre, tick
+        self.threshold = float(special.chdtri(1, alpha)) / 2
+
+    def _scan(self, sign: int, start: float) -> None:
+        """Step outward until the likelihood is far below the threshold, or the axis ends."""
+        parameter, drop, costly = self.parameter, self.constraint.drop, self.constraint.costly
+        t, end = start, parameter.bounds[sign > 0]
+        step = parameter.stride * min(0.3, 2 / np.sqrt(self.estimates.solution.rows))
+        height = np.sqrt(drop(t))
+        while sign * (end - t) > 0:
+            t = t + sign * step if sign * (end - t) > step else end
+            previous, height = height, np.sqrt(drop(t))
+            if height**2 > max(_FAR_DROP / (3 if costly else 1), 2 * self.threshold):
+                return
+            longest = parameter.stride * (4 if abs(height - previous) < 0.03 else 1)
+            if parameter.rough and parameter.rough[0] < t < parameter.rough[1]:
+                longest = 0.05
+            climb, growth = (0.6, 6) if costly else (0.35, 2)
+            step *= np.clip(climb / max(abs(height - previous), 1e-9), 0.5, growth)
+            step = min(step, longest)
+
+    def _limit(self, sign: int) -> float:
+        """The outermost value on one side at which the drop crosses the threshold."""
+        constraint, threshold, root = self.constraint, self.threshold, self.centre
+        self._scan(sign, root)
+        for _ in range(6):
+            drops = constraint.drops
+            side = sorted((t for t in drops if sign * (t - self.centre) >= 0), reverse=sign < 0)
+            last = max(k for k, t in enumerate(side) if drops[t] <= threshold)
+            if last == len(side) - 1:
+                return self.parameter.limits[sign > 0]
+            precision = (0.02 if constraint.costly else 1e-4) * abs(side[last + 1] - side[last])
+            root = optimize.brentq(
+                lambda t, level=threshold: np.sqrt(min(constraint.drop(t), 1e4)) - np.sqrt(level),
+                side[last], side[last + 1],
+                xtol=precision + 1e-12,
+            )  # fmt: skip
+            if constraint.drop(root) == np.inf:
+                break
+            if not constraint.nearby.exact:
+                if self.estimates.likelihood.cost > _CORRECTABLE:
+                    break
+                miss = constraint.true_drop(root) / self.threshold
+                if not 0.02 < abs(miss - 1) < 2:
+                    break
+                threshold /= max(miss, 0.3)
+            elif constraint.costly or constraint.drop(root) - constraint.drop(root, True) <= 2e-3:
+                break
+            else:  # Another maximum is higher here, so what lies beyond must be walked again.
+                constraint.forget(lambda t, root=root: sign * (t - root) > 0)  # type: ignore[misc]
+                self._scan(sign, root)
+        if constraint.runs_off(root, sign):
+            # The end of the search for a range set this limit, and the data did not.
+            constraint.forget(
+                lambda t: sign * (t - self.centre) > 0 and constraint.runs_off(t, sign)
+            )
+            return self.parameter.limits[sign > 0]
+        return constraint.value(root)
+
+    def profile(self) -> Profile:
+        lower, upper, constraint = self._limit(-1), self._limit(1), self.constraint
+        walked = sorted(t for t, drop in constraint.drops.items() if drop < np.inf)
+        drops = np.array([constraint.drops[t] for t in walked])
+        table = pd.DataFrame(
+            {
+                "value": map(constraint.value, walked),
+                "llf": self.estimates.llf - drops,
+                "drop": drops,
+            }
+        )
+        name, unit, estimate = self.parameter.name, self.parameter.unit, constraint.estimate
+        lower, upper = min(lower, estimate), max(upper, estimate)
+        return Profile(name, estimate, lower, upper, self.alpha, self.threshold, table, unit)

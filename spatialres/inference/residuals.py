@@ -1,0 +1,55 @@
+"""The kinds of residual, and the influence of each row."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import solve_triangular
+
+from spatialres.arrays import Floats
+from spatialres.errors import check_choice
+from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.fitting import conditional_mean
+from spatialres.parallel import serial_blas
+from spatialres.qr import r_factor
+
+KINDS = ("response", "pearson", "normalized", "standardized", "conditional")
+
+
+def residuals(estimates: Estimates, kind: str, order: str = "sites") -> Floats:
+    """One kind of residual at each site."""
+    kind = check_choice("The kind of residual", kind, KINDS)
+    by_rows = check_choice("order", order, ("sites", "rows")) == "rows"
+    if kind == "response":
+        return estimates.residuals
+    if kind == "conditional":
+        return estimates.residuals - (conditional_mean(estimates) - estimates.fitted)
+    if kind == "pearson":
+        return estimates.residuals / (estimates.mean_sigma * np.sqrt(estimates.errors.variances()))
+    errors = estimates.errors.in_row_order() if by_rows else estimates.errors
+    normalized, leverage = _split(estimates, errors.whitened)
+    return normalized if kind == "normalized" else _standardized(estimates, normalized, leverage)
+
+
+def influence(estimates: Estimates) -> pd.DataFrame:
+    """Leverage and Cook's distance."""
+    normalized, leverage = _split(estimates, estimates.errors.whitened)
+    odds = leverage / np.maximum(1 - leverage, 1e-300)
+    cooks = _standardized(estimates, normalized, leverage) ** 2 * odds / len(estimates.design.names)
+    return pd.DataFrame({"leverage": leverage, "cooks": cooks}, index=estimates.sites.labels)
+
+
+def _split(estimates: Estimates, whitened: Floats) -> tuple[Floats, Floats]:
+    """The normalised residuals and the leverages, from the orthonormal basis of [X y]."""
+    with serial_blas():
+        factor = r_factor(whitened)
+        basis = solve_triangular(factor, whitened.T, trans="T", check_finite=False)
+    length = factor[-1, -1] * estimates.design.factor[-1, -1]
+    leverage = np.einsum("ij,ij->j", basis[:-1], basis[:-1])
+    return basis[-1] * (length / estimates.mean_sigma), leverage
+
+
+def _standardized(estimates: Estimates, normalized: Floats, leverage: Floats) -> Floats:
+    """NaN where a row has a coefficient to itself, as in R."""
+    room = np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
+    return normalized * estimates.mean_sigma / np.sqrt(estimates.solution.variance * room)

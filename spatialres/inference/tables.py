@@ -1,0 +1,65 @@
+"""Estimates, intervals and tests of linear functions of the coefficients."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special
+
+from spatialres.arrays import Floats
+from spatialres.data.formula.design import Linear
+from spatialres.errors import check_share
+from spatialres.estimation.estimates import Estimates
+from spatialres.inference.uncertainty import Uncertainty
+
+# On rows less coefficients; on Satterthwaite's degrees of freedom; or with wider errors too.
+Method = Literal["classical", "satterthwaite", "adjusted"]
+
+LARGEST_DF = 1e12  # Stands for ∞, which not every distribution function takes.
+
+
+def method_of(adjusted: bool) -> Method:
+    return "adjusted" if adjusted else "satterthwaite"
+
+
+def two_sided(t: ArrayLike, df: ArrayLike) -> Floats:
+    """The p-value of a t statistic."""
+    return 2 * special.stdtr(np.minimum(df, LARGEST_DF), -np.abs(t))
+
+
+def critical(alpha: ArrayLike, df: ArrayLike) -> Floats:
+    """How many standard errors a confidence limit lies from its estimate."""
+    for each in np.unique(alpha):
+        check_share("alpha", float(each))
+    df = np.minimum(df, LARGEST_DF)
+    if np.size(df) > 2000 and np.ndim(alpha) == 0:  # The quantile is slow, and smooth in 1 / df.
+        knots = np.linspace(1 / np.max(df), 1 / np.min(df), 2000)
+        return np.exp(np.interp(1 / df, knots, np.log(critical(alpha, 1 / knots))))
+    return -special.stdtrit(df, np.divide(alpha, 2))
+
+
+def coefficients(estimates: Estimates, alpha: float, method: Method) -> pd.DataFrame:
+    names = estimates.design.names
+    linear = Linear(np.eye(len(names)), np.zeros(len(names)))
+    return estimate_table(estimates, linear, pd.Index(names), alpha, method)
+
+
+def estimate_table(
+    estimates: Estimates, linear: Linear, labels: pd.Index, alpha: float, method: Method
+) -> pd.DataFrame:
+    """`estimate`, `se`, `lower`, `upper`, `p` and `df`, all NaN for what cannot be estimated."""
+    solution = estimates.solution
+    estimate, se = linear.x @ solution.beta + linear.offset, solution.errors(linear.x)
+    df = np.full(len(se), float(solution.df))
+    if method != "classical":
+        df, inflation = Uncertainty.of(estimates).of_each(linear.x, method == "adjusted")
+        se = se * np.sqrt(inflation)
+    margin = critical(alpha, df) * se
+    with np.errstate(divide="ignore", invalid="ignore"):
+        p = two_sided(estimate / se, df)
+    columns = [estimate, se, estimate - margin, estimate + margin, p, df]
+    values = np.where(np.isnan(estimate), np.nan, columns).T
+    return pd.DataFrame(values, labels, ["estimate", "se", "lower", "upper", "p", "df"])

@@ -1,0 +1,147 @@
+"""What estimating the covariance costs the coefficients: degrees of freedom, and more variance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from spatialres.arrays import Floats
+from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.least_squares import LeastSquares
+from spatialres.estimation.nearby import stand_in
+from spatialres.estimation.objective import Objective
+from spatialres.parallel import serial_blas
+
+_BUDGET = 2e9
+_LEAST_DF = 6.0  # For what a range or a serial correlation takes away; set by simulation.
+_FLATTEST = 1e-3  # A curvature of the likelihood below this is rounding.
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """How the coefficients and their covariance change with each of some parameters.
+
+    Those are independent, in units of their standard errors, and σ moves with them. The changes
+    are in coordinates in which the coefficients' covariance is the identity.
+    """
+
+    root: Floats
+    variances: Floats  # Parameters by coefficients by coefficients.
+    component_variances: Floats  # The same, were all ranges and serial correlations known.
+    shifts: Floats  # Parameters by coefficients.
+    sigma_df: float  # Of σ, were the others known.
+    residual_df: int
+
+    @classmethod
+    def of(cls, estimates: Estimates) -> Uncertainty:
+        return estimates.once("uncertainty", lambda: cls._find(estimates))
+
+    @classmethod
+    def _find(cls, estimates: Estimates) -> Uncertainty:
+        solution, size = estimates.solution, len(estimates.solution.beta)
+        sigma_df = solution.df if solution.held_sigma is None else np.inf
+        if not estimates.space.size:
+            none = np.zeros((0, size, size))
+            return cls(solution.root, none, none, none[:, 0], sigma_df, solution.df)
+        with serial_blas():
+            hessian, centre, sides = _around(estimates)
+            whitening = centre.factor[:-1, :-1] / np.sqrt(centre.variance)
+            variances, shifts = np.zeros((len(sides), size, size)), np.zeros((len(sides), size))
+            for k, (step, *pair) in enumerate(sides.values()):
+                above, below = (whitening @ each.root for each in pair)
+                variances[k] = (above @ above.T - below @ below.T) / (2 * step)
+                shifts[k] = whitening @ (pair[0].beta - pair[1].beta) / (2 * step)
+            sizes = ~np.array(estimates.space.decays)[list(sides)]
+            spread, own_spread = _spread(hessian), _spread(hessian[np.ix_(sizes, sizes)])
+            # The stand-in's factor may differ from the fit's in the signs of its rows.
+            signs = np.sign(centre.factor.diagonal() * solution.factor.diagonal())[:-1]
+            return cls(
+                solution.root * signs,
+                np.tensordot(spread, variances, 1),
+                np.tensordot(own_spread, variances[sizes], 1),
+                spread @ shifts,
+                sigma_df,
+                solution.df,
+            )
+
+    def of_each(self, contrasts: Floats, adjusted: bool = False) -> tuple[Floats, Floats]:
+        """Each row of contrasts·β's degrees of freedom, and the factor on its variance."""
+        if not len(self.variances):
+            return self._along(np.zeros((len(contrasts), 0)), adjusted)
+        found = contrasts @ self.root
+        found /= np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-300)
+        return self._along(found, adjusted)
+
+    def _along(self, directions: Floats, adjusted: bool) -> tuple[Floats, Floats]:
+        df, inflation = self._satterthwaite(directions, self.variances), np.ones(len(directions))
+        if not adjusted:
+            return df, inflation
+        # Where a range is long, the variance is uncertain upwards, but a t distribution with few
+        # degrees of freedom guards against its having come out far too large as well.
+        least = np.minimum(self._satterthwaite(directions, self.component_variances), _LEAST_DF)
+        # Kackar and Harville's term, for the coefficients' moving with the parameters. It counts
+        # twice, as the plain variance falls short by as much.
+        for shift in self.shifts:
+            inflation += 2 * (directions @ shift) ** 2
+        return np.minimum(np.maximum(df, least), self.residual_df), np.minimum(inflation, 2.0)
+
+    def _satterthwaite(self, directions: Floats, variances: Floats) -> Floats:
+        spread = np.full(len(directions), 2 / self.sigma_df)
+        for each in variances:
+            spread += np.einsum("ij,ij->i", directions @ each, directions) ** 2
+        with np.errstate(divide="ignore"):
+            return np.maximum(2 / spread, 1.0) if len(variances) else 0 * spread + self.sigma_df
+
+    def of_all(self, hypothesis: Floats, adjusted: bool = False) -> tuple[float, float]:
+        """The same for several contrasts that are tested together.
+
+        They are pooled by Fai and Cornelius's rule, along axes that no coding of the term changes.
+        """
+        basis = np.linalg.qr((hypothesis @ self.root).T)[0]
+        if len(self.variances):
+            within = basis.T @ self.variances @ basis
+            basis = basis @ np.linalg.eigh(np.sum(within @ within, axis=0))[1]
+        each, inflation = self._along(basis.T, adjusted)
+        if each.min() <= 2 or each.min() == each.max():
+            return float(each.min()), float(inflation.mean())
+        return float(2 + len(each) / np.sum(1 / (each - 2))), float(inflation.mean())
+
+
+def _spread(hessian: Floats) -> Floats:
+    """Rows that are independent steps of one standard error."""
+    values, vectors = np.linalg.eigh(hessian)
+    return (vectors / np.sqrt(np.maximum(np.abs(values), _FLATTEST))).T
+
+
+def _around(estimates: Estimates) -> tuple[Floats, LeastSquares, dict[int, tuple]]:
+    """The observed information, and the solutions a step each way, for parameters off a bound."""
+    likelihood, space = stand_in(estimates, _BUDGET), estimates.space
+    f, x = Objective(likelihood, space), space.locate(estimates.model)
+    step = 1e-3 if f.analytic else 1e-2
+    middle, centre = f(x), likelihood.least_squares(f.evaluation(x))
+    sides, slopes, values = {}, [], []
+    for axis, move in enumerate(step * np.eye(len(x))):
+        if not space.box[0, axis] <= x[axis] - step < x[axis] + step <= space.box[1, axis]:
+            continue
+        found = [
+            (f(at), likelihood.least_squares(f.evaluation(at)), f.gradient(at) if f.analytic else 0)
+            for at in (x + move, x - move)
+            if f(at) < np.inf
+        ]
+        if len(found) == 2:
+            (above, first, rise), (below, second, fall) = found
+            sides[axis] = step, first, second
+            slopes.append((rise - fall) / (2 * step))
+            values.append(above + below - 2 * middle)
+    axes = list(sides)
+    if f.analytic and axes:
+        hessian = np.array(slopes)[:, axes]
+        return (hessian + hessian.T) / 2, centre, sides
+    hessian = np.diag(values) / step**2
+    for i, j in combinations(range(len(axes)), 2):
+        move = step * np.isin(np.arange(len(x)), [axes[i], axes[j]])
+        mixed = f(x + move) + f(x - move) - 2 * middle - values[i] - values[j]
+        hessian[i, j] = hessian[j, i] = mixed / (2 * step**2) if np.isfinite(mixed) else 0.0
+    return hessian, centre, sides

@@ -1,0 +1,56 @@
+"""Leave-one-out prediction, in closed form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from spatialres.display import Displayed, number
+from spatialres.estimation.estimates import Estimates
+from spatialres.inference.tables import critical
+from spatialres.parallel import serial_blas
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Displayed):
+    """Each row predicted from all the others.
+
+    `table` has `observed`, `predicted`, `residual`, its `se`, and their ratio `z`; they are NaN
+    for a row that has a coefficient to itself. `coverage` is the share of rows within their
+    1 − `alpha` prediction interval.
+    """
+
+    table: pd.DataFrame
+    rmse: float
+    coverage: float
+    alpha: float
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        return [
+            "Leave-one-out prediction",
+            f"RMSE {number(self.rmse)}; {1 - self.alpha:.0%} intervals cover {self.coverage:.1%}",
+        ]
+
+
+def leave_one_out(estimates: Estimates, alpha: float) -> CrossValidation:
+    """With P = V⁻¹ − V⁻¹X(XᵀV⁻¹X)⁻¹XᵀV⁻¹, row i's error is (Py)ᵢ / Pᵢᵢ."""
+    basis, (solved, diagonal) = estimates.study.basis, estimates.errors.precision()
+    with serial_blas():
+        gram = basis.T @ solved
+        weights = np.linalg.solve(gram[:-1, :-1], solved[:, :-1].T).T
+    projected = solved[:, -1] - weights @ gram[:-1, -1]
+    precision = diagonal - np.einsum("ij,ij->i", weights, solved[:, :-1])
+    precision[precision < 1e-9 * diagonal] = np.nan
+    residual = projected * estimates.design.factor[-1, -1] / precision
+    se = np.sqrt(estimates.solution.variance / precision)
+    observed = estimates.design.y + estimates.design.offset
+    table = pd.DataFrame(
+        {"observed": observed, "predicted": observed - residual, "residual": residual, "se": se},
+        index=estimates.sites.labels,
+    ).assign(z=residual / se)
+    covered = table["z"].dropna().abs() <= critical(alpha, estimates.solution.df)
+    return CrossValidation(
+        table, float(np.nanmean(residual**2) ** 0.5), float(covered.mean()), alpha
+    )

@@ -1,1 +1,0 @@
-"""From a formula to a fit: design, likelihood, search, inference and prediction."""

@@ -1,0 +1,1 @@
+"""Ways to whiten errors and eliminate random effects, and the one function that chooses."""

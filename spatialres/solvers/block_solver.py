@@ -1,0 +1,222 @@
+"""The solver for any covariance: exact blocks, or Vecchia's approximation."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from spatialres.arrays import Floats, Ints
+from spatialres.data.sites.groups import connected_groups
+from spatialres.solvers.blocks import BlockWhitener
+from spatialres.solvers.interpolation import interpolate
+from spatialres.solvers.kernel import Kernel
+from spatialres.solvers.metric import Scaling
+from spatialres.solvers.ordering import maxmin_order, shuffled_by_value
+from spatialres.solvers.plan import NEIGHBORHOODS, BlockPlan, Neighborhood
+from spatialres.solvers.repeats import CollapsedWhitener, Repeats
+from spatialres.solvers.solver import Interpolation, Solver
+from spatialres.solvers.terms import Expansion
+from spatialres.solvers.whitener import Whitener
+
+EXACT_ROWS = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Blocking:
+    """What all plans for one set of supports share. Plans count in cells, if rows repeat."""
+
+    groups: Ints
+    apart: list[bool]  # For each piece, whether its own groups are finer.
+    repeats: Repeats | None
+    values: Floats | None
+    _found: dict[Hashable, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, expansion: Expansion, values: Floats | None) -> Blocking:
+        groups = connected_groups([component.groups() for component in expansion.components])
+        first = np.zeros(groups.max() + 1, dtype=np.int64)
+        first[groups] = np.arange(len(groups))
+        own = [piece.support.groups for piece in expansion.pieces]
+        cells, repeats = expansion.cells(), None
+        visits = np.bincount(cells)
+        # A few repeats do no harm, and neighbours serve them as well.
+        if visits.max() > 8 or len(cells) >= 1.5 * len(visits):
+            sequence = np.arange(len(cells)) if values is None else shuffled_by_value(values)
+            repeats = Repeats.of(cells, sequence)
+        return cls(groups, [(each[first[groups]] != each).any() for each in own], repeats, values)
+
+    @property
+    def cells(self) -> Any:
+        """The index of one row of each cell."""
+        return slice(None) if self.repeats is None else self.repeats.firsts
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.bincount(self.groups[self.cells])
+
+    @property
+    def small(self) -> bool:
+        """Whether exact whitening is quick enough to be the default."""
+        largest, work = self.sizes.max(), (self.sizes.astype(float) ** 3).sum()
+        return bool(largest <= 200 or (largest <= EXACT_ROWS and work <= 1e11))
+
+    def solver(self, expansion: Expansion, neighborhood: Neighborhood | None) -> BlockSolver:
+        # The exact order must not depend on the parameters, for the residuals do depend on it.
+        scaling = Scaling.of(expansion, fitted=neighborhood is not None)
+        return BlockSolver(self, expansion, scaling, neighborhood)
+
+    def order(self, expansion: Expansion, scaling: Scaling) -> Ints:
+        """The cells by group, each as far as can be from those before it."""
+        if ("order", scaling.key) not in self._found:
+            points, groups = scaling.metrics(expansion, self.groups)[0].take(self.cells)
+            values = None if self.values is None else self.values[self.cells]
+            self._found["order", scaling.key] = maxmin_order(points, groups, values)
+        return self._found["order", scaling.key]
+
+    def plan(
+        self, expansion: Expansion, scaling: Scaling, neighborhood: Neighborhood | None
+    ) -> BlockPlan:
+        if (key := (scaling.key, neighborhood)) not in self._found:
+            order = self.order(expansion, scaling)
+            if neighborhood is not None:
+                metrics = [m.take(self.cells) for m in scaling.metrics(expansion, self.groups)]
+                self._found[key] = BlockPlan.vecchia(metrics, order, neighborhood)
+                return self._found[key]
+            groups = self.groups[self.cells]
+            if not any(leaf.decay() and not leaf.markov for leaf, _ in expansion.pieces):
+                times = [s.places[self.cells][order].T for _, s in reversed(expansion.pieces)]
+                order = order[np.lexsort([*np.vstack(times), groups[order]])]  # Not in space.
+            self._found[key] = BlockPlan.exact(order, groups)
+        return self._found[key]
+
+
+@dataclass(frozen=True, eq=False)
+class BlockSolver(Solver):
+    blocking: Blocking
+    planned: Expansion  # Whose places the plan is made for.
+    scaling: Scaling
+    neighborhood: Neighborhood | None = None
+    given_plan: BlockPlan | None = None
+
+    in_blocks = True
+
+    @property
+    def small(self) -> bool:  # type: ignore[override]
+        return self.blocking.small
+
+    @property
+    def largest(self) -> int:  # type: ignore[override]
+        return int(self.blocking.sizes.max())
+
+    @property
+    def neighbors(self) -> float:  # type: ignore[override]
+        return self.plan.neighbors
+
+    @property
+    def metric(self) -> Hashable:  # type: ignore[override]
+        return self.scaling.key
+
+    @cached_property
+    def plan(self) -> BlockPlan:
+        return self.given_plan or self.blocking.plan(self.planned, self.scaling, self.neighborhood)
+
+    @property
+    def rows(self) -> Ints | None:  # type: ignore[override]
+        thinned = self.given_plan is not None and self.blocking.repeats is None
+        return self.plan.rows if thinned else None
+
+    @cached_property
+    def groups(self) -> Ints:  # type: ignore[override]
+        return self.blocking.groups if self.rows is None else self.blocking.groups[self.rows]
+
+    @property
+    def weights(self) -> Floats | None:  # type: ignore[override]
+        if self.given_plan is None or (used := self.plan.rows) is None:
+            return None
+        own = np.zeros(len(used))
+        own[self.plan.own_rows] = np.repeat(self.plan.blocks.weight, self.plan.own_sizes)
+        if self.blocking.repeats is None:
+            return own
+        weights = np.ones(len(self.groups))
+        weights[self.blocking.cells], weights[self.blocking.cells[used]] = 0.0, own
+        return weights
+
+    @property
+    def cost(self) -> float:
+        exact = self.neighborhood is None and self.given_plan is None
+        blocks = BlockPlan.costs(self.blocking.sizes).sum() if exact else self.plan.cost
+        return float(blocks) + (0 if self.blocking.repeats is None else 600.0 * len(self.groups))
+
+    @property
+    def order(self) -> Ints:
+        own, repeats = self.plan.own_rows, self.blocking.repeats
+        if repeats is None:
+            return own
+        return repeats.order[
+            np.argsort(np.argsort(own)[repeats.cells[repeats.order]], kind="stable")
+        ]
+
+    def whitener(self, expansion: Expansion) -> Whitener:
+        matrix = Kernel.of(expansion, len(self.groups), self.blocking.apart)
+        if self.blocking.repeats is None:
+            return BlockWhitener(self.plan, matrix)
+        return CollapsedWhitener(self.blocking.repeats, matrix, self.plan)
+
+    def with_neighbors(self, expansion: Expansion, neighborhood: Neighborhood | None) -> Solver:
+        return self.blocking.solver(expansion, neighborhood)
+
+    def samples(self, least: int) -> list[Solver]:
+        if not self.planned.valid:
+            return []
+        narrow = self.blocking.solver(self.planned, NEIGHBORHOODS[0])
+        plans = [narrow.plan.thinned(max(size, least)) for size in (6000, 500)]
+        return [narrow, *(replace(narrow, given_plan=plan) for plan in plans)]
+
+    def in_row_order(self, expansion: Expansion) -> Solver:
+        groups = self.blocking.groups
+        plan = BlockPlan.exact(np.argsort(groups, kind="stable"), groups)
+        blocking = replace(self.blocking, repeats=None, _found={})
+        return replace(self, blocking=blocking, neighborhood=None, given_plan=plan)
+
+    def interpolate(self, both: Expansion, columns: Floats) -> Interpolation:
+        count, blocking = len(columns), self.blocking
+        targets, groups = _links(both, blocking.groups)
+        if not len(targets):
+            return super().interpolate(both, columns)
+        both = both.take(np.append(np.arange(count), count + targets))
+        matrix = Kernel.of(both, count + len(targets))
+        fitted, cells = matrix.take(np.arange(count)), np.arange(count)[blocking.cells]
+        if blocking.repeats is not None:
+            fitted, columns = blocking.repeats.collapse(fitted, columns)
+        order, new = (
+            blocking.order(self.planned, self.scaling),
+            np.arange(count, len(matrix.features)),
+        )
+        features = np.vstack([fitted.features[order], matrix.features[new]])
+        metrics = Scaling.of(both).metrics(both, np.append(blocking.groups, groups))
+        # Exact kriging costs rows² for each new point.
+        rows = float(blocking.sizes.max())
+        exact = self.neighborhood is None and (rows <= EXACT_ROWS or rows**2 * len(new) < 5e11)
+        means, explained = interpolate(
+            fitted._replace(features=features),
+            [metric.take(np.append(cells[order], new)) for metric in metrics],
+            columns[order],
+            exact,
+        )
+        return Interpolation(targets, groups, means, explained)
+
+
+def _links(both: Expansion, groups: Ints) -> tuple[Ints, Ints]:
+    """Each new row with each fitted group that some component ties it to."""
+    count, total, links = len(groups), groups.max() + 1, []
+    for component in both.components:
+        codes = component.groups()
+        home = np.full(codes.max() + 1, -1)
+        home[codes[:count]] = groups
+        tied = np.flatnonzero(home[codes[count:]] >= 0)
+        links.append(tied * total + home[codes[count + tied]])
+    return np.divmod(np.unique(np.concatenate(links)), total)

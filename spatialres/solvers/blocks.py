@@ -1,0 +1,201 @@
+"""Whitening by one Cholesky factor for each block of a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spatialres.arrays import Floats, Ints
+from spatialres.compiled import kernel
+from spatialres.parallel import map_tiles, serial_blas
+from spatialres.solvers import blas, dense
+from spatialres.solvers.kernel import Kernel, gather, pull_back
+from spatialres.solvers.plan import BlockPlan, Blocks
+from spatialres.solvers.rows import Rows, add_precision, invert_rows, solve_rows, take
+from spatialres.solvers.whitener import Sensitivity
+
+
+@dataclass(frozen=True, eq=False)
+class BlockWhitener:
+    """Every operation streams through the blocks, so W is never held whole."""
+
+    plan: BlockPlan
+    matrix: Kernel
+    # A plan of one block keeps its factor from the likelihood for the derivatives.
+    kept: list[Floats] = field(default_factory=list)
+
+    def whiten(self, columns: Floats) -> tuple[Floats, float]:
+        columns = np.ascontiguousarray(columns)
+        whitened = np.zeros_like(columns)
+        shared = (self, columns, whitened)
+        with serial_blas():
+            logdet = sum(map_tiles(_whiten_tile, shared, self.plan.tiles, label="Factoring"))
+        return whitened, logdet
+
+    def color(self, noise: Floats) -> Floats:
+        noise, colored = np.ascontiguousarray(noise), np.zeros(noise.shape)
+        with serial_blas():
+            for rows in self._rows_of_w():
+                solve_rows(rows, noise, colored)
+        return colored
+
+    def precision(self, columns: Floats) -> tuple[Floats, Floats]:
+        columns = np.ascontiguousarray(columns)
+        solved, diagonal = np.zeros(columns.shape), np.zeros(len(columns))
+        with serial_blas():
+            for rows in self._rows_of_w():
+                add_precision(rows, columns, solved, diagonal)
+        return solved, diagonal
+
+    def sensitivity(self, columns: Floats, whitened: Floats, adjoint: Floats) -> Sensitivity:
+        found, transposed = self.matrix.zeros(len(columns)), np.zeros(columns.shape)
+        shared = (self, np.ascontiguousarray(columns), np.ascontiguousarray(adjoint))
+        with serial_blas():
+            for members, part, pulled in map_tiles(_pull_tile, shared, self.plan.tiles):
+                _add_rows(found.features, members, part.features)
+                _add_rows(transposed, members, pulled)
+                found.tables[:] += part.tables
+                found.weights[:] += part.weights
+        return Sensitivity(transposed, lambda other: found.change(self.matrix, other.matrix))
+
+    def factor(self, block: int) -> Floats:
+        """A block's factor, which the caller may overwrite."""
+        if self.kept:
+            return self.kept.pop()
+        return dense.factor(self.matrix, _index(self.plan.blocks, block))
+
+    def _rows_of_w(self) -> Iterator[Rows]:
+        dense.check_dense(self.plan.sizes.max(), copies=2)
+        return map_tiles(_tile_rows, self, self.plan.tiles, label="Factoring")
+
+
+def _whiten_tile(shared: tuple[BlockWhitener, Floats, Floats], tile: tuple[int, int]) -> float:
+    (whitener, columns, whitened), (first, last) = shared, tile
+    blocks = whitener.plan.blocks
+    if last - first == 1:  # It may be large enough to need tiles of its own.
+        factor = whitener.factor(first)
+        if len(blocks.given) == 1:
+            whitener.kept.append(factor)
+        return _whiten_block(factor, blocks, first, columns, whitened)
+    logdet = _whiten_blocks(whitener.matrix, blocks, first, last, columns, whitened)
+    if np.isnan(logdet):
+        raise dense.singular(whitener.matrix)
+    return logdet
+
+
+def _tile_rows(whitener: BlockWhitener, tile: tuple[int, int]) -> Rows:
+    blocks, (first, last) = whitener.plan.blocks, tile
+    sizes = whitener.plan.sizes[first:last]
+    offsets = np.concatenate([[0], np.cumsum(sizes * (sizes - blocks.given[first:last]))])
+    rows = Rows(blocks, first, offsets, np.zeros(offsets[-1]))
+    for block in range(first, last):
+        invert_rows(whitener.factor(block), rows, block)
+    return rows
+
+
+def _pull_tile(
+    shared: tuple[BlockWhitener, Floats, Floats], tile: tuple[int, int]
+) -> tuple[Ints, Kernel, Floats]:
+    """The derivatives for each member of each block, apart, so that threads share no sum."""
+    (whitener, columns, adjoint), (first, last) = shared, tile
+    matrix, blocks = whitener.matrix, whitener.plan.blocks
+    members = blocks.members[blocks.bounds[first] : blocks.bounds[last]]
+    found, pulled = matrix.zeros(len(members)), np.empty((len(members), columns.shape[1]))
+    factored = last - first == 1
+    work = (
+        whitener.factor(first) if factored else np.empty(whitener.plan.sizes[first:last].max() ** 2)
+    )
+    _pull_blocks(matrix, blocks, first, last, work, factored, columns, adjoint, found, pulled)
+    return members, found, pulled
+
+
+def _index(blocks: Blocks, block: int) -> Ints:
+    return blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
+
+
+@kernel
+def _whiten_blocks(
+    matrix: Kernel, blocks: Blocks, first: int, last: int, columns: Floats, whitened: Floats
+) -> float:
+    largest = 0
+    for block in range(first, last):
+        largest = max(largest, blocks.bounds[block + 1] - blocks.bounds[block])
+    factor, logdet = np.empty(largest * largest), 0.0
+    for block in range(first, last):
+        index = blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
+        if not dense.factor_small(matrix, gather(matrix.features, index), factor):
+            return np.nan
+        logdet += _whiten_block(factor, blocks, block, columns, whitened)
+    return logdet
+
+
+@kernel
+def _whiten_block(
+    factor: Floats, blocks: Blocks, block: int, columns: Floats, whitened: Floats
+) -> float:
+    index = blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
+    size, width, weight = len(index), columns.shape[1], blocks.weight[block]
+    values = take(columns, index)
+    blas.solve_lower(blas.L, blas.N, factor, size, values, size, width, size)
+    logdet, scale = 0.0, np.sqrt(weight)
+    for i in range(blocks.given[block], size):
+        logdet += np.log(factor[i * size + i])
+        for k in range(width):
+            whitened[index[i], k] = scale * values[k * size + i]
+    return 2 * weight * logdet
+
+
+@kernel
+def _pull_blocks(
+    matrix: Kernel, blocks: Blocks, first: int, last: int, factor: Floats, factored: bool,
+    columns: Floats, adjoint: Floats, found: Kernel, pulled: Floats,
+) -> None:  # fmt: skip
+    """A block's likelihood is that of all its members less that of the given ones.
+
+    With K = LLᵀ and U the own rows of L⁻¹, its derivative for K is UᵀU less the symmetric part
+    of (L⁻ᵀ·adjoint)(L⁻ᵀ·whitened)ᵀ, in which the given rows' whitened values count twice.
+    """
+    width = columns.shape[1]
+    for block in range(first, last):
+        index = blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
+        size, given, weight = len(index), blocks.given[block], blocks.weight[block]
+        axes, scale = gather(matrix.features, index), np.sqrt(weight)
+        if not factored:
+            dense.factor_small(matrix, axes, factor)
+        solved, outer = take(columns, index), take(adjoint, index)
+        blas.solve_lower(blas.L, blas.N, factor, size, solved, size, width, size)
+        for k in range(width):
+            for i in range(size):
+                solved[k * size + i] *= 2.0 if i < given else 1.0
+                outer[k * size + i] *= 0.0 if i < given else scale
+        blas.solve_lower(blas.L, blas.T, factor, size, solved, size, width, size)
+        blas.solve_lower(blas.L, blas.T, factor, size, outer, size, width, size)
+        if given:
+            own = np.zeros(size * (size - given))
+            for i in range(size - given):
+                own[i * size + given + i] = 1.0
+            blas.solve_lower(blas.L, blas.T, factor, size, own, size, size - given, size)
+            blas.add_symmetric(0.0, 1.0, own, own[:0], size, size - given, factor)
+        else:
+            blas.invert(factor, size)
+        # Entries off the diagonal stand for their mirror images too.
+        blas.add_symmetric(2 * weight, -1.0, outer, solved, size, width, factor)
+        for i in range(size):
+            factor[i * size + i] /= 2
+        found_axes = np.zeros(axes.shape)
+        pull_back(matrix, axes, factor, found, found_axes)
+        offset = blocks.bounds[block] - blocks.bounds[first]
+        for i in range(size):
+            for k in range(len(axes)):
+                found.features[offset + i, k] = found_axes[k, i]
+            for k in range(width):
+                pulled[offset + i, k] = outer[k * size + i]
+
+
+@kernel
+def _add_rows(total: Floats, index: Ints, rows: Floats) -> None:
+    for i in range(len(index)):
+        for k in range(rows.shape[1]):
+            total[index[i], k] += rows[i, k]

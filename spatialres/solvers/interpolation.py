@@ -1,0 +1,95 @@
+"""Simple kriging: the mean and variance at new rows, given all or the nearby observed ones."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spatialres.arrays import Floats, Ints
+from spatialres.data.sites.tree import build_tree, in_three_dimensions
+from spatialres.parallel import map_tiles, serial_blas
+from spatialres.solvers import blas, dense
+from spatialres.solvers.kernel import Kernel, fill, gather
+from spatialres.solvers.metric import Metric
+from spatialres.solvers.neighbors import LEVEL_GROWTH, Search, conditioning_set, group_mates
+
+_TARGETS, _NEAR, _FAR, _MATES, _MOST_GIVEN = 128, 150, 24, 60, 1200
+
+
+class _Job(NamedTuple):
+    matrix: Kernel
+    columns: Floats
+    means: Floats
+    explained: Floats
+
+
+def interpolate(
+    matrix: Kernel, metrics: list[Metric], columns: Floats, exact: bool
+) -> tuple[Floats, Floats]:
+    """The mean of `columns`, and the variance that they explain, at each target.
+
+    The observed rows come first, in their max-min order by group, and then the targets.
+    """
+    metrics = [Metric(in_three_dimensions(points), groups) for points, groups in metrics]
+    count, (points, groups) = len(columns), metrics[0]
+    size = len(points) - count
+    job = _Job(matrix, columns, np.zeros((size, columns.shape[1])), np.zeros(size))
+    # Sorted first, so that the blocks do not depend on the order of the new rows.
+    targets = count + np.lexsort(points[count:].T)
+    tiling = build_tree(points[targets], groups[targets], size if exact else _TARGETS)
+    blocks = [targets[tiling.order[tiling.first[k] : tiling.last[k]]] for k in tiling.leaves()]
+    with serial_blas():
+        if exact:
+            for block in blocks:
+                ends = np.searchsorted(groups[:count], groups[block[0]] + np.arange(2))
+                _condition(job, np.arange(*ends), block)
+        else:
+            searches = [Search.of(each[:count], codes[:count]) for each, codes in metrics]
+            tiles = [blocks[k : k + 8] for k in range(0, len(blocks), 8)]
+            list(map_tiles(_on_neighbors, (job, metrics, searches), tiles, label="Kriging"))
+    return job.means, job.explained
+
+
+def _on_neighbors(shared: tuple[_Job, list[Metric], list[Search]], blocks: list[Ints]) -> None:
+    job, metrics, (search, *others) = shared
+    waiting = list(blocks)
+    while waiting:
+        block = waiting.pop()
+        group, targets = metrics[0].groups[block[0]], metrics[0].points[block]
+        first, last = search.tree.first[group], search.tree.last[group]
+        # Each coarser level looks twice as far, and so across any gap that a target lies in.
+        levels = [(last - first) // LEVEL_GROWTH**k for k in range(12)]
+        found = [
+            conditioning_set(search, group, targets, first + size, 0, _FAR if k else _NEAR, 0)
+            for k, size in enumerate(levels)
+            if size >= _FAR or not k
+        ]
+        for other, metric in zip(others, metrics[1:], strict=True):
+            mates = group_mates(other, *metric.take(block), last, _MATES)
+            found.append(mates[mates >= first])
+        given = np.unique(np.concatenate(found))
+        if len(given) <= _MOST_GIVEN or len(block) == 1:
+            _condition(job, given, block)
+        else:  # These targets are too far apart to share neighbours.
+            along = np.argsort(targets[:, np.argmax(np.ptp(targets, axis=0))], kind="stable")
+            waiting += np.array_split(block[along], 2)
+
+
+def _condition(job: _Job, given: Ints, block: Ints) -> None:
+    size, width = len(given), job.columns.shape[1]
+    factor = dense.factor(job.matrix, given)
+    whitened = np.ascontiguousarray(job.columns[given].T)
+    blas.solve_lower(blas.L, blas.N, factor, size, whitened.reshape(-1), size, width, size)
+    chunks = [block[k : k + 512] for k in range(0, len(block), 512)]
+    list(map_tiles(_condition_chunk, (job, given, factor, whitened), chunks, label="Kriging"))
+
+
+def _condition_chunk(shared: tuple[_Job, Ints, Floats, Floats], chunk: Ints) -> None:
+    job, given, factor, whitened = shared
+    size, count = len(given), len(chunk)
+    axes, cross = gather(job.matrix.features, np.append(chunk, given)), np.empty((count, size))
+    fill(job.matrix, axes, cross.reshape(-1), size, count, count + size, 0, count)
+    blas.solve_lower(blas.L, blas.N, factor, size, cross.reshape(-1), size, count, size)
+    job.means[chunk - len(job.columns)] = cross @ whitened.T
+    job.explained[chunk - len(job.columns)] = np.einsum("ij,ij->i", cross, cross)

@@ -1,0 +1,302 @@
+"""Random effects, as penalised least squares on the whitened [Z X y].
+
+Inner effects fall into small clusters that share no row, and are eliminated cluster by cluster.
+What is left, the border, is one dense matrix.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+from scipy.linalg import lapack, solve_triangular
+
+from spatialres.arrays import Floats
+from spatialres.compiled import kernel, summing_kernel
+from spatialres.errors import SingularError
+from spatialres.qr import r_factor
+from spatialres.solvers.sparsity import Clusters, Sparsity
+
+
+@dataclass(frozen=True, eq=False)
+class Elimination:
+    """The Cholesky factor of AᵀA + I, where I is 1 for the effects and 0 for the last columns."""
+
+    sparsity: Sparsity
+    columns: Floats  # A, which is whitened: the slots, the dense effects, and then [X y].
+    border: Floats  # Upper triangular.
+    fronts: Floats  # Each cluster's rows of the factor, for its inner and its outer effects,
+    coupled: Floats  # and for the dense columns.
+    logdet: float  # Of the effects' part.
+
+    @classmethod
+    def of(cls, sparsity: Sparsity, columns: Floats, factor_all: bool = True) -> Elimination:
+        """Without `factor_all`, the last columns may be anything, and only `effects` holds."""
+        if not sparsity.width:
+            return cls(sparsity, columns, r_factor(columns), columns[:0], columns[:0], 0.0)
+        dense, outer, penalised = columns[:, sparsity.slots :], sparsity.outer, sparsity.bordering
+        border, logdet = np.zeros((outer + dense.shape[1],) * 2), 0.0
+        fronts = np.zeros(sparsity.clusters.offsets[-1])
+        coupled = np.zeros((sparsity.inner, dense.shape[1]))
+        if sparsity.slots:
+            logdet = _eliminate(sparsity.clusters, columns, fronts, coupled, border)
+        border[outer:, outer:] = dense.T @ dense - coupled.T @ coupled
+        diagonal = border.ravel()[:: len(border) + 1]
+        diagonal[:penalised] += 1
+        if not factor_all:
+            diagonal[penalised:] += diagonal[penalised:].sum() + 1
+        lower, failed = lapack.dpotrf(border.T, lower=1, overwrite_a=1, clean=1)
+        if failed or not np.isfinite(logdet):
+            raise SingularError(
+                "The random effects vary too much beside the residuals for the fit to be trusted."
+            )
+        logdet += 2 * np.log(lower.diagonal()[:penalised]).sum()
+        return cls(sparsity, columns, lower.T, fronts, coupled, float(logdet))
+
+    @property
+    def factor(self) -> Floats:
+        """R of [X y], once the effects are allowed for."""
+        first = self.sparsity.bordering
+        return self.border[first:, first:]
+
+    @cached_property
+    def _solved(self) -> tuple[Floats, Floats]:
+        """As `fronts` and `coupled`: each cluster's inverse, and that times its coupling."""
+        fronts, coupled = self.fronts.copy(), self.coupled.copy()
+        _back_substitute(self.sparsity.clusters, fronts, coupled)
+        return fronts, coupled
+
+    def times_inverse(self, columns: Floats, fixed: bool, variance: float | None = None) -> Floats:
+        """Rows that are laid out as A, times the inverse for the effects, and for X if `fixed`.
+
+        With a `variance`, the residual's outer product over it is added to the inverse. Applied
+        to A, that is half the derivative of −2·log-likelihood.
+        """
+        size = len(self.border)
+        lead, inverse = size - 1 if fixed else self.sparsity.bordering, np.zeros((size, size))
+        if lead:
+            part = lapack.dpotri(self.border[:lead, :lead].T, lower=1)[0]
+            inverse[:lead, :lead] = part
+            _mirror(inverse)
+        residual = np.zeros(size)
+        if variance is not None:
+            residual[-1] = self.border[-1, -1] / np.sqrt(variance)
+            residual = lapack.dtrtrs(self.border.T, residual, lower=1, trans=1)[0]
+            _add_outer(inverse, residual)
+        slots, outer = self.sparsity.slots, self.sparsity.outer
+        if not slots:
+            return columns @ inverse
+        result = np.zeros(columns.shape)
+        result[:, slots:] = columns[:, slots:] @ inverse[outer:, outer:]
+        fronts, coupled = self._solved
+        across = -coupled @ inverse[outer:, outer:]
+        _multiply(self.sparsity.clusters, fronts, coupled, across, inverse, columns, result)
+        return result
+
+    @cached_property
+    def _sparse(self) -> tuple[Any, Any]:
+        return self.sparsity.as_sparse(self._solved[0])
+
+    @cached_property
+    def effects(self) -> Floats:
+        """The effects that best explain each of the last columns, in `sparsity`'s order."""
+        first, outer = self.sparsity.bordering, self.sparsity.outer
+        found = self.border[:first, first:]
+        if first:
+            found = solve_triangular(self.border[:first, :first], found, check_finite=False)
+        if not self.sparsity.inner:
+            return found
+        coupled = self._solved[1]
+        inner = coupled[:, first - outer :] - coupled[:, : first - outer] @ found[outer:]
+        return np.vstack([inner - self._sparse[1] @ found[:outer] if outer else inner, found])
+
+    def residuals(self, columns: Floats) -> Floats:
+        """The last columns of rows that are laid out as A, less what `effects` explain."""
+        return columns[:, self.sparsity.width :] - self.sparsity.rows(columns) @ self.effects
+
+    def variances(self, combinations: Any) -> Floats:
+        """The variance of each sparse row's combination of the effects, if β were known."""
+        inner, first, outer = self.sparsity.inner, self.sparsity.bordering, self.sparsity.outer
+        found = np.zeros(combinations.shape[0])
+        for top in range(0, len(found), 4096):
+            rows, some = slice(top, top + 4096), combinations[top : top + 4096]
+            rest = some[:, inner:].toarray()
+            if inner:
+                own, (inverse, coupling) = some[:, :inner], self._sparse
+                found[rows] = (own @ inverse).multiply(own).sum(axis=1)
+                rest[:, :outer] -= (own @ coupling).toarray()
+                rest[:, outer:] -= own @ self._solved[1][:, : first - outer]
+            if first:
+                solved = solve_triangular(self.border[:first, :first], rest.T, trans="T")
+                found[rows] += np.einsum("ij,ij->j", solved, solved)
+        return found
+
+
+def inverse_root(sparsity: Sparsity, effects: Floats, columns: Floats) -> Floats:
+    """(I + UUᵀ)^(−½)·columns, with U the whitened `effects`.
+
+    The symmetric root favours no row and no level. It is a short sum of shifted inverses, by
+    Hale, Higham and Trefethen's quadrature (2008).
+    """
+    if columns.shape[1] > 64:  # The columns' own products are not needed, so keep them few.
+        halves = np.array_split(columns, 2, axis=1)
+        return np.hstack([inverse_root(sparsity, effects, half) for half in halves])
+    sizes = abs(sparsity.rows(effects))
+    largest = 2 + float((sizes.T @ (sizes @ np.ones(sizes.shape[1]))).max(initial=0))
+    count = int(np.log(largest) + 4)
+    period = special.ellipkm1(1 / largest)
+    _, cn, dn, _ = special.ellipj((np.arange(count) + 0.5) * period / count, 1 - 1 / largest)
+    total = np.zeros(columns.shape)
+    for shift, weight in zip(cn**-2, 2 * period / (np.pi * count) * dn, strict=True):
+        # The shift is 1 + (sn / cn)², and its own factor cancels the weight's 1 / cn².
+        both = np.hstack([effects / np.sqrt(shift), columns])
+        total += weight * Elimination.of(sparsity, both, factor_all=False).residuals(both)
+    return total
+
+
+@kernel
+def _mirror(matrix: Floats) -> None:
+    for i in range(len(matrix)):
+        for j in range(i):
+            matrix[j, i] = matrix[i, j]
+
+
+@kernel
+def _add_outer(matrix: Floats, vector: Floats) -> None:
+    for i in range(len(matrix)):
+        for j in range(len(matrix)):
+            matrix[i, j] += vector[i] * vector[j]
+
+
+@kernel
+def _front(clusters: Clusters, cluster: int, fronts: Floats) -> tuple[Floats, Any, int]:
+    """A cluster's part of `fronts`, its outer effects, and the number of its first inner one."""
+    start, size = clusters.starts[cluster], clusters.starts[cluster + 1] - clusters.starts[cluster]
+    outer = clusters.outer[clusters.outer_bounds[cluster] : clusters.outer_bounds[cluster + 1]]
+    flat = fronts[clusters.offsets[cluster] : clusters.offsets[cluster + 1]]
+    return flat.reshape((size, size + len(outer))), outer, start
+
+
+@kernel
+def _eliminate(
+    clusters: Clusters, columns: Floats, fronts: Floats, coupled: Floats, border: Floats
+) -> float:
+    slots, dense, logdet = clusters.local.shape[1], coupled.shape[1], 0.0
+    first = len(border) - dense
+    for cluster in range(len(clusters.starts) - 1):
+        front, outer, start = _front(clusters, cluster, fronts)
+        size, width = front.shape
+        for at in range(clusters.row_bounds[cluster], clusters.row_bounds[cluster + 1]):
+            row = clusters.rows[at]
+            group = clusters.groups[row]
+            for a in range(slots):
+                i, value = clusters.local[group, a], columns[row, a]
+                if i < 0 or value == 0:
+                    continue
+                for b in range(slots):
+                    j = clusters.local[group, b]
+                    if j >= i >= size:
+                        border[outer[i - size], outer[j - size]] += value * columns[row, b]
+                    elif j >= i:
+                        front[i, j] += value * columns[row, b]
+                for d in range(dense):
+                    if i < size:
+                        coupled[start + i, d] += value * columns[row, slots + d]
+                    else:
+                        border[outer[i - size], first + d] += value * columns[row, slots + d]
+        for i in range(size):
+            front[i, i] += 1
+            for k in range(i):
+                for j in range(i, width):
+                    front[i, j] -= front[k, i] * front[k, j]
+                for d in range(dense):
+                    coupled[start + i, d] -= front[k, i] * coupled[start + k, d]
+            logdet += np.log(front[i, i])
+            scale = 1 / np.sqrt(front[i, i])
+            for j in range(i, width):
+                front[i, j] *= scale
+            for d in range(dense):
+                coupled[start + i, d] *= scale
+            for a in range(len(outer)):
+                value = front[i, size + a]
+                for b in range(a, len(outer)):
+                    border[outer[a], outer[b]] -= value * front[i, size + b]
+                for d in range(dense):
+                    border[outer[a], first + d] -= value * coupled[start + i, d]
+    return logdet
+
+
+@kernel
+def _back_substitute(clusters: Clusters, fronts: Floats, coupled: Floats) -> None:
+    for cluster in range(len(clusters.starts) - 1):
+        front, _, start = _front(clusters, cluster, fronts)
+        size, width = front.shape
+        upper = front[:, :size].copy()
+        for i in range(size):  # The inverse of the factor's transpose takes its place.
+            for j in range(size):
+                total = 1.0 * (i == j)
+                for k in range(j, i):
+                    total -= upper[k, i] * front[k, j]
+                front[i, j] = total / upper[i, i]
+        for i in range(size - 1, -1, -1):
+            for k in range(i + 1, size):
+                for j in range(width):
+                    front[i, j] -= upper[i, k] * front[k, j]
+                for d in range(coupled.shape[1]):
+                    coupled[start + i, d] -= upper[i, k] * coupled[start + k, d]
+            for j in range(width):
+                front[i, j] /= upper[i, i]
+            for d in range(coupled.shape[1]):
+                coupled[start + i, d] /= upper[i, i]
+
+
+@summing_kernel
+def _multiply(
+    clusters: Clusters, fronts: Floats, coupled: Floats, across: Floats, inverse: Floats,
+    columns: Floats, result: Floats,
+) -> None:  # fmt: skip
+    """Only those entries of the inverse are formed that some row has both effects of."""
+    slots, dense = clusters.local.shape[1], coupled.shape[1]
+    first = len(inverse) - dense
+    for cluster in range(len(clusters.starts) - 1):
+        front, outer, start = _front(clusters, cluster, fronts)
+        size, own = len(front), front.copy()
+        for i in range(size):
+            for a in range(len(outer)):
+                total = 0.0
+                for b in range(len(outer)):
+                    total += front[i, size + b] * inverse[outer[a], outer[b]]
+                for d in range(dense):
+                    total += coupled[start + i, d] * inverse[outer[a], first + d]
+                    across[start + i, d] -= front[i, size + a] * inverse[outer[a], first + d]
+                own[i, size + a] = -total
+            for j in range(size):
+                total = 0.0
+                for a in range(size, front.shape[1]):
+                    total += own[i, a] * front[j, a]
+                for d in range(dense):
+                    total += across[start + i, d] * coupled[start + j, d]
+                own[i, j] -= total
+        for at in range(clusters.row_bounds[cluster], clusters.row_bounds[cluster + 1]):
+            row = clusters.rows[at]
+            group = clusters.groups[row]
+            for a in range(slots):
+                i, total = clusters.local[group, a], 0.0
+                if i < 0:
+                    continue
+                for b in range(slots):
+                    j = clusters.local[group, b]
+                    if min(i, j) >= size:
+                        total += columns[row, b] * inverse[outer[i - size], outer[j - size]]
+                    elif j >= 0:
+                        total += columns[row, b] * own[min(i, j), max(i, j)]
+                for d in range(dense):
+                    entry = (
+                        across[start + i, d] if i < size else inverse[outer[i - size], first + d]
+                    )
+                    total += entry * columns[row, slots + d]
+                    result[row, slots + d] += entry * columns[row, a]
+                result[row, a] = total

@@ -1,0 +1,108 @@
+"""The solver for sums of Markov processes that share their series and their times."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from spatialres.arrays import Floats, Ints
+from spatialres.solvers.block_solver import Blocking
+from spatialres.solvers.ordering import shuffled_by_value
+from spatialres.solvers.series import SeriesPlan, SeriesWhitener
+from spatialres.solvers.solver import Interpolation, Solver
+from spatialres.solvers.terms import Dynamics, Expansion, Support
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesSolver(Solver):
+    plan: SeriesPlan
+    groups: Ints = field()
+
+    @classmethod
+    def of(cls, expansion: Expansion, values: Floats | None) -> SeriesSolver | None:
+        """None unless one Kalman filter can run all the components."""
+        pieces = expansion.pieces
+        if len(pieces) > len(expansion.components) or not all(p.leaf.markov for p in pieces):
+            return None
+        timed = _timed(expansion)
+        for _, support in pieces:
+            same_times = not support.places.size or np.array_equal(support.places, timed.places)
+            if not (same_times and np.array_equal(support.groups, timed.groups)):
+                return None
+        keys: list[Any] = [
+            _times(timed) if timed.sequence is None else timed.sequence,
+            timed.groups,
+        ]
+        order = np.lexsort(keys)
+        tied = np.all([np.diff(key[order]) == 0 for key in keys], axis=0).any()
+        if tied and values is not None:
+            order = np.lexsort([shuffled_by_value(values, *keys), *keys])
+        return cls(SeriesPlan.of(order, timed.groups, _times(timed)), timed.groups)
+
+    @property
+    def rows(self) -> Ints | None:  # type: ignore[override]
+        return self.plan.rows
+
+    @property
+    def weights(self) -> Floats | None:  # type: ignore[override]
+        return None if self.rows is None else np.full(len(self.rows), self.plan.weight)
+
+    @property
+    def cost(self) -> float:
+        return 1500.0 * len(self.plan.order)
+
+    @property
+    def order(self) -> Ints:
+        return self.plan.order
+
+    def whitener(self, expansion: Expansion) -> SeriesWhitener:
+        return SeriesWhitener(self.plan, _dynamics(expansion, self.plan.gaps))
+
+    def samples(self, least: int) -> list[Solver]:
+        plans = [self.plan.thinned(max(size, least)) for size in (30_000, 2000)]
+        return [SeriesSolver(p, self.groups[p.rows]) for p in plans if p.rows is not None]
+
+    def in_row_order(self, expansion: Expansion) -> Solver:
+        order, times = np.argsort(self.groups, kind="stable"), _times(_timed(expansion))
+        if (np.diff(times[order])[np.diff(self.groups[order]) == 0] >= 0).all():
+            return SeriesSolver(SeriesPlan.of(order, self.groups, times), self.groups)
+        return Blocking.of(expansion, None).solver(expansion, None).in_row_order(expansion)
+
+    def interpolate(self, both: Expansion, columns: Floats) -> Interpolation:
+        timed, count = _timed(both), len(columns)
+        groups, times = timed.groups, _times(timed)
+        plan = SeriesPlan.of(np.lexsort((times, groups)), groups, times)
+        padded = np.pad(columns, ((0, len(times) - count), (0, 0)))
+        whitener = SeriesWhitener(plan, _dynamics(both, plan.gaps))
+        means, left = whitener.interpolate(padded, np.arange(len(times)) < count)
+        known = count + np.flatnonzero(np.isin(groups[count:], self.groups))
+        return Interpolation(known - count, groups[known], means[known], 1 - left[known])
+
+
+def _timed(expansion: Expansion) -> Support:
+    """The support that has times, if any has."""
+    return max((piece.support for piece in expansion.pieces), key=lambda s: s.places.shape[1])
+
+
+def _times(support: Support) -> Floats:
+    return support.places[:, 0] if support.places.shape[1] else np.zeros(len(support.groups))
+
+
+def _dynamics(expansion: Expansion, gaps: Floats) -> Dynamics:
+    """The components' states end to end, but with their sum as the first element."""
+    parts = [pieces[0].leaf.dynamics(gaps) for _, pieces in expansion.components]
+    weights = [weight for weight, _ in expansion.components]
+    if len(parts) == 1:
+        return Dynamics(parts[0].transitions, weights[0] * parts[0].noises, float(expansion.noise))
+    ends = np.cumsum([part.transitions.shape[1] for part in parts])
+    transitions, noises = np.zeros((2, len(gaps), ends[-1], ends[-1]))
+    for part, weight, end in zip(parts, weights, ends, strict=True):
+        own = slice(end - part.transitions.shape[1], end)
+        transitions[:, own, own], noises[:, own, own] = part.transitions, weight * part.noises
+    summing, undoing = np.eye(ends[-1]), np.eye(ends[-1])
+    summing[0, ends[:-1]], undoing[0, ends[:-1]] = 1.0, -1.0
+    return Dynamics(
+        summing @ transitions @ undoing, summing @ noises @ summing.T, float(expansion.noise)
+    )

@@ -1,0 +1,226 @@
+"""Which random effects each row touches once it is whitened, and their order of elimination.
+
+Whitening mixes the rows of a group, so each row then touches every level that its group does.
+A group's levels are numbered into slots, and Z is stored by slot: it has as many columns as the
+fullest group has levels, however many levels there are in all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spatialres.arrays import Floats, Ints, Mask
+from spatialres.data.sites.groups import connected_groups
+from spatialres.errors import TooLargeError
+
+MOST_BORDERING = 12_000
+_LARGEST_CLUSTER = 400
+
+
+class Clusters(NamedTuple):
+    """Cluster c has the inner effects `starts[c]` to `starts[c + 1]`, and touches some outer ones.
+
+    `local[group, slot]` counts through the one and then the other, and is −1 for an empty slot.
+    """
+
+    rows: Ints
+    row_bounds: Ints
+    groups: Ints
+    local: Ints
+    starts: Ints
+    outer: Ints
+    outer_bounds: Ints
+    offsets: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """A random term: each row's level, from 0 without a gap, and the effects that a level has."""
+
+    levels: Ints
+    size: int
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.levels.max()) + 1
+
+    def slots(self, groups: Ints | None) -> tuple[Ints, Ints]:
+        """Each row's slot, and each group's level in each slot. None means a group for each row."""
+        if groups is None:
+            return np.zeros(len(self.levels), dtype=np.int64), self.levels[:, None]
+        pairs, pair = np.unique(groups * self.count + self.levels, return_inverse=True)
+        group, level = np.divmod(pairs, self.count)
+        slot = np.arange(len(pairs)) - np.searchsorted(group, group)
+        table = np.full((groups.max() + 1, slot.max() + 1), -1)
+        table[group, slot] = level
+        return slot[pair], table
+
+
+@dataclass(frozen=True, eq=False)
+class Sparsity:
+    """Effects are numbered inner first, then outer, then dense, which have a column each."""
+
+    clusters: Clusters
+    effects: Ints  # For each group and slot column, its effect, or −1.
+    positions: tuple[Ints, ...]  # For each term and level, its first effect.
+    columns: tuple[Ints | int, ...]  # For each term, each row's first column.
+    inner: int
+    outer: int
+    dense: int
+
+    @property
+    def slots(self) -> int:
+        return self.effects.shape[1]
+
+    @property
+    def width(self) -> int:
+        return self.slots + self.dense
+
+    @property
+    def bordering(self) -> int:
+        return self.outer + self.dense
+
+    @classmethod
+    def of(cls, terms: Sequence[Grouping], groups: Ints | None, rows: int) -> Sparsity:
+        if not terms:
+            return _NO_EFFECTS
+        slots = [term.slots(groups) for term in terms]
+        groups = np.arange(rows) if groups is None else groups
+        inner, cluster = _choose_inner(terms, groups)
+        rest = [k for k in range(len(terms)) if k not in inner]
+        dense = [k for k in rest if 2 * slots[k][1].shape[1] >= terms[k].count]
+        outer = [k for k in rest if k not in dense]
+        counts = [sum(terms[k].count * terms[k].size for k in ks) for ks in (inner, outer, dense)]
+        if counts[1] + counts[2] > MOST_BORDERING:
+            raise TooLargeError(
+                f"Beside the largest factor's, there are {counts[1] + counts[2]:,} crossed random "
+                f"effects, and the limit is {MOST_BORDERING:,}. Merge levels, or drop a term."
+            )
+
+        # Inner effects are sorted by cluster, and the others follow.
+        order = inner + outer + dense
+        homes: list[Ints] = []
+        sizes: list[Ints] = []
+        for k in order:
+            home, table = np.full(terms[k].count, cluster.max() + 1), slots[k][1]
+            if k in inner:
+                home[table[table >= 0]] = cluster[np.nonzero(table >= 0)[0]]
+            homes, sizes = [*homes, home], [*sizes, np.full(len(home), terms[k].size)]
+        home, size = (np.concatenate([np.zeros(0, np.int64), *each]) for each in (homes, sizes))
+        by_home, first = np.argsort(home, kind="stable"), np.empty(len(home), np.int64)
+        first[by_home] = np.cumsum(size[by_home]) - size[by_home]
+        positions = dict(zip(order, np.split(first, np.cumsum([*map(len, homes)])), strict=False))
+
+        tables, columns, width = [np.zeros((len(cluster), 0), np.int64)], {}, 0
+        for k in order:
+            slot, table = terms[k].levels if k in dense else slots[k][0], slots[k][1]
+            columns[k] = width + slot * terms[k].size if slot.any() else width
+            width += (slot.max() + 1) * terms[k].size
+            if k not in dense:
+                effects = positions[k][table][..., None] + np.arange(terms[k].size)
+                tables.append(np.where(table[..., None] < 0, -1, effects).reshape(len(table), -1))
+        effects, clusters = np.hstack(tables), cluster.max(initial=-1) + 1
+        starts = np.cumsum([0, *np.bincount(home, size, clusters + 1)[:clusters]], dtype=np.int64)
+        return cls(
+            _clusters(groups, cluster, effects, starts, counts[1]),
+            effects,
+            tuple(positions[k] for k in range(len(terms))),
+            tuple(columns[k] for k in range(len(terms))),
+            *counts,
+        )
+
+    def entries(self, term: int, size: int) -> Any:
+        """The index of a term's values, by row, in an array that is laid out by slot."""
+        first = self.columns[term]
+        if np.ndim(first) == 0:
+            return np.s_[:, first : first + size]
+        return np.arange(np.size(first))[:, None], np.add.outer(first, np.arange(size))
+
+    def rows(self, columns: Floats, groups: Ints | None = None) -> Any:
+        """The effects' part of rows that are laid out by slot, as a sparse matrix."""
+        from scipy.sparse import csr_array
+
+        count, total = len(columns), self.inner + self.bordering
+        index = np.empty((count, self.width), dtype=np.int64)
+        index[:, self.slots :] = np.arange(total - self.dense, total)
+        if self.slots:
+            index[:, : self.slots] = self.effects[
+                self.clusters.groups if groups is None else groups
+            ]
+        values = np.where(index < 0, 0.0, columns[:, : self.width]).ravel()
+        bounds = np.arange(count + 1) * self.width
+        return csr_array((values, np.maximum(index, 0).ravel(), bounds), shape=(count, total))
+
+    def combinations(self, terms: Sequence[tuple[Ints, Mask, Floats]], rows: int) -> Any:
+        """Other rows as a sparse matrix, from their levels, which are known, and their values."""
+        from scipy.sparse import csr_array
+
+        found = csr_array((rows, self.inner + self.bordering))
+        for positions, (levels, known, values) in zip(self.positions, terms, strict=True):
+            effects = np.add.outer(positions[levels[known]], np.arange(values.shape[1]))
+            where = np.flatnonzero(known).repeat(values.shape[1]), effects.ravel()
+            found = found + csr_array((values[known].ravel(), where), shape=found.shape)
+        return found
+
+    def as_sparse(self, fronts: Floats) -> tuple[Any, Any]:
+        """The inner and the outer part of every cluster's front, as two sparse matrices."""
+        from scipy.sparse import csr_array
+
+        clusters = self.clusters
+        sizes, touched = np.diff(clusters.starts), np.diff(clusters.outer_bounds)
+        widths = np.repeat(sizes + touched, sizes)
+        bounds = np.cumsum(np.append(0, widths))
+        home = np.repeat(np.repeat(np.arange(len(sizes)), sizes), widths)
+        local = np.arange(len(fronts)) - np.repeat(bounds[:-1], widths)
+        index, beyond = clusters.starts[home] + local, local - sizes[home]
+        outer = beyond >= 0
+        index[outer] = self.inner + clusters.outer[(clusters.outer_bounds[home] + beyond)[outer]]
+        both = csr_array((fronts, index, bounds), shape=(self.inner, self.inner + self.outer))
+        return both[:, : self.inner], both[:, self.inner :]
+
+
+_NONE = np.zeros(0, dtype=np.int64)
+_NO_EFFECTS = Sparsity(Clusters(*[_NONE] * 8), _NONE.reshape(0, 0), (), (), 0, 0, 0)
+
+
+def _choose_inner(terms: Sequence[Grouping], groups: Ints) -> tuple[list[int], Ints]:
+    """The terms to eliminate first, and the cluster that they put each group in."""
+    inner: list[int] = []
+    cluster = np.zeros(groups.max(initial=-1) + 1, dtype=np.int64)
+    for k in sorted(range(len(terms)), key=lambda k: -terms[k].count * terms[k].size):
+        tried = [*inner, k]
+        by_row = connected_groups([groups, *(terms[j].levels for j in tried)])
+        sizes = np.zeros(by_row.max() + 1)
+        for j in tried:
+            home = np.zeros(terms[j].count, dtype=np.int64)
+            home[terms[j].levels] = by_row
+            sizes += terms[j].size * np.bincount(home, minlength=len(sizes))
+        # Clusters are factored by plain loops, and the border by LAPACK.
+        if sizes.max() <= min(_LARGEST_CLUSTER, sizes.sum() / 2):
+            inner, cluster[groups] = tried, by_row
+    return inner, cluster
+
+
+def _clusters(groups: Ints, cluster: Ints, effects: Ints, starts: Ints, outer: int) -> Clusters:
+    count, inner = len(starts) - 1, starts[-1]
+    home, is_outer = np.broadcast_to(cluster[:, None], effects.shape), effects >= inner
+    pairs, pair = np.unique((home * outer + effects - inner)[is_outer], return_inverse=True)
+    owner, touched = np.divmod(pairs, max(outer, 1))
+    outer_bounds, sizes = np.searchsorted(owner, np.arange(count + 1)), np.diff(starts)
+    local = np.where(effects < 0, -1, effects - starts[home])
+    local[is_outer] = pair + (sizes - outer_bounds[:-1])[home[is_outer]]
+    return Clusters(
+        rows=np.argsort(cluster[groups], kind="stable"),
+        row_bounds=np.cumsum(np.append(0, np.bincount(cluster[groups], minlength=count))),
+        groups=np.ascontiguousarray(groups, dtype=np.int64),
+        local=local,
+        starts=starts,
+        outer=touched,
+        outer_bounds=outer_bounds,
+        offsets=np.cumsum(np.append(0, sizes * (sizes + np.diff(outer_bounds)))),
+    )

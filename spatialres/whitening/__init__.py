@@ -1,1 +1,0 @@
-"""Whiteners: ways to apply W, with WᵀW = R⁻¹, without ever inverting R."""

@@ -1,0 +1,133 @@
+"""Random models with every kind of term, each beside its plain dense covariance."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import plain
+from scipy.linalg import solve_triangular
+from scipy.spatial.distance import cdist
+
+import spatialres as sr
+
+WHERE = {"coords": ["east", "north"], "time": "t"}
+
+
+def study(seed, rows=70, repeats=False):
+    """Stations in regions, visited at some times by some observers."""
+    random = np.random.default_rng(seed)
+    station, t = np.divmod(random.permutation(14 * 8)[:rows], 8)
+    places = random.random((14, 2))[station]
+    if not repeats:
+        places += random.normal(scale=0.05, size=places.shape)
+    data = pd.DataFrame(places, columns=["east", "north"])
+    return data.assign(
+        station=station,
+        region=station % 4,
+        t=t,
+        observer=random.integers(9, size=rows),
+        f=random.permutation(np.resize(list("abc"), rows)),
+        x=random.normal(size=rows),
+        w=random.uniform(0.5, 3, rows),
+        y=random.normal(size=rows) + random.normal(size=14)[station] + np.sin(t + 4 * places[:, 0]),
+    )
+
+
+CORRELATIONS = {
+    "none": lambda: None,
+    "exponential": sr.Exponential,
+    "anisotropic matern": lambda: sr.Matern(anisotropic=True),
+    "spherical by region": lambda: sr.Spherical(within="region"),
+    "ar1": lambda: sr.AR1(within="station"),
+    "arma": lambda: sr.ARMA(2, 1, within="station"),
+    "car1": lambda: sr.CAR1(within=["region", "station"]),
+    "symmetry": lambda: sr.CompoundSymmetry(within="region"),
+    "unstructured": lambda: sr.Unstructured(within="station", along="phase"),
+    "noisy series": lambda: sr.Sum(sr.AR1(within="region")),
+    "two series": lambda: sr.AR1(within="station") + sr.ARMA(0, 2, within="station"),
+    "series and symmetry": lambda: (
+        sr.CAR1(within="station") + sr.CompoundSymmetry(within="station")
+    ),
+    "two scales": lambda: sr.Gaussian() + sr.Ratio(anisotropic=True),
+    "space by time": lambda: sr.Exponential() * sr.AR1(),
+    "space and time": lambda: sr.Exponential(within="t") + sr.AR1(within="station"),
+    "lattice": lambda: sr.Product(sr.AR1(), sr.ARMA(1, 1, along="station"), nugget=0),
+    "nested": lambda: (sr.Exponential() + sr.Gaussian()) * sr.CAR1() + sr.AR1(within="region"),
+}
+# Each term's grouping columns, and its columns of Z.
+RANDOM = {
+    "": [],
+    "(1 | station)": [(["station"], ["1"])],
+    "(x | station)": [(["station"], ["1", "x"])],
+    "(x || station)": [(["station"], ["1"]), (["station"], ["x"])],
+    "(1 | region/station)": [(["region"], ["1"]), (["region", "station"], ["1"])],
+    "(1 | station) + (1 | observer)": [(["station"], ["1"]), (["observer"], ["1"])],
+    "(x + w | station) + (t | observer) + (1 | f:t)": [
+        (["station"], ["1", "x", "w"]),
+        (["observer"], ["1", "t"]),
+        (["f", "t"], ["1"]),
+    ],
+}
+VARIANCES = [
+    {},
+    {"variance": "~ f"},
+    {"weights": "w"},
+    {"variance": "~ f + log(w)", "weights": "w"},
+]
+
+
+def same(data, columns):
+    found = np.ones((len(data),) * 2, dtype=bool)
+    for name in columns or ():
+        found &= np.equal.outer(data[name].to_numpy(), data[name].to_numpy())
+    return found
+
+
+def correlation_matrix(c, data):
+    """From the definitions, and the structure's public values."""
+    identity, kind = np.eye(len(data)), type(c).__name__
+    if c is None:
+        return identity
+    if kind in ("Sum", "Product"):
+        parts = np.array([correlation_matrix(part, data) for part in c.parts])
+        whole = parts.prod(0) if kind == "Product" else np.tensordot(c.shares or [1], parts, 1)
+        return (1 - c.nugget) * whole + c.nugget * identity
+    times = data[getattr(c, "along", None) or "t"].to_numpy()
+    if kind in ("AR1", "CAR1"):
+        found = c.phi ** np.abs(np.subtract.outer(times, times))
+    elif kind == "ARMA":
+        found = plain.arma_matrix(c.ar, c.ma, times)
+    elif kind == "CompoundSymmetry":
+        found = c.rho + (1 - c.rho) * identity
+    elif kind == "Unstructured":
+        found = c.table.loc[times, times].to_numpy()
+    else:
+        points = plain.squeezed(plain.points(data), c.azimuth or 0, c.axis_ratio or 1)
+        u = cdist(points, points) / c.range
+        rho = plain.matern(u, c.smoothness) if kind == "Matern" else plain.RHO[kind](u)
+        found = (1 - c.nugget) * rho + c.nugget * identity
+    return found * same(data, c.within)
+
+
+def dense(data, correlation, random, options, covariances, coefficients):
+    """V over σ², with the random part apart, given each random term's relative covariance."""
+    columns = {"f[T.b]": data["f"] == "b", "f[T.c]": data["f"] == "c", "log(w)": np.log(data["w"])}
+    logs = sum((value * columns[name] for name, value in coefficients.items()), 0 * data["w"])
+    deviations = np.exp(logs).to_numpy() / np.sqrt(
+        data["w"].to_numpy() if "weights" in options else 1
+    )
+    shared = np.zeros((len(data),) * 2)
+    for (groups, effects), covariance in zip(RANDOM[random], covariances, strict=True):
+        z = data.assign(**{"1": 1.0})[effects].to_numpy(dtype=float)
+        shared += z @ covariance @ z.T * same(data, groups)
+    own = correlation_matrix(correlation, data) * np.outer(deviations, deviations)
+    return SimpleNamespace(whole=own + shared, shared=shared)
+
+
+def llf(x, y, covariance, restricted):
+    """Of a known covariance."""
+    factor = np.linalg.cholesky(covariance)
+    r = np.linalg.qr(solve_triangular(factor, np.column_stack([x, y]), lower=True), mode="r")
+    count = len(y) - restricted * x.shape[1]
+    value = -(count * np.log(2 * np.pi) + r[-1, -1] ** 2) / 2 - np.log(factor.diagonal()).sum()
+    return value - restricted * np.log(np.abs(r.diagonal()[:-1])).sum()
