@@ -170,9 +170,15 @@ def descend(
             gradient = _gradient(f, x, value, hessian, box)
             continue
         for other in known or ():
-            if lower >= other.value - tolerance and np.abs(other.x - moved).max() < 0.05:
+            if lower >= other.value - tolerance and _within_basin(moved, lower, other):
                 return other
-        if trusted and abs(value - lower - promised / 2) < 2 * np.sqrt(tolerance * promised) / 4:
+        # One step says little of a Hessian's other directions, the more of them there are.
+        close = len(x) < 3 or promised < 100 * tolerance
+        if (
+            trusted
+            and close
+            and abs(value - lower - promised / 2) < np.sqrt(tolerance * promised) / 2
+        ):
             return Minimum(moved, lower, hessian)  # The quadratic model held: no more to gain.
         new_gradient = _gradient(f, moved, lower, hessian, box)
         shift, change = moved - x, new_gradient - gradient
@@ -190,6 +196,16 @@ def descend(
     return Minimum(x, value, hessian, converged)
 
 
+def _within_basin(x: Floats, value: float, known: Minimum) -> bool:
+    """Whether x is next to a minimum, or in many dimensions, on the bowl around it."""
+    shift, rise = x - known.x, value - known.value
+    if len(x) < 4 or not rise < 0.3:
+        return bool(np.abs(shift).max() < 0.05)
+    return bool(
+        np.abs(shift).max() < 1 and abs(shift @ known.hessian @ shift / 2 - rise) <= rise / 4
+    )
+
+
 def _line_search(
     f: Function, x: Floats, value: float, step: Floats, promised: float, box: Floats
 ) -> tuple[Floats, float]:
@@ -202,6 +218,22 @@ def _line_search(
         parabola = promised * length / (2 * (lower - value + promised * length))
         length *= min(max(parabola, 0.2), 0.5)
     return x, value
+
+
+def contenders(found: list[Minimum], margin: float = 4.0, most: int = 4) -> list[Minimum]:
+    """The distinct minima that a better likelihood might put first."""
+    chosen: list[Minimum] = []
+    for end in sorted(found, key=lambda end: end.value):
+        if chosen and not end.value < chosen[0].value + margin:
+            break
+        # The second test catches a mirror image, as of a standard deviation's sign.
+        if all(
+            (end.x - other.x) @ other.hessian @ (end.x - other.x) > 0.05
+            and end.value - other.value > 2e-3
+            for other in chosen
+        ):
+            chosen.append(end)
+    return chosen[:most]
 
 
 def local_minima(values: Floats, most: int, margin: float) -> list[tuple[int, ...]]:

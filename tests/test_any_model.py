@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import spatialres as sr
 from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.fitted_errors import FittedErrors
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import Objective
 from spatialres.estimation.search import Optimum
@@ -61,7 +62,7 @@ def draw(name, case, neighborhood):
     likelihood = likelihood.with_neighbors(model, neighborhood)
     optimum = Optimum(model, likelihood.solve(model), likelihood.solver.neighborhood, model)
     estimates = Estimates(study, template, case["restricted"], optimum)
-    vars(estimates)["likelihood"] = likelihood
+    vars(estimates).update(likelihood=likelihood, errors=FittedErrors(likelihood, model))
     return sr.Fit(Request(formula, models.WHERE), estimates), data, x
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from spatialres.arrays import Floats
 from spatialres.covariance.parameters import Parameter, ParameterSpace
 from spatialres.errors import SpatialResError
-from spatialres.optimize import Function, Minimum, best_apart, descend, even_points
+from spatialres.optimize import Function, Minimum, best_apart, contenders, descend, even_points
 
 _FEW_ROWS = 500  # Few rows make for more maxima, and cost little to search.
 
@@ -91,11 +91,12 @@ class JointSpace(ParameterSpace):
         if len(blocks) == 1:
             return blocks[0][0].explore(f, tolerance)
         rugged = [(space, span) for space, span in blocks if space.multimodal]
+        final, tolerance = tolerance, max(tolerance, 2e-3)
         found = self.descend_from(f, [self.scatter(np.full(self.size, 0.5))], tolerance)
         if few or len(rugged) > 1 or found[0].value == np.inf:
             count = (32 if few else 16) * len(rugged) or 8
             points = np.array([self.scatter(point) for point in even_points(self.size, count)])
-            most = (3 if few else 1) * len(rugged) or 1
+            most = (3 if few else 1) * (len(rugged) + sum(s.kinked for s, _ in rugged)) or 1
             found = self.descend_from(f, best_apart(f, points, most, 0.7), tolerance, found)
         for _ in range(3):
             start = min(found, key=_value)
@@ -108,7 +109,10 @@ class JointSpace(ParameterSpace):
                 found = self.descend_from(f, starts, tolerance, found)
             if not min(found, key=_value).value < start.value - 0.01:
                 break
-        return found
+        if final == tolerance:
+            return found
+        close = contenders(found, 0.1, 2)
+        return [descend(f, end.x, self.box, final, end.hessian) for end in close] + found
 
     @property
     def kinked(self) -> bool:

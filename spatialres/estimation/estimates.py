@@ -69,7 +69,10 @@ class Estimates:
 
     @cached_property
     def errors(self) -> FittedErrors:
-        return FittedErrors(self.likelihood, self.model)
+        if not self.likelihood.in_blocks or self.optimum.neighborhood is not None:
+            return FittedErrors(self.likelihood, self.model)
+        found = Likelihood.of(self.study, self.template, self.restricted, quickest=False)
+        return FittedErrors(found.with_neighbors(self.model, None), self.model)
 
     @property
     def count(self) -> int:

@@ -16,7 +16,7 @@ from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.rows import ModelRows
 from spatialres.estimation.study import Study
 from spatialres.qr import r_factor
-from spatialres.solvers.choice import belongs_in_blocks
+from spatialres.solvers.choice import belongs_in_blocks, is_wide
 from spatialres.solvers.plan import Neighborhood
 from spatialres.solvers.random_effects import Elimination
 from spatialres.solvers.solver import Solver
@@ -48,18 +48,30 @@ class Likelihood:
     tick: Callable[[], object] = field(default=lambda: None)
 
     @classmethod
-    def of(cls, study: Study, model: CovarianceModel, restricted: bool) -> Likelihood:
-        """On the default solver."""
+    def of(
+        cls, study: Study, model: CovarianceModel, restricted: bool, quickest: bool = True
+    ) -> Likelihood:
+        """On the default solver.
+
+        In a small dense matrix, a term of many levels is `quickest` as more entries. That leaves
+        the likelihood as it is, but would whiten the residuals another way.
+        """
         rows = study.rows(model)
         expansion = rows.expansion(model)
         solver = rows.solvers.choose(expansion)
+        terms = [Grouping(levels, z.shape[1]) for levels, z in rows.random]
         in_blocks = tuple(
             k
-            for k, (levels, z) in enumerate(rows.random)
-            if belongs_in_blocks(Grouping(levels, z.shape[1]), z, expansion, solver.groups)
+            for k, term in enumerate(terms)
+            if belongs_in_blocks(term, rows.random[k].z, expansion, solver.groups)
         )
         if in_blocks:
             solver = rows.solvers.choose(rows.expansion(model, in_blocks))
+        elif quickest and solver.in_blocks and solver.small:
+            wide = tuple(k for k, term in enumerate(terms) if is_wide(term, solver.groups))
+            merged = rows.solvers.choose(rows.expansion(model, wide))
+            if merged.cost <= 1.2 * solver.cost:
+                solver, in_blocks = merged, wide
         return cls(rows, study.design.factor, solver, in_blocks, restricted)
 
     def with_neighbors(self, model: CovarianceModel, neighbors: Neighborhood | None) -> Likelihood:

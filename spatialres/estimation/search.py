@@ -11,7 +11,7 @@ from spatialres.covariance.parameters import ParameterSpace
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
-from spatialres.optimize import Function, Minimum, descend
+from spatialres.optimize import Function, Minimum, contenders, descend
 from spatialres.solvers.plan import Neighborhood
 
 _ROUGH = 2e-3  # The tolerance in log-likelihood of every stage but the last.
@@ -104,19 +104,3 @@ def _optimum(
 
 def _follow(space: ParameterSpace, f: Function, end: Minimum, precision: float) -> Minimum:
     return descend(f, end.x, space.box, precision, end.hessian)
-
-
-def contenders(found: list[Minimum], margin: float = 4.0, most: int = 4) -> list[Minimum]:
-    """The distinct minima that a better likelihood might put first."""
-    chosen: list[Minimum] = []
-    for end in sorted(found, key=lambda end: end.value):
-        if chosen and not end.value < chosen[0].value + margin:
-            break
-        # The second test catches a mirror image, as of a standard deviation's sign.
-        if all(
-            (end.x - other.x) @ other.hessian @ (end.x - other.x) > 0.05
-            and end.value - other.value > _ROUGH
-            for other in chosen
-        ):
-            chosen.append(end)
-    return chosen[:most]

@@ -52,6 +52,11 @@ class Solvers:
         )
 
 
+def is_wide(term: Grouping, groups: Ints | None) -> bool:
+    """Whether whitening a term's columns costs more than filling it into a dense matrix."""
+    return term.slots(groups)[1].shape[1] * term.size > 60
+
+
 def belongs_in_blocks(term: Grouping, z: Floats, expansion: Expansion, groups: Ints | None) -> bool:
     """Whether a random term is better made part of the matrix than whitened and eliminated.
 

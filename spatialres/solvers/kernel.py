@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from spatialres.arrays import Floats, Ints
 from spatialres.compiled import kernel, summing_kernel
 from spatialres.correlation_functions import add_table_slopes, correlate, slopes
-from spatialres.solvers.terms import Expansion, Factor
+from spatialres.solvers.terms import NO_TABLE, Expansion, Factor
 
 # Kinds of factor. Those from 0 are functions of the distance between two rows' features.
 LAG = -1  # table[|a − b|], and its last entry beyond.
@@ -55,8 +56,8 @@ class Kernel(NamedTuple):
         return cls(
             features,
             np.array([factor.kind for factor in factors], dtype=np.int64),
-            np.concatenate([np.zeros(0), *(factor.table for factor in factors)]),
-            np.cumsum([0, *(len(factor.table) for factor in factors)]),
+            np.concatenate([NO_TABLE, *(factor.table for factor in factors)]),
+            np.array([0, *accumulate(len(factor.table) for factor in factors)]),
             np.array([component.weight for component in expansion.components], dtype=float),
             np.array(bounds),
             bool(suspect),
@@ -77,6 +78,8 @@ class Kernel(NamedTuple):
         """With these as derivatives, the first-order change from one kernel to another."""
         total: Any = np.vdot(self.features, end.features - start.features)
         total += self.weights @ (end.weights - start.weights)
+        if np.array_equal(start.table_bounds, end.table_bounds):
+            return float(total + self.tables @ (end.tables - start.tables))
         for k in range(len(self.kinds)):
             own, old, new = (
                 each.tables[each.table_bounds[k] : each.table_bounds[k + 1]]

@@ -174,7 +174,7 @@ def _find_blocks(
             mates = group_mates(
                 other, points[first:last], codes[first:last], first, neighborhood.near
             )
-            given = np.union1d(given, mates[:most])
+            given = np.union1d(given, mates[: most // 2])
         pieces += [given, np.arange(first, last)]
         sizes.append(len(given) + last - first)
     return np.concatenate(pieces), np.array(sizes)
