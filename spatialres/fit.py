@@ -15,12 +15,15 @@ from spatialres.data.sites.observations import Observations, gaps_in
 from spatialres.data.sites.sites import Where, read_sites
 from spatialres.data.sites.sources import Sample
 from spatialres.display import Displayed, Text
-from spatialres.errors import check_choice
+from spatialres.errors import SpatialResError, check_choice
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.fitting import fit_model
 from spatialres.estimation.settling import SOLVERS
 from spatialres.estimation.study import Study
 from spatialres.inference import anova, means, prediction, profiles, residuals, summary, validation
+from spatialres.inference.contrasts import Weights, contrasts
+from spatialres.inference.reference_grid import reference_grid
+from spatialres.inference.scales import scale_of
 from spatialres.inference.tables import coefficients, method_of
 from spatialres.internal import internal
 from spatialres.variography.model import VariogramModel
@@ -259,38 +262,88 @@ class Fit(Displayed):
         self,
         term: str | Sequence[Hashable],
         *,
+        by: str | Sequence[Hashable] | None = None,
         at: Mapping[str, Any] | None = None,
+        scale: str = "link",
+        letters: bool = False,
+        adjust: str | None = "auto",
         alpha: float = 0.05,
         adjusted: bool = False,
     ) -> pd.DataFrame:
         """The `mean` at each level of a factor, with its `se`, `lower` and `upper`.
 
-        As in emmeans, other factors' levels weigh equally and numeric predictors are at their
-        means, unless `at` gives their values. Several names, or "a:b", give their combinations.
+        As in emmeans, the levels of other factors weigh equally, as do the values of a number that
+        has only two. Other numbers are at their means, unless `at` gives their values. Several
+        names, or "a:b", give their combinations. `scale="response"` undoes a log or root. With
+        `letters`, means at one level of `by` share a letter unless they differ in `contrasts` under
+        `adjust`, on the fitted scale.
         """
-        return means.marginal_means(self.estimates, term, at or {}, alpha, adjusted)
+        found = self.estimates
+        grid, back = reference_grid(found.design, term, by, at), scale_of(found.design, scale)
+        return means.marginal_means(found, grid, back, letters, adjust, alpha, adjusted)
 
     def contrasts(
         self,
         term: str | Sequence[Hashable],
-        weights: Mapping[str, Mapping[Any, float] | Sequence[float]] | None = None,
+        weights: Weights | None = None,
         *,
+        by: str | Sequence[Hashable] | None = None,
         control: Any = None,
+        slope: str | None = None,
         adjust: str | None = "auto",
+        at: Mapping[str, Any] | None = None,
+        scale: str = "link",
+        alpha: float = 0.05,
+        adjusted: bool = False,
+    ) -> pd.DataFrame:
+        """Differences of marginal means, with `estimate`, `se`, `lower`, `upper`, `p` and `df`.
+
+        They are all pairs, or each level less `control`, or named `weights` of the levels, as in
+        {"a vs rest": {"a": 1, "b": -0.5, "c": -0.5}}. `adjust` corrects p and the limits for
+        their number within each level of `by`: "tukey" (the default for all pairs), "holm"
+        (otherwise), "bonferroni", "sidak" or None. `slope` names a predictor whose slopes are
+        compared instead. After a log, `scale="response"` gives a `ratio` for `estimate`.
+        """
+        found = self.estimates
+        back = scale_of(found.design, scale)
+        if slope is not None and not back.is_identity:
+            raise SpatialResError("Slopes are on the fitted scale. Leave out scale='response'.")
+        grid = reference_grid(found.design, term, by, at, slope)
+        return contrasts(found, grid, weights, control, adjust, back, alpha, adjusted)
+
+    def slopes(
+        self,
+        variable: str,
+        *,
+        by: str | Sequence[Hashable] | None = None,
         at: Mapping[str, Any] | None = None,
         alpha: float = 0.05,
         adjusted: bool = False,
     ) -> pd.DataFrame:
-        """Differences of marginal means, with `estimate`, `se`, `lower`, `upper` and `p`.
+        """A predictor's `slope` at each level of `by`, with `se`, `lower`, `upper`, `p` and `df`.
 
-        They are all pairs, or each level less `control`, or named `weights` of the levels, as in
-        {"a vs rest": {"a": 1, "b": -0.5, "c": -0.5}}. `adjust` corrects p and the limits for
-        their number: "tukey" (the default for all pairs), "holm" (otherwise), "bonferroni",
-        "sidak" or None.
+        It is that of the marginal mean, per unit of the column or per day. A curve's slope is taken
+        at the predictor's mean, or `at`. `contrasts(by, slope=variable)` compares slopes.
         """
-        return means.contrasts(
-            self.estimates, term, weights, control, adjust, at or {}, alpha, adjusted
-        )
+        grid = reference_grid(self.estimates.design, by, None, at, variable)
+        return means.slopes(self.estimates, grid, alpha, adjusted)
+
+    def sed(
+        self,
+        term: str | Sequence[Hashable],
+        *,
+        by: str | Sequence[Hashable] | None = None,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        adjusted: bool = False,
+    ) -> pd.DataFrame:
+        """The standard error of a difference of two means, over all pairs at each level of `by`.
+
+        `sed` is its mean, beside the `least` and `greatest`. `lsd` is the mean least significant
+        difference, without a correction.
+        """
+        grid = reference_grid(self.estimates.design, term, by, at)
+        return means.sed(self.estimates, grid, alpha, adjusted)
 
     def loo(self, alpha: float = 0.05) -> validation.CrossValidation:
         """Predict each row from all the others, at the fitted covariance."""

@@ -219,7 +219,7 @@ def test_the_variety_effect_in_wheat(wheat):
     expected = stats.studentized_range.sf(
         np.sqrt(2) * (some["estimate"] / some["se"]).abs(), 56, some["df"]
     )
-    assert_allclose(some["p"], expected, rtol=5e-3)
+    assert_allclose(some["p"], expected, rtol=1e-5)
 
 
 def test_custom_and_control_contrasts(meuse):

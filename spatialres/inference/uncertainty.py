@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Ints
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.nearby import stand_in
@@ -74,25 +75,56 @@ class Uncertainty:
         found /= np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-300)
         return self._along(found, adjusted)
 
+    def of_pairs(
+        self, rows: Floats, first: Ints, second: Ints, adjusted: bool = False
+    ) -> tuple[Floats, Floats]:
+        """The standard error and degrees of freedom of each (rows[first] − rows[second])·β.
+
+        They come from the rows' own covariance and its changes, so a pair costs a few sums.
+        """
+        found = (rows - np.median(rows, axis=0)) @ self.root  # What all share would only cancel.
+
+        def of_differences(matrix: Floats) -> Floats:
+            return matrix.diagonal()[first] + matrix.diagonal()[second] - 2 * matrix[first, second]
+
+        variance = np.maximum(of_differences(found @ found.T), 1e-300)
+        moves = self.shifts @ found.T if adjusted else np.zeros((0, len(rows)))
+        df, inflation = self._allowing(
+            lambda change: of_differences(found @ change @ found.T) / variance,
+            np.sum((moves[:, first] - moves[:, second]) ** 2, axis=0) / variance,
+            adjusted,
+        )
+        return np.sqrt(variance * inflation), df
+
     def _along(self, directions: Floats, adjusted: bool) -> tuple[Floats, Floats]:
-        df, inflation = self._satterthwaite(directions, self.variances), np.ones(len(directions))
+        moved = np.zeros(len(directions))
+        for shift in self.shifts if adjusted else ():
+            moved += (directions @ shift) ** 2
+        return self._allowing(
+            lambda change: np.einsum("ij,ij->i", directions @ change, directions), moved, adjusted
+        )
+
+    def _allowing(
+        self, relative: Callable[[Floats], Floats], moved: Floats, adjusted: bool
+    ) -> tuple[Floats, Floats]:
+        """`relative` gives the share by which one of `variances` changes each contrast's variance,
+        and `moved` is the share that the contrast's moving with the parameters adds."""
+
+        def satterthwaite(variances: Floats) -> Floats:
+            spread = np.full(len(moved), 2 / self.sigma_df)
+            for each in variances:
+                spread += relative(each) ** 2
+            with np.errstate(divide="ignore"):
+                return np.maximum(2 / spread, 1.0) if len(variances) else 0 * spread + self.sigma_df
+
+        df = satterthwaite(self.variances)
         if not adjusted:
-            return df, inflation
+            return df, np.ones(len(moved))
         # Where a range is long, the variance is uncertain upwards, but a t distribution with few
         # degrees of freedom guards against its having come out far too large as well.
-        least = np.minimum(self._satterthwaite(directions, self.component_variances), _LEAST_DF)
-        # Kackar and Harville's term, for the coefficients' moving with the parameters. It counts
-        # twice, as the plain variance falls short by as much.
-        for shift in self.shifts:
-            inflation += 2 * (directions @ shift) ** 2
-        return np.minimum(np.maximum(df, least), self.residual_df), np.minimum(inflation, 2.0)
-
-    def _satterthwaite(self, directions: Floats, variances: Floats) -> Floats:
-        spread = np.full(len(directions), 2 / self.sigma_df)
-        for each in variances:
-            spread += np.einsum("ij,ij->i", directions @ each, directions) ** 2
-        with np.errstate(divide="ignore"):
-            return np.maximum(2 / spread, 1.0) if len(variances) else 0 * spread + self.sigma_df
+        least = np.minimum(satterthwaite(self.component_variances), _LEAST_DF)
+        # Kackar and Harville's term counts twice, as the plain variance falls short by as much.
+        return np.minimum(np.maximum(df, least), self.residual_df), np.minimum(1 + 2 * moved, 2.0)
 
     def of_all(self, hypothesis: Floats, adjusted: bool = False) -> tuple[float, float]:
         """The same for several contrasts that are tested together.

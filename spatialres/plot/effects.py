@@ -7,14 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from spatialres.display import number
 from spatialres.errors import SpatialResError
 from spatialres.fit import Fit
 from spatialres.inference import effects, profiles
+from spatialres.inference.letters import abridged
 from spatialres.plot import style
 from spatialres.plot.panels import spread_out
+
+_CENTRES = {
+    "mean": "Mean of",
+    "estimate": "Difference in",
+    "ratio": "Ratio of",
+    "slope": "Slope of",
+}
 
 
 def effect(
@@ -77,27 +85,65 @@ def effect(
 
 
 def means(table: pd.DataFrame, *, sort: bool = False, ax: Axes | None = None) -> Axes:
-    """Marginal means or contrasts with their intervals; `sort` puts them in order of size."""
-    if not isinstance(table, pd.DataFrame) or not {"lower", "upper"} <= set(table):
-        raise SpatialResError("This figure takes the table of fit.marginal_means or fit.contrasts.")
+    """Marginal means, slopes or contrasts with their intervals and letters.
+
+    `sort` puts them in order of size, within each level of `by`.
+    """
+    centre = next((name for name in _CENTRES if name in getattr(table, "columns", ())), None)
+    if centre is None or not {"lower", "upper"} <= set(table):
+        raise SpatialResError(
+            "This figure takes the table of fit.marginal_means, fit.slopes or fit.contrasts."
+        )
     if len(table) > 200:
         raise SpatialResError(f"The table has {len(table):,} rows; choose up to 200 to draw.")
-    centre, attributes = "mean" if "mean" in table else "estimate", table.attrs
-    table = table.sort_values(centre, ascending=False) if sort else table
-    fresh, ax, rows = ax is None, style.one_panel(ax), np.arange(len(table))
+    attributes = table.attrs
+    by = [name for name in attributes.get("by", ()) if name in table.index.names]
+    group = table.groupby(level=by, sort=False).ngroup().to_numpy() if by else np.zeros(len(table))
+    order = np.lexsort((-table[centre].to_numpy() if sort else np.arange(len(table)), group))
+    table, rows = table.iloc[order], np.arange(len(table)) + 0.8 * group[order]
+    fresh, ax, end = ax is None, style.one_panel(ax), rows.max(initial=0)
     if fresh:
-        ax.figure.set_figheight(max(2.2, 1 + 0.15 * len(table)))  # type: ignore[union-attr]
-    if centre == "estimate":
-        ax.axvline(0, color=style.GREY, linewidth=0.8)
+        ax.figure.set_figheight(max(2.2, 1.15 + 0.15 * end))  # type: ignore[union-attr]
+    if centre != "mean":
+        ax.axvline(int(centre == "ratio"), color=style.GREY, linewidth=0.8)
+    if centre == "ratio":
+        _ratio_axis(ax, min(1, table["lower"].min()), max(1, table["upper"].max()))
+    for row in rows[1:][np.diff(rows) > 1.5]:
+        ax.axhline(row - 0.9, color=style.GREY, linewidth=0.5, linestyle=":")
     ax.hlines(rows, table["lower"], table["upper"], color=style.color(0), linewidth=1.3)
     ax.plot(table[centre], rows, "o", color=style.color(0), markersize=4.5)
-    style.name_ticks(ax.yaxis, rows, table.index)
-    ax.set_ylim(len(table) - 0.4, -0.6)
-    what = "Mean of" if centre == "mean" else "Difference in"
+    style.name_ticks(ax.yaxis, rows, _row_names(table.index, len(by)))
+    ax.set_ylim(end + 0.6, -0.6)
+    if "letters" in table:
+        right = ax.secondary_yaxis("right")
+        style.name_ticks(right.yaxis, rows, map(abridged, table["letters"]))
+        right.tick_params(length=0)
+        right.spines["right"].set_visible(False)
+        style.label(ax, title="Means that share a letter are not shown to differ")
+    what = attributes.get("response", "the response")
+    if (slope := attributes.get("slope")) is not None:
+        what = f"{'' if centre == 'slope' else 'slope of '}{what} on {slope}"
     level = f"{1 - attributes.get('alpha', 0.05):.0%} interval"
-    names = " and ".join(str(name) for name in table.index.names if name not in (None, "contrast"))
-    style.label(ax, f"{what} {attributes.get('response', 'the response')}, with {level}", names)
+    own = [str(name) for name in table.index.names if name not in (None, "contrast", *by)]
+    names = ": ".join(filter(None, (" and ".join(map(str, by)), " and ".join(own))))
+    style.label(ax, f"{_CENTRES[centre]} {what}, with {level}", names)
     return ax
+
+
+def _row_names(index: pd.Index, by: int) -> list[Any]:
+    """A colon sets the first `by` levels apart."""
+    if not 0 < by < index.nlevels:
+        return list(index)
+    return [(*name[: by - 1], f"{name[by - 1]}:", *name[by:]) for name in index]
+
+
+def _ratio_axis(ax: Axes, low: float, high: float) -> None:
+    """Logarithmic, so that a half lies as far from 1 as a double does."""
+    ax.set_xscale("log")
+    wide = LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+    ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5]) if high < 6 * low else wide)
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    ax.xaxis.set_minor_locator(NullLocator())
 
 
 def profile(

@@ -1,0 +1,179 @@
+"""Contrasts among marginal means or slopes, corrected for their number."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats, Ints
+from spatialres.data.formula.design import Design
+from spatialres.errors import SpatialResError, check_choice, check_memory, check_share
+from spatialres.estimation.estimates import Estimates
+from spatialres.inference import studentized_range
+from spatialres.inference.reference_grid import Grid, index_of, position
+from spatialres.inference.scales import Scale
+from spatialres.inference.tables import critical, two_sided
+from spatialres.inference.uncertainty import Uncertainty
+from spatialres.multiplicity import holm, level_of_each
+
+Weights = Mapping[str, Mapping[Any, float] | Sequence[float]]
+
+_EMPTY = (
+    "A contrast is empty: it needs a weight, or two levels that the formula lets differ. "
+    "Slopes differ only with an interaction, as in 'y ~ x * group'."
+)
+
+
+class Family(NamedTuple):
+    """Contrasts that are corrected together. All is NaN for one that cannot be estimated."""
+
+    estimate: Floats
+    se: Floats
+    df: Floats
+
+    def corrected(self, adjust: str, alpha: float) -> pd.DataFrame:
+        """`estimate`, `se`, `lower`, `upper`, `p` and `df`."""
+        check_share("alpha", alpha)
+        known, (p, margin) = ~np.isnan(self.estimate), np.full((2, len(self.se)), np.nan)
+        if known.any():
+            t = np.abs(self.estimate[known]) / self.se[known]
+            p[known], margin[known] = _tests(t, self.df[known], adjust, alpha)
+        lower, upper = self.estimate - margin * self.se, self.estimate + margin * self.se
+        columns = {"estimate": self.estimate, "se": self.se, "lower": lower, "upper": upper}
+        return pd.DataFrame(columns | {"p": p, "df": self.df})
+
+
+def _tests(t: Floats, df: Floats, adjust: str, alpha: float) -> tuple[Floats, Floats]:
+    """The p-values, and how many standard errors away the limits lie."""
+    count = len(t)
+    if adjust == "tukey" and count > 1:
+        means = int(np.ceil((1 + np.sqrt(1 + 8 * count)) / 2))  # That have so many pairs.
+        limit = studentized_range.quantile(alpha, means, df) / np.sqrt(2)
+        return studentized_range.tail(np.sqrt(2) * t, means, df), limit
+    p = two_sided(t, df)
+    if adjust == "sidak":
+        p = -np.expm1(count * np.log1p(-np.minimum(p, 1 - 1e-16)))
+    elif adjust != "none":
+        p = holm(p) if adjust == "holm" else np.minimum(p * count, 1.0)
+    # Holm's steps have no intervals of their own, so Bonferroni's serve.
+    return p, critical(level_of_each(adjust, alpha, count), df)
+
+
+def correction(adjust: str | None, pairwise: bool = True) -> str:
+    """The correction that `adjust` names."""
+    methods = ("auto", "tukey", "holm", "bonferroni", "sidak", "none")
+    adjust = check_choice("adjust", adjust, methods)
+    if adjust == "tukey" and not pairwise:
+        raise SpatialResError("Tukey's correction is for all pairs. Use adjust='holm'.")
+    return adjust if adjust != "auto" else "tukey" if pairwise else "holm"
+
+
+def all_pairs(estimates: Estimates, rows: Floats, adjusted: bool) -> Family:
+    """Each row less each later one, in the order of `np.triu_indices`."""
+    check_memory(250.0 * len(rows) ** 2, "This many pairs", "Give a control, or use by=.")
+    if len({row.tobytes() for row in rows[:, :-1] + 0.0}) < len(rows):
+        raise SpatialResError(_EMPTY)
+    design, (first, second) = estimates.design, np.triu_indices(len(rows), 1)
+    x, sets = design.linear(rows).x, _comparable(design, rows)
+    value = (x - x[:1]) @ estimates.solution.beta + rows[:, -1]
+    se, df = Uncertainty.of(estimates).of_pairs(x, first, second, adjusted)
+    columns = [value[first] - value[second], se, df]
+    return Family(*np.where(sets[first] == sets[second], columns, np.nan))
+
+
+def _comparable(design: Design, rows: Floats) -> Ints:
+    """A number for each row, the same for those whose difference can be estimated."""
+    sets = np.where(design.aliasing.estimable(rows[:, :-1]), 0, -1)
+    while len(rest := np.flatnonzero(sets < 0)):
+        sets[rest[design.aliasing.estimable(rows[rest, :-1] - rows[rest[0], :-1])]] = rest[0] + 1
+        sets[rest[0]] = rest[0] + 1
+    return sets
+
+
+def _combined(estimates: Estimates, rows: Floats, adjusted: bool) -> Family:
+    if not np.abs(rows[:, :-1]).max(axis=1).all():
+        raise SpatialResError(_EMPTY)
+    x, offset = estimates.design.linear(rows)
+    df, inflation = Uncertainty.of(estimates).of_each(x, adjusted)
+    solution = estimates.solution
+    columns = [x @ solution.beta + offset, solution.errors(x) * np.sqrt(inflation), df]
+    return Family(*np.where(np.isnan(offset), np.nan, columns))
+
+
+def _tangents(estimates: Estimates, rows: Floats, scale: Scale) -> Floats:
+    """Rows with the values and, by the delta method, the errors of the back-transformed means."""
+    x, offset = estimates.design.linear(rows)
+    if np.isnan(offset).any():
+        raise SpatialResError(
+            "Some of these means cannot be estimated, so they have no value on the response's "
+            "scale. Choose the others with at=, or leave out scale='response'."
+        )
+    linear = x @ estimates.solution.beta
+    slope = scale.slope(linear + offset)
+    tangents = rows * slope[:, None]
+    tangents[:, -1] = scale.inverse(linear + offset) - slope * linear
+    return tangents
+
+
+def contrasts(
+    estimates: Estimates,
+    grid: Grid,
+    weights: Weights | None,
+    control: Any,
+    adjust: str | None,
+    scale: Scale,
+    alpha: float,
+    adjusted: bool,
+) -> pd.DataFrame:
+    """Contrasts of the grid's rows, corrected within each level of `by`."""
+    adjust = correction(adjust, weights is None and control is None)
+    if weights is not None and control is not None:
+        raise SpatialResError("Give weights or a control, not both.")
+    rows, sign = grid.rows, "/" if scale.ratio else "-"
+    if not (scale.ratio or scale.is_identity):
+        rows = _tangents(estimates, rows, scale)
+    tables, names, starts = [], [], []
+    for span, levels in grid.groups():
+        x = rows[span]
+        shown = [" ".join(map(str, v)) if isinstance(v, tuple) else str(v) for v in levels]
+        if weights is not None:
+            matrix = _weight_matrix(weights, levels, scale.ratio is not None)
+            family = _combined(estimates, matrix @ x, adjusted)
+            names += list(weights)
+        elif control is not None:
+            base = position(levels, control)
+            family = _combined(estimates, np.delete(x, base, axis=0) - x[base], adjusted)
+            names += [f"{name} {sign} {shown[base]}" for k, name in enumerate(shown) if k != base]
+        else:
+            family = all_pairs(estimates, x, adjusted)
+            names += [f"{a} {sign} {b}" for k, a in enumerate(shown) for b in shown[k + 1 :]]
+        tables.append(family.corrected(adjust, alpha))
+        starts.append(span.start)
+    if not names:
+        raise SpatialResError(_EMPTY)
+    table = pd.concat(tables)
+    labels = grid.cells[grid.by].iloc[np.repeat(starts, [len(each) for each in tables])]
+    labels.insert(len(grid.by), "contrast", names, allow_duplicates=True)
+    table.index = index_of(labels)
+    if scale.ratio:
+        table = scale.ratio.undo(table, "estimate").rename(columns={"estimate": "ratio"})
+    table.attrs = grid.described((scale.ratio or scale).response, alpha)
+    return table
+
+
+def _weight_matrix(weights: Weights, levels: pd.Index, ratios: bool) -> Floats:
+    matrix = np.zeros((len(weights), len(levels)))
+    for row, (name, given) in zip(matrix, weights.items(), strict=True):
+        if isinstance(given, Mapping | pd.Series):
+            for level, weight in given.items():
+                row[position(levels, level)] = weight
+        elif np.shape(given) == row.shape:
+            row[:] = given
+        else:
+            raise SpatialResError(f"{name!r} needs a weight for each of {len(levels)} levels.")
+        if ratios and abs(row.sum()) > 1e-8 * np.abs(row).sum():
+            raise SpatialResError(f"{name!r} is a ratio only if its weights sum to 0.")
+    return matrix

@@ -1,0 +1,250 @@
+"""The rows of the design behind marginal means and slopes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from spatialres.arrays import Floats
+from spatialres.data.formula.design import Design
+from spatialres.data.formula.syntax import Name
+from spatialres.data.formula.values import as_number
+from spatialres.data.sites.columns import with_missing
+from spatialres.errors import SpatialResError, check_memory, listed
+
+Names = str | Sequence[Hashable] | None
+# A predictor goes by its position here, and so does each of its values.
+Values = list[pd.Index]
+_WEIGHT = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A row of all columns for each cell. The variables of `by` come first, and vary slowest."""
+
+    rows: Floats
+    cells: pd.DataFrame
+    by: list[Hashable]
+    slope: Hashable  # The predictor in which the rows are derivatives, if any.
+
+    def described(self, response: str, alpha: float) -> dict[Hashable, Any]:
+        """What a figure needs to know of a table."""
+        return {"response": response, "alpha": alpha, "by": self.by, "slope": self.slope}
+
+    def groups(self) -> Iterator[tuple[slice, pd.Index]]:
+        """The rows at each level of `by`, and their levels of the term."""
+        starts = np.flatnonzero(~self.cells.duplicated(self.by)).tolist() if self.by else [0]
+        levels = index_of(self.cells.iloc[:, len(self.by) :])
+        for start, stop in zip(starts, [*starts[1:], len(levels)], strict=True):
+            yield slice(start, stop), levels[start:stop]
+
+
+def index_of(cells: pd.DataFrame) -> pd.Index:
+    if cells.shape[1] > 1:
+        return pd.MultiIndex.from_frame(cells)
+    return pd.Index(cells.iloc[:, 0]) if cells.shape[1] else cells.index
+
+
+def position(levels: pd.Index, level: Any) -> int:
+    for place, known in enumerate(levels):
+        if known == level or str(known) == str(level):
+            return place
+    raise SpatialResError(f"{level!r} is not one of the levels: {listed(levels, 12)}.")
+
+
+def reference_grid(
+    design: Design, term: Names, by: Names, at: Mapping[str, Any] | None, slope: Hashable = None
+) -> Grid:
+    """The mean in each cell of `by` and `term`, or its derivative in the predictor `slope`."""
+    outer, predictors = _variables(design, by), design.predictors
+    chosen = [*outer, *_variables(design, term)]
+    if len(set(chosen)) < len(chosen):
+        raise SpatialResError(f"A variable is named twice among {listed(chosen)}. Name each once.")
+    given = {design.find_predictor(name): each for name, each in (at or {}).items()}
+    values = [_values(design, name, given, name in chosen) for name in predictors]
+    keys = [predictors.index(name) for name in chosen]
+    tables = _weights(design, values, keys, given)
+    sizes = [len(_margin(table, keys)) for table in tables]
+    size = 32 * np.prod(sizes, dtype=float) * len(design.matrix.names)
+    check_memory(size, "This many means", "Choose some levels with at=.")
+    cells = _crossed(tables, keys).sort_values(keys)[keys]
+    if slope is None:
+        rows = _averaged(design, values, tables, cells)
+    else:
+        sides, width = _either_side(design, values, slope)
+        above, below = (_averaged(design, side, tables, cells) for side in sides)
+        rows = (above - below) / width
+    labels = {predictors[k]: values[k][cells[k].to_numpy()] for k in keys}
+    return Grid(rows, pd.DataFrame(labels, index=range(len(rows))), outer, slope)
+
+
+def _variables(design: Design, term: Names) -> list[Hashable]:
+    if term is None:
+        return []
+    if pd.api.types.is_list_like(term):
+        return [design.find_predictor(name) for name in term]
+    if isinstance(term, str) and term not in design.predictors and ":" in term:
+        return list(design.term_variables.get(term) or _variables(design, term.split(":")))
+    return [design.find_predictor(term)]
+
+
+def _levels(design: Design, name: Hashable) -> pd.Index | None:
+    """A factor's levels, or the values of a number that has only two."""
+    if (levels := design.levels(name)) is not None:
+        return levels
+    column = design.variables.table[name].dropna()
+    ends = pd.Index([column.min(), column.max()]).unique()
+    if len(ends) < 2 or not column.isin(ends).all():
+        return None
+    whole = ends.dtype.kind == "f" and all(v.is_integer() and abs(v) < 1e15 for v in ends)
+    return ends.astype(int) if whole else ends
+
+
+def _values(design: Design, name: Hashable, given: dict[Hashable, Any], chosen: bool) -> pd.Index:
+    if name in given:
+        own = given[name]
+        found = pd.Index(list(own) if pd.api.types.is_list_like(own) else [own])
+        if found.empty or found.hasnans or found.has_duplicates:
+            raise SpatialResError(f"at needs values for {name!r}, with none missing or repeated.")
+        return found
+    if (levels := _levels(design, name)) is not None:
+        return levels
+    if chosen:
+        raise SpatialResError(
+            f"{name!r} is a number, which has no levels. Give its values, as in "
+            f"at={{{name!r}: [0, 1]}}, or write factor({name}) in the formula."
+        )
+    return pd.Index([design.variables.table[name].mean()])
+
+
+def _either_side(design: Design, values: Values, name: Hashable) -> tuple[list[Values], float]:
+    """The values with one predictor a little higher and lower, and the distance between."""
+    if name not in design.predictors:
+        raise SpatialResError(
+            f"A slope is per unit of a column: name {design.find_predictor(name)!r}, not {name!r}."
+        )
+    if design.levels(name) is not None:
+        raise SpatialResError(f"{name!r} is a factor, which has no slope. Use contrasts({name!r}).")
+    k, frame = design.predictors.index(name), pd.DataFrame()
+    frame[name] = values[k]
+    centre = pd.Index(design.variables.like(frame, [Name(str(name), name)]).table[name])
+    observed = as_number(design.variables.table[name])
+    half = step = 1e-5 * float(observed.std()) or 1e-5
+    if centre.dtype.kind in "mM":
+        seconds = int(np.ceil(half * 864_000))
+        half, step = seconds / 86_400, pd.Timedelta(seconds=seconds)
+    return [[*values[:k], centre + move, *values[k + 1 :]] for move in (step, -step)], 2 * half
+
+
+def _nesting(design: Design, codes: pd.DataFrame, keys: list[int]) -> dict[int, list[int]]:
+    """The factors in which each is nested, by the data or by the formula; outer ones first."""
+    names, terms = design.predictors, design.term_variables.values()
+
+    def in_data(inner: int, outer: int) -> bool:
+        return not codes[[inner, outer]].drop_duplicates()[inner].duplicated().any()
+
+    def in_formula(inner: int, outer: int) -> bool:
+        return all(names[outer] in used for used in terms if names[inner] in used)
+
+    outers: dict[int, list[int]] = {k: [] for k in codes}
+    for inner, outer in permutations(codes, 2):
+        if in_data(outer, inner) or names[inner] not in design.variables.levelled:
+            continue
+        # To ask for the inner factor alone is to say that its levels mean the same throughout.
+        written = in_formula(inner, outer) and not in_formula(outer, inner)
+        if in_data(inner, outer) or (written and (outer in keys or inner not in keys)):
+            outers[inner].append(outer)
+    return {k: own for k, own in sorted(outers.items(), key=lambda item: len(item[1])) if own}
+
+
+def _weights(
+    design: Design, values: Values, keys: list[int], given: dict[Hashable, Any]
+) -> list[pd.DataFrame]:
+    """Tables of values with their weights, which are crossed with each other.
+
+    A predictor has its own table, but a nested factor joins those it is nested in, and shares
+    their weight equally among the levels that occur there.
+    """
+    tables = [pd.DataFrame({k: range(len(own)), _WEIGHT: 1.0}) for k, own in enumerate(values)]
+    if design.aliasing.kept.all():
+        return tables
+    codes, asked = pd.DataFrame(), {}
+    for k, name in enumerate(design.predictors):
+        levels = design.levels(name) if name in given else _levels(design, name)
+        if levels is not None:
+            codes[k] = levels.get_indexer(design.variables.observed(name))
+            places = [position(levels, v) for v in values[k]] if name in given else None
+            asked[k] = pd.Index(places or range(len(levels)))
+    for inner, outers in _nesting(design, codes, keys).items():
+        own = [*outers, inner]
+        seen = codes[own].drop_duplicates()
+        seen = pd.DataFrame({k: asked[k].get_indexer(seen[k]) for k in own})
+        joined = [table for table in tables if table.columns.isin(own).any()]
+        tables = [table for table in tables if not table.columns.isin(own).any()]
+        others = [k for table in joined for k in table if k not in (inner, _WEIGHT)]
+        # An empty cell of the outer factors stays, so that what needs it cannot be estimated.
+        table = _crossed(joined, others).merge(seen, how="left", on=outers).fillna({inner: 0})
+        table = table[table[inner] >= 0].astype({inner: int})
+        if table.empty:
+            names = listed([design.predictors[k] for k in own])
+            raise SpatialResError(f"The levels of {names} in at never occur together.")
+        table[_WEIGHT] /= table.groupby(others)[inner].transform("size")
+        tables.append(table)
+    return tables
+
+
+def _margin(table: pd.DataFrame, keys: Sequence[int]) -> pd.DataFrame:
+    own = [k for k in table if k in keys]
+    return table.groupby(own, as_index=False)[[_WEIGHT]].sum() if own else _one_cell()
+
+
+def _one_cell() -> pd.DataFrame:
+    return pd.DataFrame({_WEIGHT: [1.0]})
+
+
+def _crossed(tables: list[pd.DataFrame], keys: Sequence[int]) -> pd.DataFrame:
+    """Every combination of some predictors, with its weight."""
+
+    def cross(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:
+        i, j = np.divmod(np.arange(len(left) * len(right)), len(right))
+        slow, fast = ({k: t[k].to_numpy()[at] for k in t} for t, at in ((left, i), (right, j)))
+        return pd.DataFrame(slow | fast | {_WEIGHT: slow[_WEIGHT] * fast[_WEIGHT]})
+
+    margins = [_margin(table, keys) for table in tables if table.columns.isin(keys).any()]
+    return reduce(cross, margins) if margins else _one_cell()
+
+
+def _averaged(
+    design: Design, values: Values, tables: list[pd.DataFrame], cells: pd.DataFrame
+) -> Floats:
+    """Each term is averaged over its own variables, so the full grid is never built."""
+    names, offsets = design.predictors, design.variables.names_in(design.matrix.offsets)
+    rows = np.zeros((len(cells), len(design.matrix.names) + 1))
+    parts = [(span, design.term_variables[name]) for name, span in design.matrix.spans.items()]
+    for span, variables in [*parts, (slice(-1, None), offsets)]:
+        used = [names.index(name) for name in variables]
+        own = [table for table in tables if table.columns.isin(used).any()]
+        grid = _crossed(own, [*used, *cells])
+        new = {
+            name: values[k][grid[k].to_numpy() if k in used else np.zeros(len(grid), dtype=int)]
+            for k, name in enumerate(names)
+        }
+        frame = with_missing(pd.DataFrame(new, index=range(len(grid))), [])
+        columns = design.all_columns(frame)[0][:, span]
+        keys, weight = [k for k in cells if k in grid], grid[_WEIGHT].to_numpy()
+        found, wanted = (
+            np.ravel_multi_index(each[keys].to_numpy().T, [len(values[k]) for k in keys])
+            if keys
+            else np.zeros(len(each), dtype=int)
+            for each in (grid, cells)
+        )
+        share = weight / np.bincount(found, weight)[found]
+        rows[:, span] = (sparse.csr_array((share, (found, np.arange(len(grid))))) @ columns)[wanted]
+    return rows
