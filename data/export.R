@@ -7,6 +7,7 @@ save_table <- function(table, name) {
 save_table(meuse, "meuse.csv")
 save_table(setNames(as.data.frame(meuse.area), c("x", "y")), "meuse_outline.csv")
 save_table(as.data.frame(nlme::Wheat2), "wheat2.csv")
+save_table(as.data.frame(nlme::Oats), "oats.csv")
 
 ovary <- as.data.frame(nlme::Ovary)
 ovary$visit <- ave(ovary$Time, ovary$Mare, FUN = rank)

@@ -148,6 +148,11 @@ class Composite(Correlation):
         raise NotImplementedError
 
     def adapted(self, observations: Observations) -> Self:
+        timed = [leaf.sites(observations) for leaf in self.leaves if leaf.domain == "time"]
+        if any(leaf.domain == "space" for leaf in self.leaves) and any(
+            sites.clock.origin == "position" for sites in timed
+        ):
+            raise SpatialResError(f"{self.name} needs each row's time. Name its column with time=.")
         parts = [part.adapted(observations) for part in self.parts]
         return self._with(parts, self.nugget, self.shares, self.estimated)
 
@@ -308,7 +313,9 @@ class Sum(Composite):
         self, *parts: Any, nugget: float | None = None, shares: Sequence[float | None] | None = None
     ) -> None:
         found = self._checked(parts, flatten=shares is None)
-        given: list[Any] = [None] * len(found) if shares is None else list(shares)
+        given: list[Any] = (
+            [None] * len(found) if shares is None else list(np.atleast_1d(np.array(shares, object)))
+        )
         given = [checked("A share", share, 0, 1, "[]") for share in given]
         rest = 1 - sum(share or 0 for share in given)
         if len(given) != len(found) or rest < -1e-5 or (None not in given and rest > 1e-5):
@@ -354,6 +361,12 @@ class Product(Composite):
 
     def __init__(self, *parts: Any, nugget: float | None = None) -> None:
         self._fill(self._checked(parts, flatten=True), checked("nugget", nugget, 0, 1, "[]"), ())
+        for k, part in enumerate(self.parts):
+            if part.free and getattr(part, "domain", None) == "time" and part in self.parts[:k]:
+                raise SpatialResError(
+                    f"Two parts are the same {part.name}, so they cannot be told apart. Give each "
+                    "its own column, as in AR1(along='row') * AR1(along='col')."
+                )
 
     def _combine(self, parts: list[Expansion]) -> tuple[list[Component], float]:
         components = [

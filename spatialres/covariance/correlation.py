@@ -96,6 +96,14 @@ class Correlation:
     def __mul__(self, other: Any) -> Correlation:
         return self.operators["*"](self, other)
 
+    def __radd__(self, other: Any) -> Correlation:
+        raise SpatialResError(
+            f"{other!r} is not a correlation. Combine several with Sum(a, b) or Product(a, b), "
+            "and weigh them with Sum(a, b, shares=[0.3, 0.7])."
+        )
+
+    __rmul__ = __radd__
+
     def _observe(self, data: Any, where: Where) -> Observations:
         if isinstance(data, Model):
             return data.observations_for(where, self.columns)
@@ -210,6 +218,11 @@ class Structure(Correlation):
     markov: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
+        if pd.api.types.is_list_like(self.time_column):
+            raise SpatialResError(
+                "along takes one column. For rows by columns, write AR1(along='row') * "
+                "AR1(along='col')."
+            )
         if self.within is not None:
             several = pd.api.types.is_list_like(self.within)
             object.__setattr__(self, "within", tuple(self.within) if several else (self.within,))
@@ -350,7 +363,8 @@ def checked(name: str, value: Any, low: float, high: float, ends: str = "()") ->
     """A parameter as a float, which is refused outside its interval."""
     if value is None:
         return None
-    above = not isinstance(value, str) and (value >= low if ends[0] == "[" else value > low)
+    single = np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"
+    above = single and (value >= low if ends[0] == "[" else value > low)
     if not (above and (value <= high if ends[1] == "]" else value < high)):
         raise SpatialResError(
             f"{name} must lie in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r}."

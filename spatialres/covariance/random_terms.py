@@ -19,6 +19,8 @@ from spatialres.covariance.parameters import (
 from spatialres.display import number
 from spatialres.qr import r_factor
 
+_LARGEST = 3e5  # Of a standard deviation over σ.
+
 
 @dataclass(frozen=True, eq=False)
 class RandomTerm:
@@ -69,10 +71,13 @@ class RandomTerm:
         unit = self.root / np.where(lengths > 0, lengths, 1.0)
         return unit @ unit.T
 
+    def correlation_name(self, first: int, second: int) -> str:
+        return f"cor({self.names[first]}, {self.names[second]} | {self.group})"
+
     def describe(self, sigma: float) -> str:
         deviations = sigma * np.linalg.norm(self.root, axis=1)
-        shown = [f"{name} {number(sd)}" for name, sd in zip(self.names, deviations, strict=True)]
-        text = f"{self.group}, {self.levels:,} levels; SD of {', '.join(shown)}"
+        shown = [f"{number(sd)} ({name})" for name, sd in zip(self.names, deviations, strict=True)]
+        text = f"{self.group}, {self.levels:,} levels; SD {', '.join(shown)}"
         below = self.correlations()[np.tril_indices(len(self.names), -1)]
         if len(below):
             text += f"; correlation{'s' * (len(below) > 1)} {', '.join(f'{r:.2f}' for r in below)}"
@@ -89,7 +94,7 @@ class RandomSpace(ParameterSpace):
 
     def __init__(self, template: RandomTerm) -> None:
         scale, size = template.resolution, len(template.names)
-        farthest = math.asinh(3e5 / scale)
+        farthest = math.asinh(_LARGEST / scale)
         deviations = [
             Parameter(
                 name,
@@ -118,7 +123,7 @@ class RandomSpace(ParameterSpace):
         names = self.template.names
         return [
             correlation_parameter(
-                f"cor({names[j]}, {names[i]} | {term.group})",
+                term.correlation_name(j, i),
                 lambda found, i=i, j=j: found.correlations()[i, j],  # type: ignore[misc]
             )
             for i, j in zip(*np.tril_indices(len(names), -1), strict=True)
@@ -127,13 +132,18 @@ class RandomSpace(ParameterSpace):
     def notes(self, term: Any) -> list[str]:
         zero = [s for s, row in zip(term.sources, term.root, strict=True) if not row.any()]
         notes = [
-            f"The variance of {source} is estimated as 0: its levels differ no more than chance "
-            "makes them. The fit stands."
+            f"The variance of {source} is estimated as 0: the levels differ no more than chance "
+            "would make them. This is a proper estimate."
             for source in zero
         ]
         if not zero and np.linalg.eigvalsh(term.correlations())[0] < 1e-5:
             notes.append(
-                f"The effects of {term.group} are perfectly correlated, so fewer would fit as "
-                "well. The fit stands."
+                f"The effects of {term.group} are estimated as perfectly correlated (a singular "
+                "fit). This is a proper estimate, but a simpler random term may do as well."
+            )
+        if np.abs(term.deviations).max() > _LARGEST / 3:
+            notes.append(
+                f"The effects of {term.group} leave next to no residual variance, so σ and the "
+                "likelihood mean nothing. If rows repeat one measurement, keep one of each."
             )
         return notes

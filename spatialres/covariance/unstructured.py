@@ -53,7 +53,13 @@ class Unstructured(Structure):
             return
         if isinstance(given, pd.DataFrame):
             object.__setattr__(self, "occasions", tuple(map(spelling, given.columns)))
-        matrix = np.array(given, dtype=float)
+        try:
+            matrix = np.array(given, dtype=float)
+        except (TypeError, ValueError):
+            raise SpatialResError(
+                "correlations must be a square matrix of numbers. The column of occasions goes in "
+                "time= or along=."
+            ) from None
         square = matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1]
         proper = (
             square and np.abs(matrix - matrix.T).max() + np.abs(matrix.diagonal() - 1).max() < 1e-8
@@ -111,12 +117,17 @@ class Unstructured(Structure):
         seen = np.zeros((sites.groups.max() + 1, len(labels)))
         seen[sites.groups, codes] = 1
         together = seen.T @ seen
-        if len(labels) < 2 or together.min() < 2:
+        if len(labels) < 2:
+            raise SpatialResError(
+                "Unstructured needs two or more occasions. Check time= and groups=."
+            )
+        np.fill_diagonal(together, np.inf)
+        if together.min() < 2:
             one, other = np.unravel_index(together.argmin(), together.shape)
             raise SpatialResError(
                 f"Unstructured needs each pair of occasions together in several groups, but "
-                f"{labels[one]} and {labels[other]} are so in {together.min():.0f}. Name the "
-                "subjects with groups=, or use AR1 or CAR1."
+                f"{spelling(labels[one])} and {spelling(labels[other])} are together in "
+                f"{together.min():.0f}. Name the subjects with groups=, or use AR1 or CAR1."
             )
         return replace(self, occasions=tuple(map(spelling, labels)))
 

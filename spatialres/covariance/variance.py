@@ -53,7 +53,8 @@ class VarianceFunction:
 
     def describe(self) -> str:
         slopes = [
-            f"{name} {number(value, 3)}" + (f" (× {number(np.exp(value), 3)})" if span == 1 else "")
+            f"{name} {number(value, 3)}"
+            + (f" (SD × {number(np.exp(value), 3)})" if span == 1 else "")
             for name, value, span in zip(self.names, self._weights, self.spans, strict=False)
         ]
         shown = ", ".join(slopes[:12]) + (", …" if len(slopes) > 12 else "")

@@ -13,7 +13,7 @@ from spatialres.arrays import Floats, Ints
 from spatialres.compiled import kernel
 from spatialres.covariance.arma import partial_autocorrelations
 from spatialres.data.sites.sites import Where
-from spatialres.data.sites.sources import Sample, read_sample
+from spatialres.data.sites.sources import Sample, read_series
 from spatialres.diagnostics.partials import gapped_partials
 from spatialres.display import Displayed
 from spatialres.errors import SpatialResError, check_choice, check_count, check_share
@@ -70,7 +70,7 @@ def acf(
     """
     check_share("alpha", alpha)
     adjust = check_choice("adjust", None if adjust == "pointwise" else adjust, BANDS)
-    sample = read_sample(source, values, residuals, where).varying()
+    sample = read_series(source, values, residuals, where).varying()
     sites, clock = sample.sites, sample.sites.clock
     season = _season(sample)
     if lags is None:

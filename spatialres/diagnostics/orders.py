@@ -11,6 +11,7 @@ import pandas as pd
 from spatialres.comparison import compare
 from spatialres.covariance.correlation import Correlation
 from spatialres.covariance.temporal import AR1, ARMA
+from spatialres.data.sites.sources import series_keywords
 from spatialres.diagnostics.signature import Signature, signature
 from spatialres.display import Displayed
 from spatialres.errors import SpatialResError, check_count
@@ -104,7 +105,7 @@ def select_order(fit: Fit, *, grid: Order | None = None) -> OrderSelection:
     """
     if not isinstance(fit, Fit):
         raise SpatialResError("select_order takes a fit, as in select_order(gls(..., time='t')).")
-    independent = fit.refit(None)
+    independent = fit.refit(None, **series_keywords(fit, {}))
     pattern = signature(independent)
     orders: Sequence[Order] = pattern.candidates
     if grid is not None:

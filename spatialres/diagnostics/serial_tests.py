@@ -12,7 +12,7 @@ from scipy import special
 
 from spatialres.arrays import Floats
 from spatialres.data.sites.sites import Where
-from spatialres.data.sites.sources import read_sample
+from spatialres.data.sites.sources import read_sample, read_series
 from spatialres.diagnostics.autocorrelation import acf
 from spatialres.display import Displayed, number, p_equals
 from spatialres.errors import SpatialResError
@@ -54,7 +54,7 @@ def ljung_box(
     The degrees of freedom drop by the ARMA parameters of a fit or a statsmodels ARIMA result,
     and `p` is NaN while none are left.
     """
-    sample = read_sample(source, values, residuals, where)
+    sample = read_series(source, values, residuals, where)
     table = acf(sample, lags=lags).table.set_index("lag")
     span = table["pairs"] + table.index
     statistic = (span * (span + 2) * table["value"] ** 2 / table["pairs"]).fillna(0).cumsum()
@@ -76,7 +76,7 @@ def runs_test(
     Runs are counted in time order within groups, and values on the threshold are left out. The
     p-value is exact up to 500 values.
     """
-    sample = read_sample(source, values, residuals, where).varying()
+    sample = read_series(source, values, residuals, where).varying()
     order = sample.sites.time_order(sample.sites.clock.elapsed)
     level = np.median(sample.values) if threshold is None else threshold
     order = order[sample.values[order] != level]

@@ -11,7 +11,7 @@ from scipy import special
 
 from spatialres.arrays import Floats
 from spatialres.data.sites.sites import Where
-from spatialres.data.sites.sources import Sample, read_sample
+from spatialres.data.sites.sources import Sample, read_series
 from spatialres.diagnostics.autocorrelation import (
     ENOUGH_PAIRS,
     Autocorrelation,
@@ -65,7 +65,7 @@ def signature(
     **where: Unpack[Where],
 ) -> Signature:
     """Say which pattern the ACF and PACF show, why, and what to do about it."""
-    sample = read_sample(source, values, residuals, where)
+    sample = read_series(source, values, residuals, where)
     full = acf(sample, lags=lags, alpha=alpha)
     partial = partial_of(full)
     both = (full, partial)

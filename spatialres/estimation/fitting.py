@@ -9,6 +9,7 @@ from scipy import special
 
 from spatialres.arrays import Floats
 from spatialres.covariance.correlation import Correlation
+from spatialres.estimation.confounding import confounding_notes
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
@@ -63,6 +64,10 @@ def fit_model(
             if space.size
             else [*found.optimum.notes]
         )
+        if template.random and (confounded := confounding_notes(found.study, template)):
+            # What is said of an arbitrary split, such as a variance of 0, would mislead.
+            split = {note for term in found.model.random for note in term.space().notes(term)}
+            notes = confounded + [note for note in notes if note not in split]
         if not found.optimum.converged and _UNSTEADY_MEAN not in notes:
             notes.append(_NOT_CONVERGED)
         if template.plain and space.size:

@@ -63,6 +63,11 @@ class Study:
         study = cls(design, Observations(frame, where, sites, design.columns), basis.T.copy())
         if asked is None:
             return study
+        if any(node.text == design.response for node in asked.terms.variables):
+            raise SpatialResError(
+                "The variance cannot depend on the response itself. For one that grows with the "
+                "mean, write variance='~ log(fitted)'."
+            )
         least_squares = design.y + design.offset - study.basis[:, -1] * design.factor[-1, -1]
         return study.with_variance(asked, least_squares)
 

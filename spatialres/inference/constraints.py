@@ -138,7 +138,10 @@ class Constraint:
         As a range grows without end, so does σ, and the nugget's share falls to 0.
         """
         name, space = self.parameter.name, self.estimates.space
-        follows = (name == "sigma" or name.startswith("sd(")) if sign > 0 else name == "nugget"
+        follows = name == "sigma" if sign > 0 else name == "nugget"
+        if sign > 0 and name.startswith("sd(") and t in self.best:  # Only that part's grows.
+            variances = self.best[t].sources()
+            follows = variances.get(name[3:-1], 0) > sum(variances.values()) / 2
         return follows and t in self.best and space.unbounded(space.locate(self.best[t]))
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spatialres.arrays import Floats, Ints
+from spatialres.covariance.composite import Product
 from spatialres.covariance.correlation import Structure
-from spatialres.data.sites.groups import combined_codes
+from spatialres.data.formula.variance import FITTED
+from spatialres.data.sites.groups import alike, combined_codes
+from spatialres.estimation.confounding import absorbs, spans
 from spatialres.estimation.estimates import Estimates
 
 
@@ -27,12 +30,6 @@ class Aligned(NamedTuple):
         return self.fit.design.offset[self.rows]
 
 
-def spans(large: Floats, small: Floats) -> bool:
-    """Whether the columns of `small` lie within those of `large`."""
-    rest = small - large @ np.linalg.lstsq(large, small, rcond=None)[0]
-    return bool((np.linalg.norm(rest, axis=0) <= 1e-7 * np.linalg.norm(small, axis=0)).all())
-
-
 def mean_nested(small: Aligned, large: Aligned) -> bool:
     if small.fit.design is large.fit.design:
         return True
@@ -46,9 +43,9 @@ def nested(small: Aligned, large: Aligned) -> bool:
     return held in (None, small.fit.template.sigma) and all(check(small, large) for check in checks)
 
 
-def _alike(one: Ints, other: Ints) -> bool:
-    """Whether two sets of codes group the rows alike."""
-    return np.array_equal(combined_codes([one]), combined_codes([other]))
+def _within(fine: Ints, coarse: Ints) -> bool:
+    """Whether rows that share a `fine` code share a `coarse` one."""
+    return alike(fine, combined_codes([fine, coarse]))
 
 
 def _correlation_nested(small: Aligned, large: Aligned) -> bool:
@@ -68,35 +65,57 @@ def _correlation_nested(small: Aligned, large: Aligned) -> bool:
             mine.places[large.rows],
             its.places[small.rows],
         )
-        if not _alike(groups, its.groups[small.rows]):
+        if not alike(groups, its.groups[small.rows]):
             return False
         if own.scale == other.scale:
             return places.shape == others.shape and np.allclose(places, others, rtol=1e-9, atol=0)
         # Occasions hold any structure that follows from them alone.
-        cells = combined_codes([places[:, 0]]) if own.scale == "occasions" else None
-        return cells is not None and _alike(cells, combined_codes([cells, *others.T]))
+        keys: Any = others.T
+        if other.domain == "time":  # Its places count from each group's start.
+            keys = [other.sites(small.fit.study.observations).clock.occasions[0][small.rows]]
+        return own.scale == "occasions" and all(
+            _within(combined_codes([places[:, 0]]), each) for each in keys
+        )
 
+    def grouping(fit: Aligned, leaf: Structure) -> Ints:
+        return leaf.support(fit.fit.study.observations).groups[fit.rows]
+
+    if isinstance(outer, Product) and inner is not None:  # Any part's groups cut all correlation.
+        linked = [grouping(small, leaf) for leaf in inner.leaves]
+        linked = [combined_codes(linked)] if isinstance(inner, Product) else linked
+        cuts = [grouping(large, part) for part in outer.parts if isinstance(part, Structure)]
+        if not all(_within(each, cut) for each in linked for cut in cuts):
+            return False
     return outer.contains(inner, same)
 
 
 def _random_nested(small: Aligned, large: Aligned) -> bool:
+    study, rows = large.fit.study, small.rows[np.argsort(large.rows)]
     return all(
         any(
-            _alike(own.levels[small.rows], other.levels[large.rows])
-            and spans(other.z[large.rows], own.z[small.rows])
-            for other in large.fit.design.random
+            alike(own.levels[rows], other.levels) and spans(other.z, own.z[rows])
+            for other in study.design.random
+        )
+        or (
+            large.fit.template.sigma is None
+            and absorbs(study, large.fit.template, own.levels[rows], own.z[rows])
         )
         for own in small.fit.design.random
     )
 
 
 def _variance_nested(small: Aligned, large: Aligned) -> bool:
-    designs = [each.fit.study.variance for each in (small, large)]
-    if designs[0] and designs[1] and designs[0].iterated:  # Each fit has its own mean.
-        return designs[1].iterated and set(designs[0].names) <= set(designs[1].names)
-    inner, outer = (
-        np.zeros((len(each.rows), 1)) if design is None else design.columns[each.rows]
-        for each, design in zip((small, large), designs, strict=True)
-    )
+    (inner, of_mean), (outer, allowed) = _variance_columns(small), _variance_columns(large)
+    level = np.full(len(outer), float(large.fit.template.sigma is None))
     wanted = np.column_stack([inner[:, :-1], inner[:, -1] - outer[:, -1]])
-    return spans(np.column_stack([np.ones(len(outer)), outer[:, :-1]]), wanted)
+    return of_mean <= allowed and spans(np.column_stack([level, outer[:, :-1]]), wanted)
+
+
+def _variance_columns(fit: Aligned) -> tuple[Floats, set[str]]:
+    """Each fit has its own mean, so the columns that depend on it go by their names."""
+    design = fit.fit.study.variance
+    if design is None:
+        return np.zeros((len(fit.rows), 1)), set()
+    of_mean = {name for name in design.names if design.iterated and FITTED in name}
+    known = [name not in of_mean for name in design.names]
+    return design.columns[fit.rows][:, [*known, True]], of_mean

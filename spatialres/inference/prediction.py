@@ -36,6 +36,11 @@ def _read(estimates: Estimates, data: Any, where: Where) -> NewRows:
 def predict(estimates: Estimates, data: Any, alpha: float, random: bool) -> pd.DataFrame:
     """The mean and its confidence band."""
     design, solution = estimates.design, estimates.solution
+    if not isinstance(random, bool | np.bool_):
+        raise SpatialResError(
+            f"random is True or False, not {random!r}. To leave one grouping's effects out, "
+            "empty its column in the new rows."
+        )
     random = random and bool(design.random)
     if data is None:
         linear, labels = Linear(design.x, design.offset), estimates.sites.labels

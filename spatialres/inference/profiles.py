@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -62,7 +63,25 @@ def profile(estimates: Estimates, name: str, alpha: float) -> Profile:
     if name == "phi" and "practical_range" in offered:  # Which stands for a phi too near 0.
         name = "practical_range"
     name = check_choice("The parameter", name, offered)
-    return _profile(estimates, name, offered[name], alpha)
+    found = _profile(estimates, name, offered[name], alpha)
+    for term in estimates.model.random:
+        for pair in combinations(range(len(term.names)), 2):
+            if name == term.correlation_name(*pair):
+                return _beside(
+                    found, [profile(estimates, f"sd({term.sources[k]})", alpha) for k in pair]
+                )
+    return found
+
+
+def _beside(correlation: Profile, deviations: list[Profile]) -> Profile:
+    """Where either effect's variance is 0, every correlation fits alike."""
+    at_zero = [each.table["drop"].iloc[0] for each in deviations if each.lower == 0]
+    if not at_zero:
+        return correlation
+    table = correlation.table
+    drops = table["drop"].clip(upper=min(at_zero))
+    table = table.assign(llf=table["llf"] + table["drop"] - drops, drop=drops)
+    return replace(correlation, lower=-1.0, upper=1.0, table=table)
 
 
 def _profile(
@@ -78,6 +97,7 @@ def _profile(
 
 def components(estimates: Estimates, with_intervals: bool, alpha: float) -> pd.DataFrame:
     """Each source's variance."""
+    check_share("alpha", alpha)
     variances = pd.Series(estimates.model.sources()) * estimates.mean_sigma**2
     table = pd.DataFrame({"variance": variances, "sd": np.sqrt(variances.clip(lower=0))})
     # A slope's variance is in other units, and its part of the whole differs from row to row.

@@ -28,8 +28,8 @@ def describe_model(estimates: Estimates) -> list[str]:
     lines = [
         f"Correlation: {first}{' (independent errors)' * (model.name == 'independent')}",
         *rest,
-    ]
-    lines += [f"Random: {term.describe(estimates.mean_sigma)}" for term in model.random]
+    ] * bool(model.correlation or not model.random)
+    lines += [f"Random effects: {term.describe(estimates.mean_sigma)}" for term in model.random]
     if model.variance and study.variance:
         lines += [f"Variance: {model.variance.describe()}"] if model.variance.names else []
         if (weights := study.variance.formula.weights) is not None:
@@ -52,14 +52,21 @@ def parts(estimates: Estimates) -> list[str | pd.DataFrame]:
     table.insert(4, "t", table["estimate"] / table["se"])
     table.insert(5, "df", table.pop("df"))
     sigma = f"σ {number(estimates.sigma)}"
-    if estimates.model.sigma is None:
+    model = estimates.model
+    if model.sigma is not None:
+        sigma += " (held)"
+    elif model.plain:
         sigma += f" on {estimates.solution.df:,} degrees of freedom"
+    if model.variance:
+        sigma += f"; a typical row's residual SD is {number(estimates.mean_sigma)}"
+    elif model.random:
+        sigma += ", the residual SD beside the random effects"
     return [
         f"GLS by {'REML' if estimates.restricted else 'ML'}: {estimates.design.formula}",
         estimates.sites.describe(),
         *describe_model(estimates),
         table if estimates.space.size else table.drop(columns="df"),
-        sigma + " (held)" * (estimates.model.sigma is not None),
+        sigma,
         f"log-likelihood {estimates.llf:.2f}, AIC {estimates.aic:.2f}, AICc {estimates.aicc:.2f}, "
         f"BIC {estimates.bic:.2f}",
         *(f"Note: {note}" for note in notes(estimates)),

@@ -194,6 +194,8 @@ def residuals(
     sample = read_sample(source, values, residuals, {})
     if isinstance(source, Fit) and against is None:
         x = source.fittedvalues.rename(f"Fitted {source.estimates.design.response}")
+        if sample.label.startswith("conditional"):  # These go with the mean that has the effects.
+            x += source.residuals("response").to_numpy() - sample.values
     elif against is None or (values is None and not isinstance(source, Fit)):
         raise SpatialResError("Pass a fit or a frame, and name a column with against=.")
     else:

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from spatialres.covariance.correlation import as_correlation
 from spatialres.covariance.temporal import SteppedCorrelation
 from spatialres.data.sites.sites import Where
-from spatialres.data.sites.sources import Sample, read_sample
+from spatialres.data.sites.sources import Sample, read_series
 from spatialres.diagnostics import autocorrelation
 from spatialres.diagnostics.autocorrelation import Autocorrelation
 from spatialres.diagnostics.serial_tests import ljung_box
@@ -105,7 +105,7 @@ def series(
     **where: Unpack[Where],
 ) -> Any:
     """The diagnostic sheet: residuals against time, their ACF, Ljung–Box p-values, and Q-Q."""
-    sample = read_sample(source, values, residuals, where)
+    sample = read_series(source, values, residuals, where)
     correlations, p = autocorrelation.acf(sample, lags=lags), ljung_box(sample, lags=lags)["p"]
     axes = style.panels(ax, 4)
     draw_against_time(axes[0], sample)

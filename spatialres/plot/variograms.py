@@ -99,7 +99,18 @@ def _as_model(model: Any, result: empirical.Variogram) -> VariogramModel:
     if isinstance(model, str):
         return result.fit(model)
     if isinstance(model, Fit) and isinstance(model.correlation, SpatialCorrelation):
-        variance = 1.0 if result.label.startswith("Pearson") else model.sigma**2
+        terms, pearson = model.estimates.model, result.label.startswith("Pearson")
+        if terms.random and not result.label.startswith("conditional"):
+            raise SpatialResError(
+                "These residuals hold the random effects, which the curve does not. Use "
+                "variogram(fit) or variogram(fit, residuals='conditional')."
+            )
+        if terms.variance and not pearson:
+            raise SpatialResError(
+                "With uneven variance these residuals have no one sill. Use variogram(fit), or "
+                "without random effects variogram(fit, residuals='pearson')."
+            )
+        variance = 1.0 if pearson else model.sigma**2
         model = VariogramModel.of(model.correlation, variance)
     if not isinstance(model, VariogramModel):
         raise SpatialResError("A curve is a variogram model, a spatial fit, or a model's name.")

@@ -27,7 +27,8 @@ def split_bar(bar: Call) -> Iterator[tuple[Terms, Term]]:
     effects, groups = (Terms.of(side) for side in bar.arguments)
     if effects.bars or groups.bars or effects.offsets or groups.offsets or not groups.terms:
         raise SpatialResError(
-            f"({bar.text}) is no random term. Write each in its own brackets: (1 | g) + (x | h)."
+            f"({bar.text}) is no random term. Write each in its own brackets, with the grouping "
+            "after the bar: (1 | g) + (x | h)."
         )
     if not (effects.terms or effects.intercept):
         raise SpatialResError(f"({bar.text}) has no effect. For an intercept, write (1 | g).")

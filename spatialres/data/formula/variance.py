@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +19,7 @@ from spatialres.data.formula.terms import Terms
 from spatialres.data.formula.values import as_column
 from spatialres.data.formula.variables import Variables
 from spatialres.data.sites.clock import Clock
-from spatialres.data.sites.columns import find_column, rows_named
+from spatialres.data.sites.columns import find_column, numbers, rows_named
 from spatialres.errors import SpatialResError
 from spatialres.qr import r_factor
 
@@ -38,6 +39,11 @@ class VarianceFormula:
     def of(cls, variance: Any, weights: Any, frame: pd.DataFrame) -> VarianceFormula | None:
         if variance is not None and not isinstance(variance, str):
             raise SpatialResError("variance is a formula without a left side, such as '~ habitat'.")
+        if re.search(r"\bfitted\s*\(|^[\s~]*\.\s*$", variance or ""):
+            raise SpatialResError(
+                "In variance, name each term, and write the fitted mean as fitted, as in "
+                "'~ log(fitted)'."
+            )
         tree = parse(variance or "1")
         if isinstance(tree, Call) and is_call(tree, "~"):
             if len(tree.arguments) > 1:
@@ -59,12 +65,27 @@ class VarianceFormula:
             return cls(text, terms, None, None)
         if isinstance(weights, str):
             named = find_column(frame, weights) is not None
+            if not named and "~" in weights:
+                raise SpatialResError(
+                    "weights takes known weights, such as 'n', or '1 / x' for nlme's varFixed. "
+                    "A variance to estimate goes in variance=."
+                )
             return cls(text, terms, Name(weights, weights) if named else parse(weights), None)
         if isinstance(weights, pd.Series) and not weights.index.equals(frame.index):
+            if not (weights.index.is_unique and frame.index.isin(weights.index).all()):
+                raise SpatialResError(
+                    "The labels of weights do not match those of the data. Put the weights in a "
+                    "column, and give its name."
+                )
             weights = weights.reindex(frame.index)
         if np.shape(weights) != (len(frame),):
             raise SpatialResError("weights takes a column's name, or one number for each row.")
-        return cls(text, terms, Name("weights", _GIVEN), np.array(weights, dtype=float))
+        return cls(
+            text,
+            terms,
+            Name("weights", _GIVEN),
+            numbers(pd.Series(weights).set_axis(frame.index).rename("weights")),
+        )
 
     @property
     def nodes(self) -> list[Node]:
@@ -120,12 +141,17 @@ class VarianceDesign:
         return cls(formula, variables, matrix, kept, np.ascontiguousarray(columns[:, kept]))
 
     def new_rows(self, new: pd.DataFrame) -> Floats:
-        """The columns at other rows, NaN where they have gaps. Weights given as values are 1."""
+        """The columns at other rows, NaN where they have gaps."""
+        if self.formula.given is not None:
+            raise SpatialResError(
+                "The weights were given as values, so those of new rows are unknown. Put them in "
+                "a column of both tables, and refit with its name."
+            )
         columns, weights = (
             self.matrix.build_new(self.variables, new)[:, self.kept],
             self.formula.weights,
         )
-        if weights is not None and self.formula.given is None:
+        if weights is not None:
             values = self.variables.like(new, [weights]).evaluate([weights])[0]
             columns[:, -1] += _log_deviations(values[weights])
         return columns

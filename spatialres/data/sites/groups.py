@@ -21,6 +21,11 @@ def combined_codes(keys: Sequence[Any]) -> Ints:
     return codes.astype(np.int64, copy=False)
 
 
+def alike(one: Ints, other: Ints) -> bool:
+    """Whether two sets of codes group the rows alike."""
+    return np.array_equal(combined_codes([one]), combined_codes([other]))
+
+
 def connected_groups(groupings: Sequence[Ints]) -> Ints:
     """The finest groups within which every one of these groupings lies."""
     first, *others = groupings

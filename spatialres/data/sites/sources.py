@@ -127,6 +127,27 @@ def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -
     return Sample(sites, aligned[sites.rows], label, parameters, predictors, labelled)
 
 
+def read_series(source: Any, values: Any, residuals: str | None, where: Where) -> Sample:
+    """The same, for a diagnostic in time."""
+    return read_sample(source, values, residuals, series_keywords(source, where))
+
+
+def series_keywords(source: Any, where: Where) -> Where:
+    """`where`, with the time and the groups of a fit's temporal structure unless it names them."""
+    leaves = getattr(getattr(source, "correlation", None), "leaves", ())
+    if not isinstance(source, Model) or "time" in where:
+        return where
+    series = {(leaf.time_column, leaf.within) for leaf in leaves if leaf.domain == "time"}
+    if len({along for along, _ in series}) > 1:
+        raise SpatialResError(
+            "This fit runs along several columns. Say which series to look at, as in "
+            "time='row', groups='col'. For select_order, give those to fit.refit(None, ...) first."
+        )
+    along, within = series.pop() if len(series) == 1 else (None, None)
+    own: Any = {} if along is None else {"time": along}
+    return own | ({} if within is None else {"groups": list(within) or None}) | where
+
+
 def _is_data(source: Any) -> bool:
     """Whether this is a table or geometry, and not values."""
     if isinstance(source, np.ndarray):

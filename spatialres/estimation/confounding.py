@@ -1,0 +1,110 @@
+"""Random terms whose variance another term of the model could carry as well."""
+
+from __future__ import annotations
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from spatialres.arrays import Floats, Ints
+from spatialres.covariance.composite import Sum
+from spatialres.covariance.model import CovarianceModel
+from spatialres.data.sites.groups import alike
+from spatialres.estimation.study import Study
+
+_MOST_ENTRIES = 2e7  # Of the levels' products; past it, an even sample of the levels stands in.
+
+
+def spans(large: Floats, small: Floats) -> bool:
+    """Whether the columns of `small` lie within those of `large`."""
+    rest = small - large @ np.linalg.lstsq(large, small, rcond=None)[0]
+    return bool((np.linalg.norm(rest, axis=0) <= 1e-7 * np.linalg.norm(small, axis=0)).all())
+
+
+def absorbs(study: Study, model: CovarianceModel, levels: Ints, z: Floats) -> bool:
+    """Whether the model's correlation and variance can give any covariance that this term can."""
+    leaf = model.correlation
+    if leaf is None or not leaf.free or leaf.leaves != (leaf,):
+        return False
+    leaf = leaf.leaves[0]
+    if leaf.scale not in ("groups", "occasions"):
+        return False
+    support, ones = leaf.support(study.observations), np.ones((len(z), 1))
+    if not alike(support.groups, levels):
+        return False
+    if study.variance is None:
+        return spans(ones, z)
+    if leaf.scale != "occasions":
+        return False
+    occasions = (support.places[:, :1] == np.unique(support.places[:, 0])).astype(float)
+    free = np.hstack([ones, study.variance.columns[:, :-1]])
+    return spans(occasions, np.hstack([z, study.variance.columns])) and spans(free, occasions)
+
+
+def confounding_notes(study: Study, model: CovarianceModel) -> list[str]:
+    """A note for each grouping whose variances have no single best value."""
+    notes, designs, seen = [], study.design.random, set()
+    correlation = model.correlation
+    even = study.variance is None or not np.ptp(study.variance.columns, axis=0).any()
+    noise = model.sigma is None and even and (correlation is None or "nugget" in correlation.free)
+    parts = correlation.parts if isinstance(correlation, Sum) else ()
+    shared = [
+        part.support(study.observations).groups
+        for part in parts
+        if part.free and getattr(part, "scale", None) == "groups"
+    ]
+    for first, design in enumerate(designs):
+        if first in seen:
+            continue
+        same = [first] + [
+            k
+            for k, other in enumerate(designs[first + 1 :], first + 1)
+            if len(other.level_names) == len(design.level_names)
+            and alike(design.levels, other.levels)
+        ]
+        seen.update(same)
+        columns: list[Floats] = [designs[k].z @ model.random[k].basis for k in same]
+        if even and any(alike(design.levels, groups) for groups in shared):
+            columns.append(np.ones((len(design.z), 1)))
+        names = " and ".join(model.random[k].name for k in same)
+        if _dependent(design.levels, columns, False):
+            rival = "each other"
+        elif (noise and _dependent(design.levels, columns, True)) or (
+            model.sigma is None and any(absorbs(study, model, design.levels, z) for z in columns)
+        ):
+            rival = "the residuals'" if correlation is None else f"that of {correlation.name}"
+        else:
+            continue
+        notes.append(
+            f"These data cannot tell the variances of {names} from {rival}. The coefficients "
+            "stand, but the split is arbitrary and AIC counts too many parameters. Simplify the "
+            "random terms."
+        )
+    return notes
+
+
+def _dependent(levels: Ints, columns: list[Floats], with_noise: bool) -> bool:
+    """Whether the matrices that these terms' variances and covariances multiply are collinear.
+
+    With M = ZᵀZ in a level, the inner product of Z·A·Zᵀ and Z·B·Zᵀ there is tr(A·M·B·M).
+    """
+    z, ends = np.hstack(columns), np.cumsum([each.shape[1] for each in columns])
+    size = z.shape[1]
+    if (stride := int(levels.max() * size**2 / _MOST_ENTRIES) + 1) > 1:
+        z, levels = z[levels % stride == 0], levels[levels % stride == 0] // stride
+    own = np.column_stack([np.bincount(levels, one * other) for one in z.T for other in z.T])
+    products = (own.T @ own).reshape((size,) * 4)
+    i, j = np.transpose(
+        [
+            pair
+            for start, end in zip([0, *ends], ends, strict=False)
+            for pair in combinations_with_replacement(range(start, end), 2)
+        ]
+    )
+    a, b = i[:, None], j[:, None]
+    gram = (products[a, i, b, j] + products[a, j, b, i]) / 2
+    if with_noise:
+        traces = (z.T @ z)[i, j]
+        gram = np.block([[gram, traces[:, None]], [traces, len(z)]])
+    values = np.linalg.eigvalsh(gram)
+    return bool(values[0] < 1e-11 * values[-1])
