@@ -74,7 +74,7 @@ class Displayed:
     def _repr_html_(self) -> str:
         title, *rest = self._parts()
         body = "".join(
-            f"<div>{escape(part)}</div>"
+            f'<div style="white-space: pre-wrap">{escape(part)}</div>'
             if isinstance(part, str)
             else formatted(part).to_html(index=_labelled(part), max_rows=80, border=0)
             for part in rest

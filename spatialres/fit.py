@@ -18,6 +18,7 @@ from spatialres.display import Displayed, Text
 from spatialres.errors import SpatialResError, check_choice
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.fitting import fit_model
+from spatialres.estimation.search import Known
 from spatialres.estimation.settling import SOLVERS
 from spatialres.estimation.study import Study
 from spatialres.inference import anova, means, prediction, profiles, residuals, summary, validation
@@ -43,6 +44,17 @@ class Request(NamedTuple):
     method: str = "REML"
     solver: str = "auto"
     neighbors: Any = None
+    known: Known = None  # The terms of a like fit, near which a quick search will do.
+
+    def checked(self) -> Request:
+        correlation = self.correlation
+        if type(correlation).__module__.startswith("skgstat"):
+            correlation = VariogramModel.from_skgstat(correlation)
+        return self._replace(
+            correlation=as_correlation(correlation),
+            method=check_choice("method", self.method, ("REML", "ML")),
+            solver=check_choice("solver", self.solver, SOLVERS),
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,14 +68,8 @@ class Fit(Displayed):
     @internal
     def of(cls, request: Request, data: Any) -> Fit:
         """`data` may be a `Study` that was read for this formula, variance and sites."""
+        request = request.checked()
         correlation = request.correlation
-        if type(correlation).__module__.startswith("skgstat"):
-            correlation = VariogramModel.from_skgstat(correlation)
-        request = request._replace(
-            correlation=(correlation := as_correlation(correlation)),
-            method=check_choice("method", request.method, ("REML", "ML")),
-            solver=check_choice("solver", request.solver, SOLVERS),
-        )
         columns = correlation.columns if correlation else ()
         if not (isinstance(data, Study) and data.has(columns)):
             data = data.observations.frame if isinstance(data, Study) else data
@@ -71,7 +77,7 @@ class Fit(Displayed):
                 request.formula, data, request.where, request.variance, request.weights, columns
             )
         options = request.sigma, request.method == "REML", request.solver, request.neighbors
-        return cls(request, fit_model(data, correlation, *options))
+        return cls(request, fit_model(data, correlation, *options, request.known))
 
     @property
     def formula(self) -> str:
@@ -425,6 +431,12 @@ class Fit(Displayed):
             "sigma": sigma,
         }
         old, study = self.request, self.estimates.study
+        by_position = not isinstance(old.weights, str | pd.Series | None)
+        if data is not None and weights is _SAME and by_position:
+            raise SpatialResError(
+                "The weights were given as values, which cannot be matched to other rows. "
+                "Give weights= again."
+            )
         request = old._replace(
             formula=formula or old.formula,
             method=method or old.method,

@@ -37,14 +37,14 @@ def test_the_spatial_report(meuse_layer, tmp_path):
     assert (
         table["aicc"].dropna().is_monotonic_increasing and table["aicc"].iloc[0] == result.best.aicc
     )
-    assert result.best.correlation.anisotropic
+    assert not result.best.correlation.anisotropic
     assert np.isnan(table.loc["Linear", "aicc"]) and "Spherical" in table.loc["Linear", "note"]
     assert table.loc["Exponential", "llf"] == pytest.approx(-77.1721, abs=1e-3)  # nlme's.
 
     page = Page(result.save(tmp_path / "report.html"))
     assert len(page.sources) > 8 and all(source.startswith("data:") for source in page.sources)
     opening = page.text[page.text.index("Finding") : page.text.index("Effects")]
-    assert "are correlated in space" in opening and "bearing" in opening
+    assert "are correlated in space" in opening
     assert "standard error from 0.155 to" in opening
     assert "Not fitted" in page.text
     assert pickle.loads(pickle.dumps(result)).finding == result.finding
@@ -62,29 +62,24 @@ def test_regular_irregular_and_absent_times(ovary, tmp_path):
     assert isinstance(regular.best.correlation, sr.ARMA)
     assert "no correlation left in time" in Page(regular.save(tmp_path / "r.html")).text
     irregular = sr.analyze(formula, ovary, time="Time", groups="Mare")
-    assert irregular.table.index.tolist() == ["CAR1", "CompoundSymmetry", "independent"]
+    assert isinstance(irregular.best.correlation, sr.CAR1)
     assert "irregular" in Page(irregular.save(tmp_path / "r.html")).text
     grouped = sr.analyze(formula, ovary, groups="Mare")
-    assert grouped.table.index.tolist() == ["CompoundSymmetry", "independent"]
-    assert "within groups" in grouped.finding[0]
+    assert grouped.name.startswith("(1 | Mare)") and grouped.best.correlation is None
 
 
 def test_groups_with_coordinates_try_both():
     data = plain.field().assign(g=lambda d: d.index % 3)
     result = sr.analyze("y ~ x", data, groups="g", **XY)
-    assert {"CompoundSymmetry", "Exponential"} < set(result.fits)
-    assert (
-        result.fits["Exponential"].llf
-        == sr.gls("y ~ x", data, sr.Exponential(), groups="g", **XY).llf
-    )
+    assert {"Exponential, (1 | g)", "Exponential across groups, (1 | g)"} < set(result.fits)
+    assert all("(1 | g)" in name for name in result.fits if name != "independent")
+    within = sr.gls("y ~ x + (1 | g)", data, sr.Exponential(), groups="g", **XY)
+    assert result.fits["Exponential, (1 | g)"].llf == pytest.approx(within.llf, abs=1e-3)
 
 
 @pytest.mark.parametrize("groups", [None, "station"])
-@pytest.mark.parametrize(
-    ("phi", "scale", "winner", "left"),
-    [(0.85, 0.15, "AR", "space"), (0.4, 1.0, "within t", "time")],
-)
-def test_space_and_time_together(groups, phi, scale, winner, left):
+@pytest.mark.parametrize(("phi", "scale"), [(0.85, 0.15), (0.4, 1.0)])
+def test_space_and_time_together(groups, phi, scale):
     stations = plain.field(16).assign(station=range(16))
     data = stations.merge(pd.DataFrame({"t": range(20)}), how="cross")
     matrix = np.kron(
@@ -92,10 +87,10 @@ def test_space_and_time_together(groups, phi, scale, winner, left):
     )
     data["y"] = np.linalg.cholesky(matrix) @ np.random.default_rng(0).standard_normal(320)
     result = sr.analyze("y ~ 1", data, time="t", groups=groups, **XY)
-    assert winner in result.name
+    assert isinstance(result.best.correlation, sr.Product)
     assert "correlated in space" in result.finding[0] and "correlated in time" in result.finding[0]
-    assert f"leaves the correlation in {left} unexplained" in " ".join(result.finding)
-    assert_allclose(result.best.refit(formula="y ~ 1").llf, result.best.llf)
+    assert "unexplained" not in " ".join(result.finding)
+    assert_allclose(result.best.refit(data=data).llf, result.best.llf, atol=1e-3)
     assert result.best.krige(data[:3].assign(t=20))["se"].notna().all()
 
 

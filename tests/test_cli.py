@@ -38,7 +38,7 @@ def test_json_is_one_object_with_adjusted_inference(folder):
     best = sr.analyze("level ~ year", pd.read_csv("lake_huron.csv"), time="year").best
     found = numbers["coefficients"]["year"]
     assert_allclose(
-        [found[k] for k in ("estimate", "se", "p")],
+        [found[k] for k in ("estimate", "se", "p_best")],
         best.adjusted().loc["year", ["estimate", "se", "p"]],
     )
     assert found["p_classical"] == pytest.approx(best.classical()["p"]["year"])

@@ -61,7 +61,11 @@ in_time = options(
     ),
 )
 in_groups = click.option(
-    "--groups", metavar="COLUMN", help="Rows of different groups are uncorrelated."
+    "--groups",
+    metavar="COLUMN",
+    multiple=True,
+    callback=lambda context, option, names: names[0] if len(names) == 1 else list(names),
+    help="The column of the plots, subjects or series; may be repeated.",
 )
 
 

@@ -114,6 +114,31 @@ class JointSpace(ParameterSpace):
         close = contenders(found, 0.1, 2)
         return [descend(f, end.x, self.box, final, end.hessian) for end in close] + found
 
+    def shortcut(self, f: Function, known: Sequence[Any]) -> list[Floats] | None:
+        blocks = list(self.blocks())
+        if len(blocks) == 1:
+            return blocks[0][0].shortcut(f, known)
+        centre = self.scatter(np.full(self.size, 0.5))
+        x, taken = centre.copy(), list[Any]()
+        for space, span in blocks:
+            own = space.near(known)
+            if own is not None and any(np.array_equal(own, other) for other in taken):
+                x[span] = space.scatter(np.full(space.size, 0.05))  # A second, shorter scale.
+            elif own is not None:
+                x[span] = own
+                taken += [own] * space.multimodal
+            elif space.multimodal:
+                points = [
+                    space.scatter(np.full(space.size, u)) for u in (0.15, 0.35, 0.5, 0.7, 0.9)
+                ]
+                x[span] = min(points, key=_along(f, x, span))
+        # A term that vanished beside other terms must have the chance to come back.
+        return [
+            min(
+                [np.clip(x, centre - 3, centre + 3) + 0.1 * (centre - x).clip(-3, 3), centre], key=f
+            )
+        ]
+
     @property
     def kinked(self) -> bool:
         return any(space.kinked for space, _ in self.free)

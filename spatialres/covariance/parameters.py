@@ -90,6 +90,17 @@ class ParameterSpace:
         """The local minima of f."""
         return self.descend_from(f, self.starts(f), tolerance)
 
+    def shortcut(self, f: Function, known: Sequence[Any]) -> list[Floats] | None:
+        """A few starts near the `known` terms of a like fit, if `explore` is much costlier."""
+        return None
+
+    def near(self, known: Sequence[Any]) -> Floats | None:
+        """The x of the known term that is this one."""
+        for term in known:
+            if type(term) is type(self.template) and term.name == self.template.name:
+                return self.locate(term)
+        return None
+
     def descend_from(
         self, f: Function, starts: Iterable[Floats], tolerance: float, known: Sequence[Minimum] = ()
     ) -> list[Minimum]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -189,6 +190,29 @@ class SpatialSpace(ParameterSpace):
             starts = best_apart(f, np.array(points), 12 if few else 2, 0.7)
             found = self.descend_from(f, starts, tolerance, found)
         return found
+
+    def near(self, known: Sequence[Any]) -> Floats | None:
+        """Any family's practical range will do."""
+        for term in known:
+            if getattr(term, "domain", None) == "space":
+                plain = {"smoothness": 1.0, "azimuth": 0.0, "axis_ratio": 1.0} | term.parameters
+                values = {name: plain[name] for name in self.template.free}
+                if "range" in values:
+                    scale = self.template.family.practical_range(
+                        (self.template.parameters | values).get("smoothness")
+                    )
+                    values["range"] = min(term.practical_range, 10 * self.extent) / scale
+                if "nugget" in values:
+                    values["nugget"] = min(max(term.nugget, 0.02), 0.9)
+                return self.locate(self.template.holding(**values))
+        return None
+
+    def shortcut(self, f: Function, known: Sequence[Any]) -> list[Floats] | None:
+        if "stretch_cos" not in self.names or (x := self.near(known)) is None:
+            return None
+        turns = np.arange(8) * np.pi / 4
+        ring = [np.append(x[:-2], 0.8 * np.array([np.cos(t), np.sin(t)])) for t in turns]
+        return [min(ring, key=f)]
 
     def scatter(self, uniform: Floats) -> Floats:
         """Its centre is isotropic."""

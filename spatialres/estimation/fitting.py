@@ -13,7 +13,7 @@ from spatialres.estimation.confounding import confounding_notes
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
-from spatialres.estimation.search import maximize, refine
+from spatialres.estimation.search import Known, maximize, refine
 from spatialres.estimation.settling import estimate
 from spatialres.estimation.study import Study
 from spatialres.parallel import progress, serial_blas
@@ -41,6 +41,7 @@ def fit_model(
     restricted: bool,
     solver: str = "auto",
     neighbors: int | Neighborhood | None = None,
+    known: Known = None,
 ) -> Estimates:
     evaluations = 0
     with serial_blas():
@@ -55,7 +56,7 @@ def fit_model(
 
             likelihood = replace(Likelihood.of(study, template, restricted), tick=tick)
             found = Estimates(
-                study, template, restricted, estimate(likelihood, space, solver, neighbors)
+                study, template, restricted, estimate(likelihood, space, solver, neighbors, known)
             )
             if study.variance and study.variance.iterated:
                 found = _follow_the_mean(found, likelihood)

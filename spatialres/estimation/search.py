@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
 from spatialres.optimize import Function, Minimum, contenders, descend
 from spatialres.solvers.plan import Neighborhood
+
+Known = Sequence[Any] | None
 
 _ROUGH = 2e-3  # The tolerance in log-likelihood of every stage but the last.
 _CHEAP = 4e7  # In floating-point operations; a core does about 3e10 a second.
@@ -28,25 +31,32 @@ class Optimum(NamedTuple):
     maxima: tuple[Minimum, ...] = ()
     notes: tuple[str, ...] = ()
     evaluations: int = 0
+    thorough: bool = True  # Whether the search was global.
 
     @property
     def converged(self) -> bool:
         return not self.maxima or self.maxima[0].converged
 
 
-def maximize(likelihood: Likelihood, space: ParameterSpace) -> Optimum:
-    """The highest proper maximum."""
+def maximize(likelihood: Likelihood, space: ParameterSpace, known: Known = None) -> Optimum:
+    """The highest proper maximum; or quickly, the one near the `known` terms of a like fit."""
     template = space.template
     if not space.size:
         return _optimum(likelihood, space, template, [])
     first, *middle = stages = leading(likelihood, template)
     guide = objective(first, space)
     space.check(guide)
-    found = space.explore(guide, _ROUGH if middle else tolerance(likelihood, template))
+    starts = None if known is None else space.shortcut(guide, known)
+    if starts is None:
+        found = space.explore(guide, _ROUGH if middle else tolerance(likelihood, template))
+    else:
+        found = space.descend_from(guide, starts, _ROUGH if middle else 1e-4)
     for stage in middle[:-1]:
         guide = objective(stage, space)
         found = [_follow(space, guide, end, _ROUGH) for end in contenders(found)]
-    return refine(likelihood, space, template, found, guide, moved=len(stages) > 1)
+    hurried = starts is not None or (known is not None and bool(likelihood.solver.neighborhood))
+    optimum = refine(likelihood, space, template, found, guide, len(stages) > 1, not hurried)
+    return optimum._replace(thorough=not hurried)
 
 
 def leading(likelihood: Likelihood, model: CovarianceModel) -> list[Likelihood]:
@@ -74,6 +84,7 @@ def refine(
     found: list[Minimum],
     guide: Function,
     moved: bool = True,
+    rivalled: bool = True,
 ) -> Optimum:
     """Carry minima over to this likelihood, and look for rivals where `guide` says to."""
     f, precision = objective(likelihood, space) if moved else guide, tolerance(likelihood, planned)
@@ -82,7 +93,7 @@ def refine(
         found = [_follow(space, f, end, precision) for end in contenders(proper or found)]
     found = sorted((end for end in found if end.value < np.inf), key=lambda end: end.value)
     proper = [end for end in found if not space.degenerate(f, end.x)]
-    if found:
+    if found and rivalled:
         rivals = space.rivals(f, guide, (proper or found)[0], precision)
         proper += [end for end in rivals if end.value < np.inf and not space.degenerate(f, end.x)]
     if not proper:

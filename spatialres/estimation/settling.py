@@ -9,7 +9,7 @@ from spatialres.errors import SpatialResError, TooLargeError, check_count, check
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
-from spatialres.estimation.search import Optimum, leading, maximize, refine
+from spatialres.estimation.search import Known, Optimum, leading, maximize, refine
 from spatialres.solvers.plan import NEIGHBORHOODS, Neighborhood
 
 SOLVERS = ("auto", "exact", "vecchia")
@@ -23,7 +23,11 @@ _MODERATE_ROWS = 30_000
 
 
 def estimate(
-    likelihood: Likelihood, space: ParameterSpace, solver: str, neighbors: int | Neighborhood | None
+    likelihood: Likelihood,
+    space: ParameterSpace,
+    solver: str,
+    neighbors: int | Neighborhood | None,
+    known: Known = None,
 ) -> Optimum:
     """Fit by the solver that was asked for, or else by the default that `likelihood` has."""
     template, rows = space.template, len(likelihood.rows)
@@ -33,7 +37,7 @@ def estimate(
     if not likelihood.solver.in_blocks:
         if approximate:
             raise SpatialResError(f"{template.name} is exact at any size; leave solver='auto'.")
-        return maximize(likelihood, space)
+        return maximize(likelihood, space, known)
     exact = likelihood.with_neighbors(template, None)
     if not likelihood.valid(template) and (
         approximate or not (exact.solver.small or solver == "exact")
@@ -48,7 +52,7 @@ def estimate(
             f"An exact fit, with a dense matrix of {exact.solver.largest:,} rows,",
             "Use solver='vecchia', or leave solver='auto'.",
         )
-        return maximize(exact, space)
+        return maximize(exact, space, known)
     if neighbors is not None and not isinstance(neighbors, Neighborhood):
         if (near := min(check_count("neighbors", neighbors), rows)) > MOST_NEIGHBORS:
             raise TooLargeError(
@@ -58,7 +62,7 @@ def estimate(
         check_memory(32.0 * near * rows, f"A plan of {near:,} neighbours", "Use fewer.")
         neighbors = NEIGHBORHOODS[0]._replace(near=near)
     narrow = likelihood.with_neighbors(template, neighbors or NEIGHBORHOODS[0])
-    found = maximize(narrow, space)
+    found = maximize(narrow, space, known)
     if narrow.with_neighbors(found.model, found.neighborhood).solver.metric != narrow.solver.metric:
         found = _widened(likelihood, space, found, found.neighborhood)
     return found if neighbors else settle(likelihood, space, found, solver == "auto")

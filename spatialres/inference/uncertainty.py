@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -31,6 +31,7 @@ class Uncertainty:
     root: Floats
     variances: Floats  # Parameters by coefficients by coefficients.
     component_variances: Floats  # The same, were all ranges and serial correlations known.
+    boundary_variances: Floats  # The same for random intercepts that are estimated as 0.
     shifts: Floats  # Parameters by coefficients.
     sigma_df: float  # Of σ, were the others known.
     residual_df: int
@@ -45,7 +46,7 @@ class Uncertainty:
         sigma_df = solution.df if solution.held_sigma is None else np.inf
         if not estimates.space.size:
             none = np.zeros((0, size, size))
-            return cls(solution.root, none, none, none[:, 0], sigma_df, solution.df)
+            return cls(solution.root, none, none, none, none[:, 0], sigma_df, solution.df)
         with serial_blas():
             hessian, centre, sides = _around(estimates)
             whitening = centre.factor[:-1, :-1] / np.sqrt(centre.variance)
@@ -62,6 +63,7 @@ class Uncertainty:
                 solution.root * signs,
                 np.tensordot(spread, variances, 1),
                 np.tensordot(own_spread, variances[sizes], 1),
+                np.reshape(list(_at_zero(estimates, centre, whitening)), (-1, size, size)),
                 spread @ shifts,
                 sigma_df,
                 solution.df,
@@ -123,8 +125,9 @@ class Uncertainty:
         # Where a range is long, the variance is uncertain upwards, but a t distribution with few
         # degrees of freedom guards against its having come out far too large as well.
         least = np.minimum(satterthwaite(self.component_variances), _LEAST_DF)
+        df = np.minimum(np.maximum(df, least), satterthwaite(self.boundary_variances))
         # Kackar and Harville's term counts twice, as the plain variance falls short by as much.
-        return np.minimum(np.maximum(df, least), self.residual_df), np.minimum(1 + 2 * moved, 2.0)
+        return np.minimum(df, self.residual_df), np.minimum(1 + 2 * moved, 2.0)
 
     def of_all(self, hypothesis: Floats, adjusted: bool = False) -> tuple[float, float]:
         """The same for several contrasts that are tested together.
@@ -139,6 +142,31 @@ class Uncertainty:
         if each.min() <= 2 or each.min() == each.max():
             return float(each.min()), float(inflation.mean())
         return float(2 + len(each) / np.sum(1 / (each - 2))), float(inflation.mean())
+
+
+def _at_zero(estimates: Estimates, centre: LeastSquares, whitening: Floats) -> Iterator[Floats]:
+    """The likelihood has no maximum in such a variance, so its expected information serves.
+
+    Without it, a stratum of few units would borrow the rows' degrees of freedom whenever its units
+    happen to agree.
+    """
+    likelihood, model = stand_in(estimates, _BUDGET), estimates.model
+    for k, term in enumerate(model.random):
+        if len(term.names) > 1 or term.root.any():
+            continue
+        step, found = 1e-3, [centre]
+        for variance in (step, 2 * step):
+            moved = replace(term, deviations=np.array([term.resolution * np.sqrt(variance)]))
+            random = (*model.random[:k], moved, *model.random[k + 1 :])
+            found.append(likelihood.solve(replace(model, random=random)))
+        logdets = [
+            each.logdet + 2 * np.log(abs(each.factor.diagonal()[:-1])).sum() for each in found
+        ]
+        rise, bend = (logdets[1] - logdets[0]) / step, np.diff(logdets, 2)[0] / step**2
+        share = rise / centre.df * (centre.held_sigma is None)  # What σ would take up.
+        root = whitening @ found[1].root * np.sqrt(centre.variance / found[1].variance)
+        change = (root @ root.T - np.eye(len(root))) / step - share * np.eye(len(root))
+        yield change / np.sqrt(max(-(bend + share * rise) / 2, _FLATTEST))
 
 
 def _spread(hessian: Floats) -> Floats:

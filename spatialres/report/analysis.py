@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -12,16 +13,13 @@ import pandas as pd
 
 from spatialres.covariance.spatial import SpatialCorrelation
 from spatialres.data.sites.sites import Where
-from spatialres.diagnostics.orders import ranking
 from spatialres.display import Displayed
-from spatialres.errors import SpatialResError, check_choice
-from spatialres.estimation.settling import SOLVERS
-from spatialres.regression import gls
-from spatialres.report.candidates import Candidates
+from spatialres.fit import Request
 from spatialres.report.evidence import Evidence
 from spatialres.report.finding import finding
 from spatialres.report.outcome import Outcome
 from spatialres.report.views import views_of
+from spatialres.selection.choice import choose
 
 _MOST_SHOWN = 15
 
@@ -66,7 +64,11 @@ class Analysis(Outcome, Displayed):
 def analyze(
     formula: str,
     data: pd.DataFrame,
+    correlation: Any = None,
     *,
+    variance: str | None = None,
+    weights: Any = None,
+    families: Sequence[str] | str | None = None,
     method: str = "REML",
     solver: str = "auto",
     outline: Any = None,
@@ -74,22 +76,21 @@ def analyze(
     executor: Any = None,
     **where: Unpack[Where],
 ) -> Analysis:
-    """Run the whole loop: the independent fit, every structure that suits the data, and checks.
+    """Find the covariance model that suits a study, test the formula's terms, and check the fit.
 
-    Coordinates bring the spatial families, with anisotropy tried on the best. `time` brings the
-    ARMA orders that the ACF suggests, or CAR1 for irregular times. `groups` brings
-    CompoundSymmetry. `outline` is drawn behind the maps, `seed` fixes the envelopes and samples,
-    and `executor` is a Dask client or `concurrent.futures` executor to run the fits on.
+    Random terms in the formula, named `groups`, and a given `correlation`, `variance` or `weights`
+    are always kept. The rest is chosen from what the layout allows: correlation in space, time or
+    both, effects of shared times, rows and columns, slopes of series, and uneven variance.
+    `families` limits the correlation to some of "exponential", "gaussian", "spherical", "linear",
+    "ratio" and "matern" in space, and "ar1", "arma" and "car1" in time.
+
+    `outline` is drawn behind the maps, `seed` fixes the envelopes and samples, and `executor` is a
+    Dask client or `concurrent.futures` executor to run the fits on.
     """
-    independent = gls(formula, data, method=method, **where)
+    request = Request(formula, where, correlation, variance, weights, method=method, solver=solver)
+    choice = choose(request, data, families, executor)
+    best, independent = choice.best, choice.independent
     views = views_of(independent.estimates.study.observations)
-    candidates = Candidates(independent, views, check_choice("solver", solver, SOLVERS), executor)
-    candidates.fit_all()
-    fits = dict(candidates.ranked())
-    if len(fits) == 1:
-        reasons = [fit for fit in candidates.fits.values() if isinstance(fit, str)]
-        raise SpatialResError(f"No correlation structure could be fitted. {reasons[0]}")
-    best = next(iter(fits.values()))
     # With repeated surveys, space is judged within each, where time cannot pass for it.
     space, time = ({view.kind: view for view in views}.get(kind) for kind in ("space", "time"))
     spatial = best.correlation if isinstance(best.correlation, SpatialCorrelation) else None
@@ -98,5 +99,4 @@ def analyze(
     after = before if best is independent else Evidence(best, space, time, seed, reach, executor)
     if executor is not None:  # While the cluster is still there.
         _ = before.variogram, before.directional
-    table = ranking(candidates.fits)
-    return Analysis(best, independent, table, fits, before, after, candidates.overfit, outline)
+    return Analysis(**vars(choice), before=before, after=after, outline=outline)

@@ -10,7 +10,6 @@ import numpy as np
 from spatialres.data.sites.observations import Observations
 from spatialres.data.sites.sites import BY_SITE, BY_TIME, Sites
 from spatialres.data.sites.sources import Sample
-from spatialres.errors import SpatialResError
 from spatialres.fit import Fit
 
 
@@ -33,11 +32,6 @@ def views_of(observations: Observations) -> list[View]:
     sites = observations.sites
     located, timed = sites.space is not None, sites.clock.origin != "position"
     grouped = sites.group_names is not None
-    if not (located or timed or grouped):
-        raise SpatialResError(
-            "Nothing says where or when the rows were observed. Give coords, time or groups "
-            "(--coords, --time or --groups)."
-        )
 
     def view(kind: str, within: Any = None, suffix: str = "") -> View:
         return View(kind, observations.view(within), within, suffix)

@@ -120,4 +120,4 @@ def read_shapes(values: pd.Series) -> Any:
     if len(codes) > 1:
         raise SpatialResError(f"Column {values.name!r} mixes the SRIDs {listed(codes)}. Use one.")
     crs = parse_crs(int(codes[0])) if len(codes) and int(codes[0]) else None
-    return geopandas.GeoSeries(shapes, index=values.index, crs=crs)
+    return geopandas.GeoSeries(shapes, index=values.index, crs=crs, name=values.name)

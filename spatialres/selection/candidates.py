@@ -1,0 +1,209 @@
+"""Fitting candidate models of one study, and keeping their standing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from spatialres.covariance.correlation import Correlation
+from spatialres.errors import SpatialResError
+from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.likelihood import Likelihood
+from spatialres.estimation.study import Study
+from spatialres.fit import Fit, Request
+from spatialres.inference.ranking import rankable
+from spatialres.parallel import map_tiles, share
+from spatialres.selection.layout import Layout, Stratum
+from spatialres.solvers.plan import NEIGHBORHOODS
+
+_SCREENED_COST = 4e8  # An exact likelihood that costs more is first taken on the narrowest plan.
+_TOO_FEW = "There are too few rows to rank a model with this many parameters by AICc."
+
+
+class Candidate(NamedTuple):
+    """What is added to the user's own model."""
+
+    correlation: Correlation | None
+    strata: tuple[Stratum, ...]  # Beside those that are always kept.
+    variance: str | None
+
+
+@dataclass
+class Candidates:
+    """`barred` has the reason why a fit may not be chosen, and `failed` why there is none."""
+
+    request: Request
+    layout: Layout
+    executor: Any
+    fits: dict[Candidate, Fit] = field(default_factory=dict)
+    failed: dict[Candidate, str] = field(default_factory=dict)
+    barred: dict[Candidate, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        study = self.layout.study
+        self._studies = {(self.request.formula, self.request.variance): study}
+        self._shared = share(study, self.executor)  # Sent once, however many rounds follow.
+        self._final: set[Candidate] = set()
+
+    @property
+    def best(self) -> Candidate:
+        allowed = [each for each in self.fits if each not in self.barred]
+        if not allowed:
+            reason = next(iter(self.failed.values()), None) or next(iter(self.barred.values()))
+            raise SpatialResError(f"No model of this study could be fitted. {reason}")
+        return min(allowed, key=lambda each: self.fits[each].aicc)
+
+    def add(self, wanted: Sequence[Candidate], start: Candidate | None = None) -> None:
+        """Fit them quickly: from the estimates of `start`, and large data on few neighbours."""
+        new = [c for c in dict.fromkeys(wanted) if c not in self.fits and c not in self.failed]
+        known: list[Any] = []
+        if start is not None and start in self.fits:
+            model = self.fits[start].estimates.model
+            known += [model.correlation, *model.correlation.leaves] if model.correlation else []
+            known += [*model.random, model.variance]
+        self._fit({each: self._screening(each)._replace(known=known) for each in new})
+
+    def finish(self) -> None:
+        """Give the best its full search and plan, so that `gls` reproduces it."""
+        self._level()
+        for _ in range(3):
+            best = self.best
+            fit = self.fits[best]
+            if best in self._final or (
+                fit.estimates.optimum.thorough and not fit.request.neighbors
+            ):
+                break
+            self._final.add(best)
+            self._fit({best: self.asked(best)})
+            self._level()
+        self.fits = {
+            each: replace(fit, request=self.asked(each)) for each, fit in self.fits.items()
+        }
+
+    def asked(self, candidate: Candidate) -> Request:
+        """The arguments of `gls` for a candidate."""
+        replaced = {stratum.replaces for stratum in candidate.strata}
+        terms = [s.term for s in [*self.layout.kept, *candidate.strata] if s.term not in replaced]
+        leaves = candidate.correlation.leaves if candidate.correlation else ()
+        in_space = any(leaf.domain == "space" for leaf in leaves)
+        return self.request._replace(
+            formula=" + ".join([self.request.formula.rstrip(), *terms]),
+            correlation=candidate.correlation,
+            variance=candidate.variance,
+            solver=self.request.solver if in_space else "auto",
+        )
+
+    def _screening(self, candidate: Candidate) -> Request:
+        request = self.asked(candidate)
+        if (
+            candidate.correlation is None
+            or request.solver == "exact"
+            or len(self.layout.sites) < 900
+        ):
+            return request
+        try:
+            study = self._study(request)
+            model = study.model(candidate.correlation, None)
+            exact = Likelihood.of(study, model, True).with_neighbors(model, None)
+        except SpatialResError:  # Which the fit will report.
+            return request
+        costly = (
+            exact.solver.in_blocks and exact.solver.cost > _SCREENED_COST and exact.valid(model)
+        )
+        return request._replace(neighbors=NEIGHBORHOODS[0]) if costly else request
+
+    def _study(self, request: Request) -> Study:
+        if (key := (request.formula, request.variance)) not in self._studies:
+            self._studies[key] = _reread(self.layout.study, request)
+        return self._studies[key]
+
+    def _fit(self, requests: dict[Candidate, Request]) -> None:
+        if self.executor is None:  # One at a time, since each fit fills the cores by itself.
+            results = [_attempt(self._study, request) for request in requests.values()]
+        else:
+            tasks = list(requests.values())
+            results = list(
+                map_tiles(_far, self._shared, tasks, executor=self.executor, label="Fitting")
+            )
+        for (candidate, request), found in zip(requests.items(), results, strict=True):
+            if isinstance(found, tuple):
+                variance, *rest = found
+                found = Estimates(replace(self._study(request), variance=variance), *rest)
+            if isinstance(found, str) or found.aicc == np.inf:
+                self.fits.pop(candidate, None)
+                self.failed[candidate] = found if isinstance(found, str) else _TOO_FEW
+                continue
+            self.fits[candidate] = Fit(request, found)
+            if not found.optimum.converged:
+                self.barred[candidate] = "Its search did not converge."
+
+    def _level(self) -> None:
+        """Put the approximate likelihoods that are in the running on one plan."""
+        best = self.fits[self.best]
+        rough = [each for each, fit in self.fits.items() if fit.solver == "vecchia"]
+        # The narrowest plan can cost a smooth field a unit in a hundred rows.
+        close = [each for each in rough if self.fits[each].aicc < best.aicc + 20 + best.nobs / 50]
+        close += [self.best] * (self.best not in close)
+        ranked = rankable([self.fits[each].estimates for each in close], every_pair=False)
+        for each, estimates in zip(close, ranked.fits, strict=True):
+            self.fits[each] = Fit(self.fits[each].request, estimates)
+
+    def name(self, candidate: Candidate) -> str:
+        if candidate in self.fits:
+            return self.fits[candidate].name
+        terms = [candidate.correlation.name] if candidate.correlation else []
+        terms += [stratum.term for stratum in [*self.layout.kept, *candidate.strata]]
+        return ", ".join(terms + [f"variance {candidate.variance}"] * bool(candidate.variance))
+
+    def table(self, independent: Fit) -> pd.DataFrame:
+        """The fits by AICc. Those that may not be chosen have none if it is the lowest."""
+        best, rows = self.fits[self.best], dict[str, list[Any]]()
+        ranked = [(fit, self.barred.get(each, "")) for each, fit in self.fits.items()]
+        if all(fit.name != independent.name for fit, _ in ranked):
+            ranked.append(
+                (independent, "It leaves out what was asked for, or what the design has.")
+            )
+        for fit, barred in sorted(ranked, key=lambda pair: (pair[0] is not best, pair[0].aicc)):
+            aicc, note = fit.aicc, " ".join(fit.notes)
+            if aicc < best.aicc:
+                aicc, note = np.nan, f"AICc {fit.aicc:.2f}, but not chosen. {barred}"
+            rows.setdefault(
+                fit.name, [fit.estimates.parameters, fit.llf, fit.aic, aicc, fit.bic, note]
+            )
+        for each, reason in self.failed.items():
+            rows.setdefault(self.name(each), [*[np.nan] * 5, reason])
+        columns = ["k", "llf", "aic", "aicc", "bic", "note"]
+        table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("model")
+        table.insert(5, "delta", table["aicc"] - best.aicc)
+        return table.sort_values("aicc", kind="stable")
+
+
+def _reread(study: Study, request: Request) -> Study:
+    """The same rows with other terms. They share their plans."""
+    own = study.observations
+    columns = request.correlation.columns if request.correlation else ()
+    found = Study.read(
+        request.formula, own.frame, own.where, request.variance, request.weights, columns
+    )
+    if not np.array_equal(found.sites.rows, study.sites.rows):
+        raise SpatialResError("It would use other rows than the other models.")
+    return replace(found, observations=own)
+
+
+def _attempt(study_for: Any, request: Request) -> Estimates | str:
+    try:
+        return Fit.of(request, study_for(request)).estimates
+    except SpatialResError as error:
+        return str(error)
+
+
+def _far(study: Study, request: Request) -> Any:
+    """Only the estimates travel back from a cluster, not the data."""
+    found = _attempt(lambda request: _reread(study, request), request)
+    if isinstance(found, str):
+        return found
+    return found.study.variance, found.template, found.restricted, found.optimum

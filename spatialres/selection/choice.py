@@ -1,0 +1,106 @@
+"""A study's chosen model, beside all that were tried."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from spatialres.errors import SpatialResError
+from spatialres.estimation.study import Study
+from spatialres.fit import Fit, Request
+from spatialres.inference.anova import anova
+from spatialres.selection import caution
+from spatialres.selection.candidates import Candidate, Candidates
+from spatialres.selection.layout import Layout
+from spatialres.selection.stages import Stages
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Choice:
+    best: Fit
+    independent: Fit
+    table: pd.DataFrame
+    fits: dict[str, Fit]
+    rivals: dict[str, Fit]
+    layout: Layout
+    candidates: dict[str, Candidate]  # What each of `fits` adds to the user's own model.
+    overfit: pd.DataFrame | None
+
+    @property
+    def name(self) -> str:
+        """The name of the best model in `table`."""
+        return self.best.name
+
+    @cached_property
+    def coefficients(self) -> pd.DataFrame:
+        """The best fit's adjusted table, with its classical and the independent fit's figures.
+
+        `p` is the largest among the `rivals`, `model` names the one that gave it, and the limits
+        hold all of theirs. `p_best` is the best fit's own.
+        """
+        ols = self.independent
+        found = caution.most_cautious({name: fit.adjusted() for name, fit in self.rivals.items()})
+        return found.assign(
+            se_classical=self.best.bse,
+            p_classical=self.best.classical()["p"],
+            estimate_independent=ols.params,
+            se_independent=ols.bse,
+            p_independent=ols.pvalues,
+        )
+
+    @cached_property
+    def terms(self) -> pd.DataFrame:
+        """The same for each term, after all those that do not contain it."""
+        tables = {name: fit.anova("marginal", adjusted=True) for name, fit in self.rivals.items()}
+        return caution.most_cautious(tables).assign(
+            p_classical=anova(self.best.estimates, "marginal", "classical")["p"],
+            p_independent=self.independent.anova("marginal")["p"],
+        )
+
+
+def choose(
+    request: Request, data: Any, families: Sequence[str] | str | None, executor: Any
+) -> Choice:
+    """`request` is the user's own model, all of which is kept."""
+    request = request.checked()
+    columns = request.correlation.columns if request.correlation else ()
+    study = Study.read(
+        request.formula, data, request.where, request.variance, request.weights, columns
+    )
+    layout = Layout(study)
+    placed = layout.located or layout.group_columns or layout.sites.clock.origin != "position"
+    if not (placed or study.design.random or study.variance or request.correlation):
+        raise SpatialResError(
+            "Nothing says where or when the rows were observed. Give coords, time or groups "
+            "(--coords, --time or --groups), or random terms in the formula."
+        )
+    candidates = Candidates(request, layout, executor)
+    stages = Stages(candidates, families)
+    stages.run()
+    tried = {fit.name: each for each, fit in candidates.fits.items()}
+    tried[candidates.fits[candidates.best].name] = candidates.best
+    fits = {name: candidates.fits[each] for name, each in tried.items()}
+    best, independent = (
+        candidates.fits[candidates.best],
+        fits.get("independent") or _ols(study, request),
+    )
+    table = candidates.table(independent)
+    if not any(fit.correlation for fit in fits.values()) and len(fits) == 1 and candidates.failed:
+        reason = next(iter(candidates.failed.values()))
+        if best is independent:
+            raise SpatialResError(f"No correlation structure could be fitted. {reason}")
+    every = fits | {"independent": independent}
+    ordered = {name: every[name] for name in table.index if name in every}
+    rivals = caution.rivals(best, fits)
+    return Choice(best, independent, table, ordered, rivals, layout, tried, stages.overfit)
+
+
+def _ols(study: Study, request: Request) -> Fit:
+    """On the same rows, whatever the other terms made them drop."""
+    formula = study.design.fixed_formula
+    plain = replace(study, design=replace(study.design, formula=formula, random=()), variance=None)
+    return Fit.of(Request(formula, request.where, method=request.method), plain)

@@ -1,0 +1,243 @@
+"""The staged search: the kind of correlation, the variance, the strata, the family, the extras."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from spatialres.covariance.composite import Product, Sum
+from spatialres.covariance.correlation import Correlation
+from spatialres.covariance.spatial import BY_FAMILY, anisotropy_obstacle
+from spatialres.covariance.temporal import AR1, ARMA, CAR1
+from spatialres.covariance.unstructured import MOST_OCCASIONS, Unstructured
+from spatialres.diagnostics.orders import fit_orders, overfit_table
+from spatialres.diagnostics.signature import signature
+from spatialres.errors import SpatialResError, check_choice
+from spatialres.fit import Fit
+from spatialres.selection.candidates import Candidate, Candidates
+from spatialres.selection.layout import Layout
+from spatialres.selection.unevenness import screen
+
+TEMPORAL_FAMILIES = ("ar1", "arma", "car1")
+
+# An extra is chosen only if a likelihood-ratio test passes these levels.
+_LEVEL_OF_ANISOTROPY, _LEVEL_OF_VARIANCE, _LEVEL_OF_SCALE = 0.01, 0.03, 0.02
+_SHORT_SERIES = 15  # Shorter ones cannot tell ARMA orders apart.
+_FEW_ROWS = 200  # Nor can fewer rows tell families apart, beside other terms.
+
+
+@dataclass
+class Stages:
+    candidates: Candidates
+    families: Sequence[str] | str | None
+    overfit: pd.DataFrame | None = None
+
+    def __post_init__(self) -> None:
+        self.layout: Layout = self.candidates.layout
+        self.given = self.candidates.request.correlation
+        named = [self.families] if isinstance(self.families, str) else self.families or []
+        named = [check_choice("A family", name, [*BY_FAMILY, *TEMPORAL_FAMILIES]) for name in named]
+        self.spatial = [BY_FAMILY[name] for name in named if name in BY_FAMILY]
+        self.temporal = [name for name in named if name in TEMPORAL_FAMILIES]
+        if named and self.given is not None:
+            raise SpatialResError("Give a correlation, or the families to choose from, not both.")
+        if (self.spatial and not self.layout.located) or (self.temporal and not self.layout.timed):
+            raise SpatialResError(
+                "Families in space need coordinates, and those in time need a time."
+            )
+        self.spatial = self.spatial or list(BY_FAMILY.values())
+        self.temporal = self.temporal or list(TEMPORAL_FAMILIES)
+
+    def run(self) -> None:
+        """Start from the fullest plausible model, since what is missing misleads the rest."""
+        request, strata = self.candidates.request, tuple(self.layout.optional)
+        kinds = [self.given] if self.given else [None, *self._kinds()]
+        for each in (strata, ()):
+            for correlation in kinds:
+                plain = Candidate(kinds[0], each, request.variance)
+                self.candidates.add([plain._replace(correlation=correlation)], plain)
+            if set(self.candidates.fits) - set(self.candidates.barred):
+                break
+        if request.variance is None:
+            self._variance()
+        self._prune(kinds)
+        if self.given is None:
+            self._families()
+            self._orders()
+            self._extras()
+        self.candidates.finish()
+
+    def _kinds(self) -> list[Correlation]:
+        """One simple structure for each way in which these rows could be correlated."""
+        layout, observations = self.layout, self.layout.study.observations
+        across, found = layout.within(()), list[Correlation]()
+        valid = (kind for kind in self.spatial if kind().valid_for(observations))
+        space = next(valid, self.spatial[0]) if layout.spread else None
+        if space:
+            found += [space(within=across), *[space()] * layout.groups_spread]
+        if layout.lattice:
+            rows, columns = (AR1(along=name, within=across) for name in layout.lattice[::-1])
+            found.append(rows * columns)
+        if not layout.timed:
+            labels = layout.sites.clock.origin == "labels" and layout.series is not None
+            if labels and layout.time_codes.max() < MOST_OCCASIONS:
+                found.append(Unstructured(within=layout.within(layout.series or ())))
+            return found
+        own = None if layout.series is None else self._process(layout.series)
+        found += [own] if own else []
+        if space:
+            if layout.shared_times:
+                found.append(space(within=layout.time_column))
+                found += [space(within=layout.time_column) + own] if own and layout.series else []
+            found.append(space(within=across) * self._process(()))
+        elif layout.series is None:  # Several readings at a time, of a process that they share.
+            found.append(Sum(self._process(layout.group_columns)))
+        elif layout.shared_times and layout.time_codes.max() >= 2 * _SHORT_SERIES and own:
+            found.append(own + self._process(()))
+        return found
+
+    def _process(self, columns: tuple[Any, ...]) -> Correlation:
+        regular = self.layout.study.observations.view(columns).clock.step.regular
+        stepped = {"ar1", "arma"} & set(self.temporal) and (regular or "car1" not in self.temporal)
+        return (AR1 if stepped else CAR1)(within=self.layout.within(columns))
+
+    def _variance(self) -> None:
+        best = self.candidates.best
+        tests = screen(self.candidates.fits[best], self.layout)
+        for variance, pvalue in tests[:2]:
+            if pvalue < (0.02 if "fitted" in variance else 0.1):
+                extra = best._replace(variance=variance)
+                self._try_extra(extra, best, _LEVEL_OF_VARIANCE / len(tests))
+        if (found := self.candidates.best).variance is not None:
+            # Uneven variance can pass for correlation, or hide it.
+            rivals = [
+                c for c in self.candidates.fits if c.variance is None and c.strata == best.strata
+            ]
+            rivals = sorted(rivals, key=lambda each: self.candidates.fits[each].aicc)[:3]
+            self.candidates.add([each._replace(variance=found.variance) for each in rivals], found)
+
+    def _try_extra(self, extra: Candidate, plain: Candidate, level: float) -> None:
+        candidates = self.candidates
+        candidates.add([extra], plain)
+        if extra in candidates.fits:
+            large, small = (candidates.fits[each].estimates for each in (extra, plain))
+            ratio = max(2 * (large.llf - small.llf), 0.0)
+            p = special.chdtrc(large.parameters - small.parameters, ratio)
+            if p > level:
+                reason = f"Chance could give its gain (p = {p:.2g}, where {level:.2g} is needed)."
+                candidates.barred.setdefault(extra, reason)
+
+    def _prune(self, kinds: list[Correlation | None]) -> None:
+        """Take out the optional strata one at a time, the smallest first, while that helps."""
+        candidates, start = self.candidates, self.candidates.best
+        for stratum in sorted(start.strata, key=lambda each: self._size(start, each.term)):
+            best = candidates.best
+            candidates.add(
+                [best._replace(strata=tuple(s for s in best.strata if s != stratum))], best
+            )
+        if (best := candidates.best).strata != start.strata:
+            # A stratum may have stood in for the runner-up's correlation.
+            others = [
+                start._replace(correlation=kind) for kind in kinds if kind != best.correlation
+            ]
+            for other in sorted(
+                filter(candidates.fits.get, others), key=lambda c: candidates.fits[c].aicc
+            )[:1]:
+                candidates.add([best._replace(correlation=other.correlation)], other)
+
+    def _size(self, candidate: Candidate, term: str) -> float:
+        fit = self.candidates.fits[candidate].estimates
+        terms = [s.term for s in candidate.strata]
+        own = fit.model.random[len(fit.model.random) - len(terms) + terms.index(term)]
+        return abs(own.deviations[-1]) / own.resolution  # type: ignore[index]
+
+    def _leading(self, domain: str) -> Candidate | None:
+        """The best candidate that has one structure of this domain."""
+        fits, barred = self.candidates.fits, self.candidates.barred
+        having = [
+            each
+            for each in fits
+            if each.correlation and each not in barred
+            and [leaf.domain for leaf in each.correlation.leaves].count(domain) == 1
+        ]  # fmt: skip
+        return min(having, key=lambda each: fits[each].aicc, default=None)
+
+    def _families(self) -> None:
+        candidates, leading = self.candidates, self._leading("space")
+        if leading is None:
+            return
+        fit, observations = candidates.fits[leading], self.layout.study.observations
+        simple = fit.estimates.model.plain and len(leading.correlation.leaves) == 1  # type: ignore[union-attr]
+        close = fit.aicc < candidates.fits[candidates.best].aicc + 10
+        if not (simple or (close and fit.nobs >= _FEW_ROWS)):
+            return
+        for kind in self.spatial:
+            other = _with_leaf(leading, "space", lambda leaf, kind=kind: kind(within=leaf.within))
+            if kind().valid_for(observations) or len(self.spatial) < len(BY_FAMILY):
+                candidates.add([other], leading)
+            elif simple:
+                candidates.failed[other] = (
+                    "It is not a valid correlation in two or more dimensions; Spherical is its "
+                    "valid counterpart."
+                )
+
+    def _orders(self) -> None:
+        candidates, leading = self.candidates, self._leading("time")
+        process: Any = leading and leading.correlation
+        if leading is None or not isinstance(process, AR1) or "arma" not in self.temporal:
+            return
+        sites = process.sites(self.layout.study.observations)
+        plain = leading._replace(correlation=None)
+        if np.median(sites.group_sizes[sites.groups]) < _SHORT_SERIES:
+            return
+        candidates.add([plain], leading)
+        if plain not in candidates.fits:
+            return
+        try:
+            orders = signature(
+                replace(candidates.fits[plain].sample(None, {}), sites=sites)
+            ).candidates
+        except SpatialResError:
+            return
+
+        def fitter(structures: Sequence[AR1 | ARMA]) -> list[Fit | str]:
+            wanted = [
+                leading._replace(correlation=replace(s, within=process.within)) for s in structures
+            ]
+            candidates.add(wanted, leading)
+            return [candidates.fits.get(each) or candidates.failed[each] for each in wanted]
+
+        self.overfit = overfit_table(*fit_orders(candidates.fits[plain], [(1, 0), *orders], fitter))  # type: ignore[arg-type]
+
+    def _extras(self) -> None:
+        candidates, sites = self.candidates, self.layout.sites
+        best = candidates.best
+        if best != self._leading("space"):
+            return
+        if (
+            sites.dimensions > 1
+            and not anisotropy_obstacle(sites)
+            and self.layout.site_codes.max() >= 25
+        ):
+            turned = _with_leaf(best, "space", lambda leaf: replace(leaf, anisotropic=True))
+            self._try_extra(turned, best, _LEVEL_OF_ANISOTROPY)
+        leaf: Any = best.correlation
+        if len(leaf.leaves) == 1 and self.layout.site_codes.max() >= 100:
+            # A free smoothness is one way of imitating two scales, so it is not doubled.
+            kind = type(leaf) if "smoothness" not in leaf.fields else self.spatial[0]
+            scales = Sum(kind(within=leaf.within), kind(within=leaf.within))
+            self._try_extra(best._replace(correlation=scales), best, _LEVEL_OF_SCALE)
+
+
+def _with_leaf(candidate: Candidate, domain: str, change: Any) -> Candidate:
+    """The candidate with its structure of this domain changed."""
+    whole: Any = candidate.correlation
+    if not isinstance(whole, Sum | Product):
+        return candidate._replace(correlation=change(whole))
+    parts = [change(part) if part.domain == domain else part for part in whole.parts]
+    return candidate._replace(correlation=type(whole)(*parts))
