@@ -13,3 +13,13 @@ ovary <- as.data.frame(nlme::Ovary)
 ovary$visit <- ave(ovary$Time, ovary$Mare, FUN = rank)
 save_table(ovary, "ovary.csv")
 save_table(data.frame(year = c(time(LakeHuron)), level = c(LakeHuron)), "lake_huron.csv")
+
+data(wind, package = "gstat")
+degrees <- function(text) round(as.numeric(sp::char2dms(as.character(text))), 3)
+stations <- with(wind.loc, data.frame(
+  code = Code, station = Station, lon = degrees(Longitude), lat = degrees(Latitude)
+))
+yearly <- aggregate(wind[as.character(stations$code)], list(year = 1900 + wind$year), mean)
+speeds <- data.frame(year = yearly$year, stack(yearly[-1]))
+speeds <- cbind(stations[match(speeds$ind, stations$code), -1], year = speeds$year, speed = round(speeds$values, 2))
+save_table(speeds, "irish_wind.csv")

@@ -37,6 +37,8 @@ def finding(analysis: Outcome) -> Iterator[str]:
         yield " ".join(_changes(analysis))
     if cautions := " ".join(_cautions(analysis)):
         yield cautions
+    yield analysis.methods
+    yield analysis.call
 
 
 def _tests(evidence: Evidence) -> dict[str, dict[str, float]]:

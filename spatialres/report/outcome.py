@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from spatialres.internal import internal
 from spatialres.report.evidence import Evidence
+from spatialres.report.methods import call, methods
 from spatialres.selection.choice import Choice
 
 _MOST_PROFILED = 200_000
@@ -17,6 +19,16 @@ class Outcome(Choice):
     before: Evidence
     after: Evidence
     outline: Any
+
+    @cached_property
+    def methods(self) -> str:
+        """A paragraph for the methods of a paper."""
+        return methods(self)
+
+    @cached_property
+    def call(self) -> str:
+        """The call of `sr.gls` that reproduces `best`, from a table named `data`."""
+        return call(self.best)
 
     @property
     @internal

@@ -1,0 +1,133 @@
+"""What a paper says of an analysis, and the call that repeats its fit."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spatialres.covariance.composite import Composite, Product
+from spatialres.covariance.correlation import Correlation
+from spatialres.display import counted
+from spatialres.fit import Fit
+from spatialres.report.wording import joined, within
+from spatialres.selection.caution import CLOSE
+from spatialres.selection.choice import Choice
+
+_FAMILIES = {
+    "Exponential": "an exponential",
+    "Gaussian": "a Gaussian",
+    "Spherical": "a spherical",
+    "Linear": "a linear",
+    "Ratio": "a rational quadratic",
+    "Matern": "a Matérn",
+    "AR1": "a first-order autoregressive",
+    "CAR1": "a continuous-time autoregressive",
+    "CompoundSymmetry": "a constant",
+    "Unstructured": "an unstructured",
+}
+_TEXT_OR_CLASS = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|\b(?=[A-Z]\w*\()""")
+
+
+def call(fit: Fit) -> str:
+    """The call of `gls`, on a table named `data`. Weights that came as values are `weights`."""
+    request, arguments = fit.request, [_literal(fit.formula), "data"]
+    if (correlation := fit.estimates.template.correlation) is not None:  # In the data's units.
+        arguments.append(_TEXT_OR_CLASS.sub(lambda found: found[1] or "sr.", repr(correlation)))
+    for name in ("variance", "weights", "sigma", "method", "solver", "neighbors"):
+        value = getattr(request, name)
+        if name == "weights" and not isinstance(value, str | None):
+            arguments.append("weights=weights")
+        elif value != request._field_defaults[name]:
+            arguments.append(f"{name}={_literal(value)}")
+    arguments += [f"{k}={_literal(v)}" for k, v in request.where.items() if v is not None]
+    return f"sr.gls({', '.join(arguments)})"
+
+
+def _literal(value: Any) -> str:
+    """Python that needs no import. A CRS or a duration is given as its text."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
+    if pd.api.types.is_list_like(value):
+        return f"[{', '.join(map(_literal, value))}]"
+    if np.asarray(value).dtype.kind in "iufb":
+        return repr(np.asarray(value).item()) if np.isfinite(value) else f'float("{value}")'
+    text = repr(str(getattr(value, "freqstr", value)))
+    return text if '"' in text else f'"{text[1:-1]}"'
+
+
+def methods(choice: Choice) -> str:
+    return " ".join([*_model(choice.best), *_inference(choice)])
+
+
+def _model(fit: Fit) -> Iterator[str]:
+    model, design = fit.estimates.model, fit.estimates.design
+    kind = "linear mixed model" if model.random else "linear model"
+    restricted = "restricted " * (fit.method == "REML")
+    yield (
+        f"We fitted the {kind} {design.fixed_formula} to {counted(fit.nobs, 'observation')} by "
+        f"{restricted}maximum likelihood, with spatialres {version('spatialres')}."
+    )
+    effects: dict[str, list[str]] = {}
+    for term in model.random:
+        what = joined(["intercepts" if n == "Intercept" else f"slopes in {n}" for n in term.names])
+        effects.setdefault(what, []).append(f"{term.group} ({term.levels:,} levels)")
+    if effects:
+        listed = (f"random {what} for {joined(groups)}" for what, groups in effects.items())
+        yield f"It had {', and '.join(listed)}."
+    if model.correlation is not None:
+        nugget = " and a nugget" if model.correlation.parameters.get("nugget") else ""
+        if "nugget" in model.correlation.estimated:
+            nugget = " and an estimated nugget"
+        yield (
+            f"The errors were normal, with {_structure(model.correlation, fit)},{nugget}".rstrip(
+                ","
+            )
+            + "."
+        )
+    else:
+        yield f"The errors were {'otherwise ' * bool(model.random)}independent and normal."
+    if model.variance is not None and model.variance.text:
+        yield f"The log of their standard deviation was linear in {model.variance.text}."
+    if (weights := fit.request.weights) is not None:
+        named = weights if isinstance(weights, str) else "known weights"
+        yield f"Their variance was inversely proportional to {named}."
+    if fit.solver == "vecchia":
+        yield "The likelihood was computed by Vecchia's approximation."
+
+
+def _structure(correlation: Correlation, fit: Fit) -> str:
+    if isinstance(correlation, Composite):
+        parts = [_structure(part, fit) for part in correlation.parts]
+        whole = "product" if isinstance(correlation, Product) else "sum"
+        return parts[0] if len(parts) == 1 else f"the {whole} of {joined(parts)}"
+    (leaf,) = correlation.leaves
+    family = _FAMILIES.get(type(leaf).__name__, f"an {leaf.family_name}")
+    if getattr(leaf, "anisotropic", False):
+        family = f"an anisotropic {family.split(' ', 1)[1]}"
+    sites = leaf.sites(fit.estimates.study.observations)
+    place = {"space": " in space", "time": " in time"}.get(leaf.domain, "")
+    if leaf.time_column is not None:
+        place = f" along {leaf.time_column}"
+    return f"{family} correlation{place}{within(sites)}"
+
+
+def _inference(choice: Choice) -> Iterator[str]:
+    tried = len(choice.candidates)
+    if tried > 1:
+        kept = choice.layout.kept or choice.layout.study.design.random
+        design = ", all of which kept the strata of the design" if kept else ""
+        yield f"This covariance was chosen by AICc among {tried} candidates{design}."
+    tests = "Each term was tested after all those that do not contain it, by an F test"
+    if choice.best.estimates.model.count > 1:
+        tests += " with Satterthwaite's degrees of freedom, adjusted for estimating the covariance"
+    yield f"{tests}."
+    if (close := len(choice.rivals)) > 1:
+        yield (
+            f"To allow for the choice, we report the largest p-value among the {close} "
+            f"best models, all within {CLOSE:g} AICc units, and intervals that span all of theirs."
+        )
