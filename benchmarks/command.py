@@ -1,37 +1,65 @@
-"""The command's time from start to exit, beside Python's own start. Run from the project's root."""
+"""The command's time from start to exit, with its report. Run from the project's root.
 
+Usage: python benchmarks/command.py [CHECKOUT] [--seeds N]
+
+CHECKOUT is the folder of another version, such as the release, to time in the same run.
+"""
+
+import argparse
+import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
+from pathlib import Path
 
-from common import show, timed
+from common import XY, field, show, timed
+
+import spatialres as sr
+
+
+def command(root, *arguments):
+    """Run a checkout's own package, on one thread."""
+    environment = os.environ | {"PYTHONPATH": str(root), "SPATIALRES_THREADS": "1"}
+    line = [sys.executable, "-m", "spatialres", *map(str, arguments)]
+    subprocess.run(line, check=True, capture_output=True, cwd=root, env=environment)
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", nargs="?", type=lambda name: Path(name).resolve())
+    parser.add_argument("--seeds", type=int, default=5)
+    options, here = parser.parse_args(), Path.cwd()
     with tempfile.TemporaryDirectory() as folder:
-        job = ["analyze", "data/meuse.csv", "log(zinc) ~ sqrt(dist)", "--coords", "x", "y"]
-        commands = {
-            "python -c pass": ["-c", "pass"],
-            "spatialres --help": ["-m", "spatialres", "--help"],
-            "the README's job": [
-                "-m",
-                "spatialres",
-                *job,
-                "--crs",
-                "28992",
-                "-o",
-                f"{folder}/r.html",
-            ],
+        report = ["-o", f"{folder}/report.html"]
+
+        def simulated(rows, seed):
+            path = f"{folder}/{rows}-{seed}.csv"
+            field(rows, sr.Exponential(0.1, 0.2), seed).to_csv(path, index=False)
+            return ["analyze", path, "y ~ x", "--coords", *XY["coords"], "--crs", "planar", *report]
+
+        meuse = [here / "data/meuse.csv", "log(zinc) ~ sqrt(dist)", "--coords", "x", "y"]
+        jobs = {
+            "--help": ["--help"],
+            "the README's job": ["analyze", *meuse, "--crs", "28992", *report],
+            "3,000 rows": simulated(3000, 0),
         }
+        for root in filter(None, [here, options.checkout]):  # To compile.
+            command(root, *jobs["the README's job"])
+            command(root, *simulated(400, 0), "--solver", "vecchia")
         rows = []
-        for name, arguments in commands.items():
-
-            def run(arguments=arguments):
-                subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-
-            run()
-            rows.append([name, f"{timed(run)[0]:.2f} s"])
-    show("Once compiled", rows, ["command", "time"])
+        for name, arguments in jobs.items():
+            ours, beside = timed(partial(command, here, *arguments), 1)[0], ""
+            if options.checkout:
+                theirs = timed(partial(command, options.checkout, *arguments), 1)[0]
+                beside = f"the other: {theirs:.2f} s, {theirs / ours:.1f} times as long"
+            rows.append([name, f"{ours:.2f} s", beside])
+        for seed in range(options.seeds):
+            large = timed(partial(command, here, *simulated(30_000, seed)), 1)[0]
+            rows.append(
+                [f"30,000 rows, seed {seed}", f"{large:.1f} s", f"{large / ours:.1f} × 3,000"]
+            )
+    show("Once compiled, on one thread", rows, ["job", "time", "beside"])
 
 
 if __name__ == "__main__":

@@ -17,8 +17,16 @@ from spatialres.errors import SpatialResError
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.nearby import NearbyLikelihood
 from spatialres.estimation.objective import objective
-from spatialres.estimation.search import contenders
-from spatialres.optimize import Function, Minimum, curvature, descend, plus, positive, slope
+from spatialres.optimize import (
+    Function,
+    Minimum,
+    contenders,
+    curvature,
+    descend,
+    plus,
+    positive,
+    slope,
+)
 
 _BUDGET = 1e8
 

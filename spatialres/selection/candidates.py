@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -31,6 +31,13 @@ class Candidate(NamedTuple):
     strata: tuple[Stratum, ...]  # Beside those that are always kept.
     variance: str | None
 
+    @property
+    def structure(self) -> Hashable:
+        """What it has in common with those that differ only in a family or an order."""
+        leaves = self.correlation.leaves if self.correlation else ()
+        acting = tuple((leaf.domain, leaf.within, leaf.columns) for leaf in leaves)
+        return acting, len(leaves) > 1 and type(self.correlation), self.strata, self.variance
+
 
 @dataclass
 class Candidates:
@@ -48,6 +55,7 @@ class Candidates:
         self._studies = {(self.request.formula, self.request.variance): study}
         self._shared = share(study, self.executor)  # Sent once, however many rounds follow.
         self._final: set[Candidate] = set()
+        self._beaten: set[Candidate] = set()
 
     @property
     def best(self) -> Candidate:
@@ -147,10 +155,13 @@ class Candidates:
         rough = [each for each, fit in self.fits.items() if fit.solver == "vecchia"]
         # The narrowest plan can cost a smooth field a unit in a hundred rows.
         close = [each for each in rough if self.fits[each].aicc < best.aicc + 20 + best.nobs / 50]
+        close = [each for each in close if each not in self._beaten]
         close += [self.best] * (self.best not in close)
         ranked = rankable([self.fits[each].estimates for each in close], every_pair=False)
         for each, estimates in zip(close, ranked.fits, strict=True):
             self.fits[each] = Fit(self.fits[each].request, estimates)
+        limit = self.fits[self.best].aicc + 10 + best.nobs / 1000
+        self._beaten |= {each for each in rough if self.fits[each].aicc > limit}
 
     def name(self, candidate: Candidate) -> str:
         if candidate in self.fits:

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
 from spatialres.fit import Fit
+from spatialres.selection.candidates import Candidates
 
-CLOSE = 4.0  # In AICc.
+TIED, CLOSE = 2.0, 4.0  # In AICc.
 _MOST_RIVALS = 6
 
 
-def rivals(best: Fit, fits: Mapping[str, Fit]) -> dict[str, Fit]:
-    """The best fit, and those within `CLOSE` of it."""
-    close = [fit for fit in fits.values() if fit.converged and fit.aicc < best.aicc + CLOSE]
-    close.sort(key=lambda fit: (fit is not best, fit.aicc))
-    return {fit.name: fit for fit in close[:_MOST_RIVALS]}
+def rivals(candidates: Candidates) -> dict[str, Fit]:
+    """The best fit, those tied with it, and the best of each other structure that comes close.
+
+    An extra that did not earn its place counts only if it is a variance, and has a lower AICc.
+    """
+    fits, best = candidates.fits, candidates.best
+    found, structures = {best: fits[best]}, {best.structure}
+    for each in sorted(fits, key=lambda each: fits[each].aicc):
+        margin = TIED if each.structure in structures else CLOSE
+        if each in candidates.barred:
+            margin = 0 if each.variance != best.variance else -math.inf
+        if fits[each].converged and fits[each].aicc < fits[best].aicc + margin:
+            found[each] = fits[each]
+            structures.add(each.structure)
+    return {fit.name: fit for fit in list(found.values())[:_MOST_RIVALS]}
 
 
 def most_cautious(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -25,11 +38,7 @@ def most_cautious(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     p = pd.DataFrame({name: table["p"] for name, table in tables.items()})
     found["p_best"], found["p"] = found["p"], p.max(axis=1)
     found["model"] = p.fillna(0).idxmax(axis=1)
-    if "lower" in found:
-        found["lower"] = pd.concat([table["lower"] for table in tables.values()], axis=1).min(
-            axis=1
-        )
-        found["upper"] = pd.concat([table["upper"] for table in tables.values()], axis=1).max(
-            axis=1
-        )
+    for limit, outermost in (("lower", np.min), ("upper", np.max)):
+        if limit in found:
+            found[limit] = outermost([table[limit] for table in tables.values()], axis=0)
     return found

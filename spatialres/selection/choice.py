@@ -95,7 +95,7 @@ def choose(
             raise SpatialResError(f"No correlation structure could be fitted. {reason}")
     every = fits | {"independent": independent}
     ordered = {name: every[name] for name in table.index if name in every}
-    rivals = caution.rivals(best, fits)
+    rivals = caution.rivals(candidates)
     return Choice(best, independent, table, ordered, rivals, layout, tried, stages.overfit)
 
 

@@ -189,25 +189,34 @@ class Layout:
     def _slopes(self) -> list[Stratum]:
         """Each series' own trend, where the formula has one for all."""
         design, frame = self.study.design, self.study.observations.frame
-        time = find_column(frame, self.time_column) or self.time_column
-        name = next((n for n in design.predictors if (find_column(frame, n) or n) == time), None)
-        if name is None or name in self.factors or not (self.timed and self.series):
+        series = self.series if self.timed else () if self.located else self.group_columns
+        if not series:
             return []
-        groups = self.study.observations.view(self.series).groups
-        sizes = np.bincount(groups)
-        own = [term for term in design.random if _alike(term.levels, groups)]
-        sloped = any(name in design.variables.names_in(term.matrix.variables) for term in own)
-        if sloped or np.count_nonzero(sizes >= 3) < 4:
+        groups = self.study.observations.view(series).groups
+        numbers = [name for name in design.predictors if name not in self.factors]
+        if self.timed:
+            time = find_column(frame, self.time_column) or self.time_column
+            names = [name for name in numbers if (find_column(frame, name) or name) == time]
+        else:  # A dose or an age, if it is the only number that varies within the groups.
+            names = [
+                name
+                for name in numbers
+                if quoted(name) in design.terms
+                and not _alike(combined_codes([groups, design.variables.table[name]]), groups)
+            ]
+        if len(names) != 1 or np.count_nonzero(np.bincount(groups) >= 3) < 4:
             return []
-        grouping, text = (
-            self._grouping(self.series),
-            as_times(column(frame, name, True)).dtype.kind == "O",
-        )
+        name, own = names[0], [term for term in design.random if _alike(term.levels, groups)]
+        if any(name in design.variables.names_in(term.matrix.variables) for term in own):
+            return []
+        grouping, scaled = self._grouping(series), f"scale({quoted(name)})"
         intercept = f"(1 | {grouping})"
         if any(stratum.term == intercept for stratum in self.kept):
-            trend = f"scale({quoted(name)})" if text else quoted(name)
-            return [Stratum(f"({trend} | {grouping})", "slopes", intercept)]
-        return [Stratum(f"(0 + scale({quoted(name)}) | {grouping})", "slopes")]
+            text = as_times(column(frame, name, True)).dtype.kind == "O"
+            return [
+                Stratum(f"({scaled if text else quoted(name)} | {grouping})", "slopes", intercept)
+            ]
+        return [Stratum(f"(0 + {scaled} | {grouping})", "slopes")]
 
     def _grouping(self, columns: tuple[Hashable, ...]) -> str:
         """By the data's own columns, where a site or a time has any."""

@@ -140,15 +140,15 @@ class Stages:
             candidates.add(
                 [best._replace(strata=tuple(s for s in best.strata if s != stratum))], best
             )
-        if (best := candidates.best).strata != start.strata:
-            # A stratum may have stood in for the runner-up's correlation.
-            others = [
-                start._replace(correlation=kind) for kind in kinds if kind != best.correlation
-            ]
-            for other in sorted(
-                filter(candidates.fits.get, others), key=lambda c: candidates.fits[c].aicc
-            )[:1]:
-                candidates.add([best._replace(correlation=other.correlation)], other)
+        # A stratum may have stood in for a rival's correlation, or slopes for a slow process.
+        best, fits = candidates.best, candidates.fits
+        others = [start._replace(correlation=kind) for kind in kinds if kind != best.correlation]
+        others = sorted(filter(fits.get, others), key=lambda each: fits[each].aicc)
+        for other in others[:1]:
+            candidates.add([best._replace(correlation=other.correlation)], other)
+        fullest = start._replace(correlation=kinds[-1])
+        if best.strata and fullest in fits and fits[fullest].aicc < fits[start].aicc + 8:
+            candidates.add([fullest._replace(strata=())], fullest)
 
     def _size(self, candidate: Candidate, term: str) -> float:
         fit = self.candidates.fits[candidate].estimates
