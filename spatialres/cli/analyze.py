@@ -19,6 +19,18 @@ from spatialres.errors import SpatialResError
 @shared.in_time
 @shared.in_groups
 @click.option(
+    "--correlation", metavar="TEXT",
+    help="Keep this one, such as 'exponential * ar1' or 'ar1(along=row) * ar1(along=col)'.",
+)  # fmt: skip
+@click.option(
+    "--families", metavar="NAMES", multiple=True,
+    help="Choose only among these, such as exponential,matern or ar1.",
+)  # fmt: skip
+@click.option("--variance", metavar="FORMULA", help="Uneven variance, such as '~ habitat'.")
+@click.option(
+    "--weights", metavar="COLUMN", help="Each row's weight: a column, or such as '1 / se^2'."
+)
+@click.option(
     "-o", "--output", type=PATH, default="report.html", show_default=True, help="The report."
 )
 @click.option("--no-report", is_flag=True, help="Write no report.")
@@ -48,13 +60,15 @@ from spatialres.errors import SpatialResError
 @click.option("--seed", type=click.IntRange(0), default=0, help="For the envelopes and samples.")
 @shared.reading
 def analyze(file: Path, formula: str, **given: Any) -> None:
-    """Fit a regression, choose its errors' correlation, and write a report.
+    """Fit a regression, choose the model of its errors, and write a report.
 
     \b
     Examples:
       spatialres analyze meuse.csv "log(zinc) ~ sqrt(dist)" --coords x y --crs 28992
       spatialres analyze ovary.csv "follicles ~ sin(2*pi*Time)" --time visit --groups Mare
+      spatialres analyze oats.csv "yield ~ Variety * factor(nitro) + (1 | Block/Variety)"
     """
+    from spatialres.cli.correlation import parse_correlation
     from spatialres.data.files.writing import LAYERS, TABLES, staged, write_figure, write_table
     from spatialres.report import analysis, exports, figures, page, tables
 
@@ -69,10 +83,14 @@ def analyze(file: Path, formula: str, **given: Any) -> None:
     )
     if folder is not None and folder.exists() and not folder.is_dir():
         raise SpatialResError(f"{folder} is a file; --export takes a folder.")
+    choices = shared.only_given(given, "variance", "weights", "method", "solver", "seed")
+    if given["correlation"] is not None:
+        choices["correlation"] = parse_correlation(given["correlation"])
+    if given["families"]:
+        choices["families"] = [name.strip() for name in ",".join(given["families"]).split(",")]
     source = shared.load(file, given, keep_written=given["residuals"] is not None)
     data, outline = source.frame, shared.load_outline(given["outline"], given)
     new: Any = new_file and shared.load_new(new_file, given)
-    choices = {name: given[name] for name in ("method", "solver", "seed")}
     result = analysis.analyze(formula, data, outline=outline, **choices, **shared.where(given))
 
     with staged() as stage:
@@ -93,7 +111,8 @@ def analyze(file: Path, formula: str, **given: Any) -> None:
                 for name, table in tables.all_tables(result).items()
             ]
             files += [
-                (f"{each.name}.{given['suffix']}", write_figure, each.figure) for each in drawings
+                (f"{each.name}.{given['suffix']}", write_figure, each.sheet.whole())
+                for each in drawings
             ]
             for name, write, content in files:
                 shared.check_outputs(inputs, (folder / name, [Path(name).suffix]))

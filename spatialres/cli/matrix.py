@@ -12,15 +12,13 @@ from spatialres.cli import shared
 from spatialres.cli.shared import PATH
 from spatialres.errors import SpatialResError
 
-_STRUCTURES = {name: name.capitalize() for name in shared.FUNCTIONS} | {
-    "ar1": "AR1", "arma": "ARMA", "car1": "CAR1", "compound-symmetry": "CompoundSymmetry",
-}  # fmt: skip
-
 
 @click.command()
 @click.argument("file", type=PATH)
 @click.argument(
-    "structure", type=click.Choice(list(_STRUCTURES), case_sensitive=False), metavar="STRUCTURE"
+    "structure",
+    type=click.Choice(list(shared.STRUCTURES), case_sensitive=False),
+    metavar="STRUCTURE",
 )
 @shared.in_space
 @shared.in_time
@@ -70,7 +68,7 @@ def matrix(file: Path, structure: str, **given: Any) -> None:
     data, where, kind = (
         shared.load_checked(file, given),
         shared.where(given),
-        getattr(sr, _STRUCTURES[structure]),
+        getattr(sr, shared.STRUCTURES[structure]),
     )
     names = ("range", "nugget", "smoothness", "azimuth", "axis_ratio", "phi", "ar", "ma", "rho")
     values = shared.only_given(given, *names) | dict(zip("pq", given["order"] or (), strict=False))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import json
 import math
 import sys
@@ -15,6 +17,9 @@ from spatialres.errors import SpatialResError
 
 Decorator = Callable[[Any], Any]
 FUNCTIONS = ["exponential", "gaussian", "spherical", "linear", "ratio", "matern"]
+STRUCTURES = {name: name.capitalize() for name in FUNCTIONS} | {
+    "ar1": "AR1", "arma": "ARMA", "car1": "CAR1", "compound-symmetry": "CompoundSymmetry",
+}  # fmt: skip
 PATH = click.Path(path_type=Path)
 
 
@@ -25,6 +30,11 @@ class Commands(click.Group):
         for stream in (sys.stdout, sys.stderr):
             if hasattr(stream, "reconfigure"):  # A console may have no σ.
                 stream.reconfigure(errors="backslashreplace")
+        # Looking for garbage among the libraries' objects, as they load and again at the exit,
+        # takes a fifth of a small job's time.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -33,6 +43,8 @@ class Commands(click.Group):
             raise click.ClickException(str(error)) from None
         except MemoryError:
             raise click.ClickException("The job ran out of memory.") from None
+        finally:
+            gc.set_threshold(*thresholds)
 
 
 def options(*decorators: Decorator) -> Decorator:
@@ -232,9 +244,7 @@ def load_checked(file: Path, given: dict[str, Any]) -> Any:
     return load(file, given).frame
 
 
-def write_outputs(
-    given: dict[str, Any], table: Any, *drawing: Any, **sharing: Any
-) -> list[Path | None]:
+def write_outputs(given: dict[str, Any], table: Any, *drawing: Any) -> list[Path | None]:
     """Write the table and the figure, if they were asked for."""
     from spatialres.data.files.writing import staged, write_figure, write_table
 
@@ -242,7 +252,7 @@ def write_outputs(
         if given.get("table"):
             write_table(table, stage(given["table"]))
         if given["output"]:
-            from spatialres.report.figures import draw
+            from spatialres.report.sheet import Sheet
 
-            write_figure(draw(*drawing, **sharing), stage(given["output"]))
+            write_figure(Sheet(*drawing).whole(), stage(given["output"]))
     return [given["output"], given.get("table")]

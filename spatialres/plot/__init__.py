@@ -4,7 +4,8 @@ A figure with several panels returns an array of axes. It takes as many, or one 
 """
 
 from spatialres.plot.effects import effect, means, profile
-from spatialres.plot.maps import bubble, kriging
+from spatialres.plot.interactions import interaction
+from spatialres.plot.maps import bubble, field, kriging
 from spatialres.plot.matrices import matrix
 from spatialres.plot.panels import qq, regression, residuals
 from spatialres.plot.temporal import acf, pacf, series
@@ -16,6 +17,8 @@ __all__ = [
     "cloud",
     "correlogram",
     "effect",
+    "field",
+    "interaction",
     "kriging",
     "matrix",
     "means",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
+from spatialres.data.formula.values import as_number
 from spatialres.display import number
 from spatialres.errors import SpatialResError
 from spatialres.fit import Fit
 from spatialres.inference import effects, profiles
 from spatialres.inference.letters import abridged
 from spatialres.plot import style
+from spatialres.plot.interactions import sweep
+from spatialres.plot.levels import cell_means, levels_of, natural_order
 from spatialres.plot.panels import spread_out
 
 _CENTRES = {
@@ -26,22 +30,28 @@ _CENTRES = {
 
 
 def effect(
-    fit: Fit, predictor: str, *, alpha: float = 0.05, adjusted: bool = False, ax: Axes | None = None
+    fit: Fit,
+    predictor: str,
+    *,
+    relative: bool = False,
+    alpha: float = 0.05,
+    adjusted: bool = False,
+    ax: Axes | None = None,
 ) -> Axes:
     """The mean along one predictor, averaged over the others, with partial residuals.
 
     With `adjusted=True`, the confidence band allows for the correlation having been estimated.
+    `relative=True` shows differences from the average, which are known even if the level is not.
     """
     found, ax = effects.effect(fit.estimates, predictor, alpha, adjusted), style.one_panel(ax)
-    curve, band, color = found.curve, f"{1 - alpha:.0%} confidence", style.color(0)
+    response, centre = fit.estimates.design.response, "Difference" if relative else "Mean"
+    if relative:
+        found, response = _relative(fit, found, alpha, adjusted), f"{response}, less its average"
+    curve, band, color = found.curve, f"{1 - alpha:.0%}", style.color(0)
     if isinstance(found.observed.dtype, pd.CategoricalDtype):
-        style.dots(
-            ax,
-            spread_out(found.observed.cat.codes.to_numpy()),
-            found.partial,
-            label="Partial residuals",
-            alpha=0.35,
-        )
+        curve = curve.iloc[curve.index.get_indexer(levels_of(fit, found.variable))]
+        places = spread_out(curve.index.get_indexer(found.observed))
+        style.dots(ax, places, found.partial, label="Partial residuals", alpha=0.35)
         bars = [curve["mean"] - curve["lower"], curve["upper"] - curve["mean"]]
         ax.errorbar(
             range(len(curve)),
@@ -49,7 +59,7 @@ def effect(
             np.abs(bars),
             fmt="o",
             color=color,
-            label=f"Mean and {band} interval",
+            label=f"{centre} and {band} interval",
         )
         style.name_ticks(ax.xaxis, range(len(curve)), curve.index)
     else:
@@ -60,7 +70,7 @@ def effect(
             )
             style.date_ticks(ax)
         style.dots(ax, observed, found.partial, label="Partial residuals")
-        ax.plot(along, curve["mean"], color=color, label="Mean")
+        ax.plot(along, curve["mean"], color=color, label=centre)
         ax.fill_between(
             along,
             curve["lower"],
@@ -70,7 +80,7 @@ def effect(
             lw=0,
             label=f"{band} band",
         )
-    style.label(ax, str(found.variable), fit.estimates.design.response)
+    style.label(ax, str(found.variable), response)
     style.legend(
         ax,
         frameon=False,
@@ -82,6 +92,26 @@ def effect(
         handletextpad=0.4,
     )
     return ax
+
+
+def _relative(fit: Fit, found: effects.Effect, alpha: float, adjusted: bool) -> effects.Effect:
+    name, observed = found.variable, fit.estimates.design.variables.observed(found.variable)
+    levelled = fit.estimates.design.levels(name) is not None
+    values = found.curve.index if levelled else sweep(observed)
+    curve = cell_means(fit, {name: values}, True, alpha, adjusted).rename(
+        columns={"estimate": "mean"}
+    )
+    curve.index = values if levelled else pd.Index(as_number(pd.Series(values)))
+    return found._replace(
+        curve=curve, partial=found.partial - np.mean(found.partial) + _at_rows(curve, found)
+    )
+
+
+def _at_rows(curve: pd.DataFrame, found: effects.Effect) -> float:
+    """The curve's mean over the rows, about which their partial residuals scatter."""
+    if isinstance(found.observed.dtype, pd.CategoricalDtype):
+        return float(np.nanmean(curve["mean"].to_numpy()[found.observed.cat.codes]))
+    return float(np.interp(found.observed, curve.index, curve["mean"]).mean())
 
 
 def means(table: pd.DataFrame, *, sort: bool = False, ax: Axes | None = None) -> Axes:
@@ -96,7 +126,7 @@ def means(table: pd.DataFrame, *, sort: bool = False, ax: Axes | None = None) ->
         )
     if len(table) > 200:
         raise SpatialResError(f"The table has {len(table):,} rows; choose up to 200 to draw.")
-    attributes = table.attrs
+    attributes, table = table.attrs, _in_natural_order(table)
     by = [name for name in attributes.get("by", ()) if name in table.index.names]
     group = table.groupby(level=by, sort=False).ngroup().to_numpy() if by else np.zeros(len(table))
     order = np.lexsort((-table[centre].to_numpy() if sort else np.arange(len(table)), group))
@@ -128,6 +158,16 @@ def means(table: pd.DataFrame, *, sort: bool = False, ax: Axes | None = None) ->
     names = ": ".join(filter(None, (" and ".join(map(str, by)), " and ".join(own))))
     style.label(ax, f"{_CENTRES[centre]} {what}, with {level}", names)
     return ax
+
+
+def _in_natural_order(table: pd.DataFrame) -> pd.DataFrame:
+    """Contrasts stay in the order in which they were asked for."""
+    keys = []
+    for k, name in enumerate(table.index.names):
+        labels = table.index.get_level_values(k)
+        if name != "contrast":
+            keys.append(pd.Index(natural_order(labels.unique())).get_indexer(labels))
+    return table.iloc[np.lexsort(keys[::-1])] if keys else table
 
 
 def _row_names(index: pd.Index, by: int) -> list[Any]:
@@ -182,16 +222,26 @@ def _profile(ax: Axes, found: profiles.Profile) -> None:
     ax.axhline(-found.threshold, color=style.GREY, linewidth=0.8, linestyle="--")
     ax.plot(table["value"], -table["drop"], color=style.color(0))
     ax.plot(found.estimate, 0, "o", color=style.color(0), clip_on=False)
+    factor, unit = style.readable(found.unit, found.estimate)
     if found.parameter.endswith(("range", "sigma", "smoothness")) and high > 8 * low:
         ax.set_xscale("log")
         ax.xaxis.set_major_locator(
             LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=4)
         )
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value, 3)))
         ax.xaxis.set_minor_formatter(NullFormatter())
     else:
         ax.locator_params(axis="x", nbins=4)
+    if factor != 1 or ax.get_xscale() == "log":
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value / factor)))
+    ax.locator_params(axis="y", nbins=4)
     ax.set(ylim=(-depth, 0.08 * depth), xlim=(low, high))
-    name = "σ" if found.parameter == "sigma" else found.parameter.replace("_", " ")
-    limits = f"{1 - found.alpha:.0%}: {number(found.lower, 3)} to {number(found.upper, 3)}"
-    style.label(ax, style.measured(name, found.unit), title=limits)
+    limits = " to ".join(number(limit / factor, 3) for limit in (found.lower, found.upper))
+    name = style.measured(parameter_name(found.parameter), unit)
+    style.label(ax, name, title=f"{1 - found.alpha:.0%}: {limits}")
+
+
+def parameter_name(name: str) -> str:
+    """A parameter's name as a reader should see it."""
+    for ours in ("axis_ratio", "practical_range"):
+        name = name.replace(ours, ours.replace("_", " "))
+    return "σ" if name == "sigma" else re.sub(r"\.(?=[a-z ]+\d*$)", ": ", name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,10 +12,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from spatialres.arrays import Floats
+from spatialres.data.sites.columns import column
 from spatialres.data.sites.frames import as_frame
 from spatialres.data.sites.sites import Where, read_sites
 from spatialres.data.sites.sources import read_sample
 from spatialres.errors import SpatialResError
+from spatialres.fit import Fit
 from spatialres.plot import style
 from spatialres.plot.view import View
 
@@ -48,7 +51,8 @@ def bubble(
             name,
         )
         style.zero_line(ax)
-        style.label(ax, style.measured(space.axes[0], space.unit.name), name)
+        style.distances(ax.xaxis, space.axes[0], space.unit.name, np.ptp(coordinates))
+        style.label(ax, y=name)
         return ax
     view = View.of(space, coordinates)
     xy = view.place(coordinates)
@@ -59,7 +63,7 @@ def bubble(
         _bubbles(ax, xy, sample.values, name)
     elif len(counts) <= _MOST_BUBBLES / 2:
         means = np.column_stack([np.bincount(cell, v) / counts for v in (*xy.T, sample.values)])
-        _bubbles(ax, means[:, :2], means[:, 2], f"{name},\nmean at each place")
+        _bubbles(ax, means[:, :2], means[:, 2], f"{name}, mean at each place")
     else:
         across = np.clip(np.sqrt(len(xy) / 5), 22, 90) * np.ptp(page, axis=0) / page.max()
         grid = (max(int(across[0]), 1), max(int(across[1] / np.sqrt(3)), 1))
@@ -96,9 +100,68 @@ def _bubbles(ax: Axes, xy: Floats, values: Floats, name: str) -> None:
     ]  # fmt: skip
     style.legend(
         ax, handles, [f"{key:+g}".replace("-", "−") for key in keys],
-        title=name.replace(" residuals", "\nresiduals"), frameon=False, labelspacing=1.1,
-        loc="center left", bbox_to_anchor=(1.0, 0.5),
+        title=textwrap.fill(name, 14, max_lines=5, placeholder="…"), frameon=False,
+        labelspacing=1.1, loc="center left", bbox_to_anchor=(1.0, 0.5),
     )  # fmt: skip
+
+
+def field(
+    source: Any,
+    values: Any = None,
+    *,
+    labels: Any = None,
+    residuals: str | None = None,
+    cmap: Any = None,
+    label: str | None = None,
+    ax: Axes | None = None,
+    **where: Unpack[Where],
+) -> Axes:
+    """The plan of a trial in rows and columns, with each plot coloured by its value.
+
+    `labels` is a column, or a text for each row, to write in the plots. `label` names the
+    colour scale.
+    """
+    sample = read_sample(source, values, residuals, where)
+    space, xy = sample.sites.located()
+    edges = [_grid_edges(axis) for axis in xy.T]
+    if len(edges) != 2 or not all(map(len, edges)) or len(np.unique(xy, axis=0)) < len(xy):
+        raise SpatialResError(
+            "A field map needs two coordinates in even steps, and one row for each plot. "
+            "plot.bubble maps any sites."
+        )
+    if labels is not None and not pd.api.types.is_list_like(labels):
+        fitted = isinstance(source, Fit)
+        frame = source.estimates.study.observations.frame if fitted else as_frame(source)
+        labels = column(frame, labels, as_names=True).iloc[sample.sites.rows]
+    if labels is not None and len(labels) != len(xy):
+        raise SpatialResError(f"labels needs a text for each of the {len(xy):,} plots.")
+    ax, signed = style.one_panel(ax), sample.label.endswith(" residuals")
+    colors = cmap or (style.DIVERGING if signed else "viridis")
+    image = _cells(ax, xy, sample.values, edges, colors)
+    image.set_rasterized(len(xy) > 300)
+    if signed:
+        image.set_clim(np.array([-1, 1]) * np.abs(sample.values).max())
+    style.colorbar(ax, image, style.sentence(sample.label) if label is None else label)
+    if labels is not None:
+        texts = ["" if pd.isna(each) else str(each) for each in labels]
+        size = _label_size(texts, edges, ax.bbox.size * 72 / ax.figure.dpi * 0.75)
+        light = image.to_rgba(sample.values)[:, :3] @ [0.3, 0.59, 0.11] > 0.5
+        look: dict[str, Any] = {"ha": "center", "va": "center", "size": size, **style.LITERAL}
+        for (x, y), text, is_light in zip(xy, texts, light, strict=True):
+            ax.text(x, y, text, color="black" if is_light else "white", **look)
+    for k, axis in enumerate((ax.xaxis, ax.yaxis)):
+        axis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+        axis.get_major_formatter().set_useOffset(False)  # type: ignore[attr-defined]
+        style.distances(
+            axis, space.axes[k], None if space.geographic else space.unit.name, np.ptp(xy[:, k])
+        )
+    return ax
+
+
+def _label_size(texts: list[str], edges: list[Floats], room: Any) -> float:
+    """The size, in points, at which each text fits in its plot."""
+    width, height = (side / (len(own) - 1) for side, own in zip(room, edges, strict=True))
+    return float(min(9, width / (0.72 * max(map(len, texts)) + 0.2), height / 1.2))
 
 
 def kriging(
@@ -150,6 +213,10 @@ def _surface(ax: Axes, xy: Floats, values: Floats, colors: str) -> Any:
     if not gridded:
         count = int(min(np.sqrt(len(xy) / 4), 300))
         edges = [np.linspace(axis.min(), axis.max(), count + 1) for axis in xy.T]
+    return _cells(ax, xy, values, edges, colors)
+
+
+def _cells(ax: Axes, xy: Floats, values: Floats, edges: list[Floats], colors: Any) -> Any:
     sums, counts = (np.histogramdd(xy, edges, weights=w)[0].T for w in (values, None))
     means = np.ma.masked_where(counts == 0, sums / np.maximum(counts, 1))
     return ax.pcolormesh(*edges, means, cmap=colors, rasterized=True, zorder=0.5)

@@ -18,6 +18,7 @@ from spatialres.data.sites.sources import read_sample
 from spatialres.errors import SpatialResError, check_choice
 from spatialres.fit import Fit
 from spatialres.plot import style
+from spatialres.plot.levels import ordered
 
 PANELS = ("fitted", "qq", "scale", "cooks", "leverage", "cooks_leverage")
 
@@ -117,14 +118,30 @@ class _Panels:
 
 def _trend(ax: Axes, x: Floats, y: Floats, shown: Any) -> None:
     """A lowess curve, where x varies enough to have one."""
-    from statsmodels.nonparametric.smoothers_lowess import lowess
-
     shown = shown[np.isfinite(y[shown])]
-    spread = np.ptp(x[shown])
-    if spread > 1e-9 * np.abs(x[shown]).max() and len(np.unique(x[shown])) > 5:
-        with np.errstate(all="ignore"):
-            curve = lowess(y[shown], x[shown], delta=spread / 100)
-        ax.plot(*curve.T, color=style.color(1), linewidth=1.3)
+    x, y = x[shown], y[shown]
+    if np.ptp(x) > 1e-9 * np.abs(x).max() and len(np.unique(x)) > 5:
+        ax.plot(*_lowess(x, y), color=style.color(1), linewidth=1.3)
+
+
+def _lowess(x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """Cleveland's robust local lines over two thirds of the points, at 50 quantiles of x.
+
+    statsmodels has this, but takes longer to import than a report takes to draw its panels.
+    """
+    places = np.unique(np.quantile(x, np.linspace(0, 1, 50), method="nearest"))
+    steps = (x - places[:, None]) / np.ptp(x)
+    nearest = 2 * len(x) // 3 - 1
+    reach = np.partition(np.abs(steps), nearest)[:, nearest, None] + 1e-12
+    near, trust = np.clip(1 - np.abs(steps / reach) ** 3, 0, 1) ** 3, np.ones(len(x))
+    moments = np.array([near, near * steps, near * steps**2])
+    for _ in range(4):
+        (total, first, second), (level, tilt) = moments @ trust, moments[:2] @ (trust * y)
+        slope = (total * tilt - first * level) / (total * second - first**2 + 1e-10 * total**2)
+        curve = (level - slope * first) / total
+        misses = np.abs(y - np.interp(x, places, curve))
+        trust = np.clip(1 - (misses / (6 * np.median(misses) or np.inf)) ** 2, 1e-4, 1) ** 2
+    return places, curve
 
 
 def _name_extremes(ax: Axes, x: Any, y: Floats, size: Floats, labels: pd.Index) -> None:
@@ -139,7 +156,7 @@ def _name_extremes(ax: Axes, x: Any, y: Floats, size: Floats, labels: pd.Index) 
         # A name goes above its point and towards the middle, or opposite if that place is taken.
         side = (1 if x[k] < middle else -1) * (-1 if any(near) else 1)
         ax.annotate(
-            str(labels[k]).removesuffix(" 00:00:00"),
+            style.shortened([str(labels[k]).removesuffix(" 00:00:00")])[0],
             (x[k], y[k]), (3 * side, -8 if any(near) else 2),
             textcoords="offset points", ha="left" if side > 0 else "right", size="x-small",
             **style.LITERAL,
@@ -213,7 +230,8 @@ def residuals(
     elif x.dtype.kind == "M":
         style.dots(ax, x.dt.tz_localize(None).to_numpy(), y)
     else:
-        codes, levels = pd.factorize(x, sort=True)
+        levels = ordered(x)
+        codes = pd.Index(levels).get_indexer(x)
         if len(levels) > 200:
             raise SpatialResError(f"{against!r} has {len(levels):,} levels; 200 can be drawn.")
         style.dots(ax, spread_out(codes), y)

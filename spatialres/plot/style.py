@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedFormatter, FuncFormatter
 
 from spatialres.arrays import Floats, Ints
 from spatialres.diagnostics.autocorrelation import BANDS
@@ -20,22 +23,39 @@ from spatialres.errors import SpatialResError
 BLUE, VERMILION = "#0072B2", "#D55E00"
 _PALETTE = (BLUE, VERMILION, "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
+MARKERS = "osD^vPX<>*ph"
 DIVERGING = LinearSegmentedColormap.from_list(
     "signed", ["#003f63", BLUE, "#f7f7f7", VERMILION, "#7a3500"]
 )
 GREY = "#808080"
 MOST_POINTS = 5000
+_LONG = 10_000  # Metres, from which distances are shown in km.
 
 # Names from users' data are never read as TeX or mathtext.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+TITLE: dict[str, Any] = {"fontsize": "medium", "loc": "left", **LITERAL}
 
 
-def color(position: int) -> Any:
-    """A series' colour: from the user's own cycle, if they have set one."""
+def color(position: int, count: int = 1) -> Any:
+    """The colour of one of `count` series: from the user's own cycle, if they have set one."""
     cycle = mpl.rcParams["axes.prop_cycle"]
     custom = cycle != mpl.rcParamsDefault["axes.prop_cycle"] and "color" in cycle.keys
     colors = cycle.by_key()["color"] if custom else _PALETTE
+    if not custom and count > len(colors):
+        paired = mpl.colormaps["tab20"](np.arange(20))
+        colors = [*map(tuple, paired[::2]), *map(tuple, paired[1::2])]
     return colors[position % len(colors)]
+
+
+def each(name: str, given: Any, defaults: list[Any]) -> list[Any]:
+    """An argument's value for each series, from one for all or a list."""
+    if given is None:
+        return defaults
+    single = isinstance(given, str) or (name == "color" and mpl.colors.is_color_like(given))
+    values = [given] * len(defaults) if single or np.ndim(given) == 0 else list(given)
+    if len(values) != len(defaults):
+        raise SpatialResError(f"{name} takes one value, or one for each of {len(defaults)} lines.")
+    return values
 
 
 def ink() -> Any:
@@ -81,6 +101,19 @@ def measured(name: object, unit: str | None) -> str:
     return f"{name} ({unit})" if unit else str(name)
 
 
+def readable(unit: str | None, extent: float) -> tuple[float, str | None]:
+    """What to divide distances of about this size by, and their unit then."""
+    return (1000.0, "km") if unit == "m" and _LONG <= extent < np.inf else (1.0, unit)
+
+
+def distances(axis: Any, name: object, unit: str | None, extent: float) -> None:
+    """Label an axis of distances, in km if they are long. The data keep their unit."""
+    factor, unit = readable(unit, extent)
+    if factor != 1:
+        axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x / factor:.8g}".replace("-", "−")))
+    axis.set_label_text(measured(name, unit), **LITERAL)
+
+
 def sentence(text: str) -> str:
     """Our own labels start with a capital; a user's column name stays as it is."""
     return text[0].upper() + text[1:] if text.endswith(" residuals") else text
@@ -93,7 +126,7 @@ def label(ax: Axes, x: str | None = None, y: str | None = None, title: str | Non
     if y is not None:
         ax.set_ylabel(y, **LITERAL)
     if title is not None:
-        ax.set_title(title, fontsize="medium", loc="left", **LITERAL)
+        ax.set_title(title, **TITLE)
 
 
 def legend(ax: Axes, *entries: Any, **options: Any) -> None:
@@ -103,18 +136,58 @@ def legend(ax: Axes, *entries: Any, **options: Any) -> None:
         text.update(LITERAL)
 
 
+def legend_aside(ax: Axes, handles: list[Any], names: list[str], title: str) -> None:
+    """A legend of series, to the right of the axes."""
+    legend(
+        ax, handles, names, title=textwrap.fill(title, 18, max_lines=3, placeholder="…"),
+        loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, handlelength=1.4,
+        fontsize="small" if len(names) <= 10 else "x-small", labelspacing=0.3,
+    )  # fmt: skip
+
+
 def colorbar(ax: Axes, image: Any, text: str, **options: Any) -> None:
     """A colour scale as tall as the axes, whatever their aspect."""
     bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)), **options)
     bar.set_label(text, **LITERAL)
 
 
-def name_ticks(axis: Any, positions: Iterable[float], names: Iterable[object]) -> None:
-    """Ticks with the user's names, turned if they would collide along x."""
+def shortened(names: Iterable[object], most: int = 20) -> list[str]:
+    """Names as texts of at most this length, which keep what tells them apart."""
     texts = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in names]
-    crowded = axis.axis_name == "x" and len(texts) * max(map(len, texts)) > 45
-    size = {"fontsize": "x-small" if len(texts) <= 60 else 4} if len(texts) > 20 else {}
+
+    def cut(text: str) -> str:
+        return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+    if len(set(map(cut, texts))) < len(set(texts)):
+        long = [text for text in texts if len(text) > most]
+        start = next((k for k, own in enumerate(zip(*long, strict=False)) if len(set(own)) > 1), 0)
+        texts = [f"…{text[start:]}" if start and text in long else text for text in texts]
+    return [cut(text) for text in texts]
+
+
+class Names(FixedFormatter):
+    """Marks an axis whose ticks are names, which may be turned."""
+
+
+def name_ticks(axis: Any, positions: Iterable[float], names: Iterable[object]) -> None:
+    """Ticks with the user's names, which along x are broken or turned if they would collide."""
+    texts = shortened(names, 36)
+    width = 45 // len(texts)
+    crowded = axis.axis_name == "x" and max(map(len, texts)) > width
+    if crowded and max(len(word) for text in texts for word in text.split() or [""]) <= width:
+        texts, crowded = [textwrap.fill(text, width) for text in texts], False
+    texts = shortened(texts) if crowded else texts
+    size = {"fontsize": "x-small" if len(texts) <= 60 else 5} if len(texts) > 20 else {}
     axis.set_ticks(list(positions), texts, rotation=90 if crowded else 0, **size, **LITERAL)
+    axis.set_major_formatter(Names(texts))
+
+
+def plottable(ax: Axes, values: pd.Index) -> Any:
+    """Values for the x axis: dates with their ticks, and durations in days."""
+    if values.dtype.kind == "M":
+        date_ticks(ax)
+        return values.tz_localize(None).to_numpy()
+    return (values / pd.Timedelta(days=1) if values.dtype.kind == "m" else values).to_numpy()
 
 
 def date_ticks(ax: Axes) -> None:
@@ -153,11 +226,12 @@ def dots(ax: Axes, x: Any, y: Floats, **options: Any) -> Ints:
     if len(shown) < len(y):
         note = f"{len(shown):,} of {len(y):,} points"
         backing = {"facecolor": ax.get_facecolor(), "alpha": 0.8, "linewidth": 0, "pad": 1}
-        ax.text(
-            0.99,
-            0.01,
+        ax.annotate(
             note,
-            transform=ax.transAxes,
+            (1, 0),
+            (-2, 2),
+            xycoords="axes fraction",
+            textcoords="offset points",
             ha="right",
             va="bottom",
             size="x-small",

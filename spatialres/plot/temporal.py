@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -17,7 +18,10 @@ from spatialres.diagnostics.autocorrelation import Autocorrelation
 from spatialres.diagnostics.serial_tests import ljung_box
 from spatialres.errors import SpatialResError
 from spatialres.plot import style
+from spatialres.plot.levels import ordered
 from spatialres.plot.panels import draw_qq
+
+_MOST_SERIES, _MOST_NAMED = 60, 18
 
 
 def acf(
@@ -109,6 +113,7 @@ def series(
     correlations, p = autocorrelation.acf(sample, lags=lags), ljung_box(sample, lags=lags)["p"]
     axes = style.panels(ax, 4)
     draw_against_time(axes[0], sample)
+    style.label(axes[0], title=axes[0].get_title("left") or "Against time")
     _spikes(axes[1], correlations, None, None)
     style.label(axes[1], y="ACF", title="Autocorrelation")
     axes[2].axhline(0.05, color=style.GREY, linewidth=0.8, linestyle="--")
@@ -121,31 +126,46 @@ def series(
     return axes
 
 
-def draw_against_time(ax: Axes, sample: Sample) -> None:
-    """Values against time, joined within each group and broken at gaps."""
+def draw_against_time(ax: Axes, sample: Sample, by: pd.Series | None = None) -> None:
+    """Values against time, joined within each series and broken at gaps.
+
+    Each series has a colour, or else each level of `by`, which has a value for every row.
+    """
     sites, clock = sample.sites, sample.sites.clock
     times = clock.times[clock.kept]
-    if times.dtype.kind == "M":
-        style.date_ticks(ax)
-    x = (
-        times.dt.tz_localize(None).to_numpy()
-        if times.dtype.kind == "M"
-        else clock.elapsed
-        if clock.dated
-        else times.to_numpy()
-    )
-    style.zero_line(ax)
-    if len(sites) <= 2000:
-        order = np.lexsort((clock.elapsed, sites.groups))
-        broken = np.diff(sites.groups[order]) != 0
-        if clock.step.regular:
-            broken |= np.diff(clock.ticks[order]) > 1
-        cuts = np.flatnonzero(broken) + 1
-        line = (
-            np.insert(x[order], cuts, x[order][cuts]),
-            np.insert(sample.values[order], cuts, np.nan),
-        )
-        ax.plot(*line, color=style.color(0), linewidth=0.7, alpha=0.7)
-    style.dots(ax, x, sample.values, s=6)
+    plain = times.dtype.kind == "M" or not clock.dated
+    x = style.plottable(ax, pd.Index(times)) if plain else clock.elapsed
     name = style.measured(clock.name, "days" if times.dtype.kind == "m" else None)
-    style.label(ax, name, style.sentence(sample.label), "Against time")
+    style.label(ax, name, style.sentence(sample.label))
+    if sample.label.endswith(" residuals"):
+        style.zero_line(ax)
+    present = np.flatnonzero(sites.group_sizes)
+    chosen = present[:: -(-len(present) // _MOST_SERIES)]
+    if sites.group_sizes[chosen].sum() > 2 * style.MOST_POINTS:
+        chosen = chosen[:: -(-sites.group_sizes[chosen].sum() // (2 * style.MOST_POINTS))]
+    if sites.group_sizes[chosen].max() > style.MOST_POINTS:
+        style.dots(ax, x, sample.values, s=6)
+        return
+    if len(chosen) < len(present):
+        style.label(ax, title=f"{len(chosen)} of {len(present):,} series")
+    if by is None:
+        names = sites.group_names
+        by = pd.Series(sites.groups if names is None else np.asarray(names, object)[sites.groups])
+    rows = np.flatnonzero(np.isin(sites.groups, chosen))
+    rows = rows[np.lexsort((clock.elapsed[rows], sites.groups[rows]))]
+    levels, lines = ordered(by.iloc[rows]), []
+    codes = pd.Index(levels, tupleize_cols=False).get_indexer(by.iloc[rows])
+    look: dict[str, Any] = {"linewidth": 0.8, "alpha": 0.85, "markersize": 2.5, "mew": 0}
+    for k in range(len(levels)):
+        own = rows[codes == k]
+        broken = (np.diff(sites.groups[own]) != 0) | (np.diff(clock.elapsed[own]) == 0)
+        if clock.step.regular:
+            broken |= np.diff(clock.ticks[own]) > 1
+        cuts = np.flatnonzero(broken) + 1
+        line = np.insert(x[own], cuts, x[own][cuts]), np.insert(sample.values[own], cuts, np.nan)
+        color = style.color(k, len(levels))
+        lines += ax.plot(*line, "o-", color=color, rasterized=len(rows) > 2000, **look)
+    if x.dtype.kind in "iu":
+        ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    if 1 < len(levels) <= _MOST_NAMED and (by.name or not sample.label.endswith(" residuals")):
+        style.legend_aside(ax, lines, style.shortened(levels), str(by.name or ""))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,15 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from spatialres.covariance.spatial import SpatialCorrelation
 from spatialres.diagnostics.envelope import Envelope
 from spatialres.diagnostics.moran import Correlogram
 from spatialres.display import counted, number, p_equals, with_unit
 from spatialres.errors import SpatialResError
 from spatialres.fit import Fit
 from spatialres.plot import style
+from spatialres.plot.curves import Curve, curve_of
 from spatialres.variography import empirical
 from spatialres.variography.cloud import VariogramCloud
-from spatialres.variography.model import VariogramModel
 from spatialres.variography.surface import VariogramMap
 
 _LARGEST_DOT = 90
@@ -30,8 +28,9 @@ _COMPASS: dict[float, str] = {0: "N–S", 45: "NE–SW", 90: "E–W", 135: "SE�
 def variogram(result: Any, models: Any = None, *, marks: bool = True, ax: Any = None) -> Any:
     """A variogram or an envelope, with points sized by their pairs and a panel for each direction.
 
-    `models` is one or several of: a variogram model, a spatial fit, or a model's name to fit. A
-    single one has its nugget, sill and range marked, unless `marks` is false.
+    `models` is one or several of: a variogram model, a fit that is spatial or a sum of
+    such, or a model's name to fit. A single one has its nugget, sill and range marked, unless
+    `marks` is false.
     """
     envelope = result if isinstance(result, Envelope) else None
     result = envelope.variogram if envelope else result
@@ -42,7 +41,7 @@ def variogram(result: Any, models: Any = None, *, marks: bool = True, ax: Any = 
     listed = list(models) if isinstance(models, list | tuple) else [models] * (models is not None)
     whitened = result.label.startswith(("normalized", "standardized"))
     flat = whitened and any(isinstance(model, Fit) for model in listed)
-    curves = [_as_model(model, result) for model in listed if not (flat and isinstance(model, Fit))]
+    curves = [curve_of(model, result) for model in listed if not (flat and isinstance(model, Fit))]
     table = envelope.table if envelope else result.table
     directions = result.directions or (None,)
     axes = style.panels(
@@ -59,8 +58,8 @@ def variogram(result: Any, models: Any = None, *, marks: bool = True, ax: Any = 
         if envelope:
             _envelope(panel, part, envelope)
         for k, model in enumerate(curves):
-            name, curve = model.correlation.name.replace("Matern", "Matérn"), model(lags, direction)
-            if direction is None and model.azimuth is not None:
+            name, curve = model.name.replace("Matern", "Matérn"), model(lags, direction)
+            if direction is None and model.anisotropic:
                 name += ", mean of all directions"
                 curve = np.mean([model(lags, turn) for turn in range(0, 180, 5)], axis=0)
             line = {"color": style.color(k), "linestyle": style.DASHES[k % len(style.DASHES)]}
@@ -78,14 +77,15 @@ def variogram(result: Any, models: Any = None, *, marks: bool = True, ax: Any = 
             clip_on=False,
         )
         panel.set(xlim=(0, result.cutoff * 1.02), ylim=(0, top * 1.15))
-        if marks and len(curves) == 1 and direction is None and curves[0].azimuth is None:
+        if marks and len(curves) == 1 and direction is None and not curves[0].anisotropic:
             _mark(panel, curves[0], result)
         quantity = "Time lag" if result.in_time else "Distance"
-        style.label(panel, style.measured(quantity, result.unit.name), "Semivariance")
+        style.distances(panel.xaxis, quantity, result.unit.name, result.cutoff)
+        style.label(panel, y="Semivariance")
         if direction is not None:
             compass = f" ({_COMPASS[direction % 180]})" if direction % 180 in _COMPASS else ""
             style.label(panel, title=f"{direction:g}°{compass} ± {result.tolerance:g}°")
-            if panel.get_subplotspec() is not None and len(axes) % 2 == 0:
+            if ax is None and len(axes) % 2 == 0:
                 panel.label_outer()
     if len(axes) == 1:
         style.label(axes[0], y=f"Semivariance of {result.label}")
@@ -93,30 +93,6 @@ def variogram(result: Any, models: Any = None, *, marks: bool = True, ax: Any = 
         axes[0].figure.suptitle(f"Semivariogram of {result.label}", size="medium", **style.LITERAL)
     _legend(axes[-1], table["pairs"], scale, len(curves) > 3)
     return axes[0] if len(axes) == 1 else axes
-
-
-def _as_model(model: Any, result: empirical.Variogram) -> VariogramModel:
-    if isinstance(model, str):
-        return result.fit(model)
-    if isinstance(model, Fit) and isinstance(model.correlation, SpatialCorrelation):
-        terms, pearson = model.estimates.model, result.label.startswith("Pearson")
-        if terms.random and not result.label.startswith("conditional"):
-            raise SpatialResError(
-                "These residuals hold the random effects, which the curve does not. Use "
-                "variogram(fit) or variogram(fit, residuals='conditional')."
-            )
-        if terms.variance and not pearson:
-            raise SpatialResError(
-                "With uneven variance these residuals have no one sill. Use variogram(fit), or "
-                "without random effects variogram(fit, residuals='pearson')."
-            )
-        variance = 1.0 if pearson else model.sigma**2
-        model = VariogramModel.of(model.correlation, variance)
-    if not isinstance(model, VariogramModel):
-        raise SpatialResError("A curve is a variogram model, a spatial fit, or a model's name.")
-    return replace(
-        model, range=model.range * (model.unit.factor_to(result.unit) if model.unit else 1)
-    )
 
 
 def _envelope(ax: Axes, part: pd.DataFrame, envelope: Envelope) -> None:
@@ -133,7 +109,7 @@ def _envelope(ax: Axes, part: pd.DataFrame, envelope: Envelope) -> None:
     ax.plot(part["lag"], part["expected"], color=style.GREY, linewidth=0.8)
 
 
-def _mark(ax: Axes, model: VariogramModel, result: empirical.Variogram) -> None:
+def _mark(ax: Axes, model: Curve, result: empirical.Variogram) -> None:
     """Mark the nugget, sill and range, or say where they lie if that is off the panel."""
     guide: dict[str, Any] = {"color": style.GREY, "linewidth": 0.8, "linestyle": ":", "zorder": 1}
     text: dict[str, Any] = {"textcoords": "offset points", "size": "small", **style.LITERAL}
@@ -154,8 +130,9 @@ def _mark(ax: Axes, model: VariogramModel, result: empirical.Variogram) -> None:
         ax.annotate(sill, (0, model.sill), (8, 3), **text)
     else:
         ax.annotate(f"{sill} ↑", (0, top), (8, -12), **text)
-    kind = "range" if model.name in ("spherical", "linear") else "practical range"
-    distance = f"{kind} {with_unit(reach, result.unit.name)}"
+    kind = "range" if model.ends else "practical range"
+    factor, unit = style.readable(result.unit.name, max(reach, result.cutoff))
+    distance = f"{kind} {with_unit(reach / factor, unit)}"
     if reach <= result.cutoff:
         ax.axvline(reach, **guide)
         side = 1 if reach < 0.6 * result.cutoff else -1
@@ -179,7 +156,7 @@ def _legend(ax: Axes, pairs: pd.Series, scale: float, wide: bool) -> None:
     style.legend(
         ax,
         handles,
-        names,
+        style.shortened(names, 48),
         loc="best" if crowded else "lower right",
         framealpha=0.85,
         edgecolor="0.85",
@@ -209,7 +186,8 @@ def correlogram(result: Correlogram, *, ax: Axes | None = None) -> Axes:
     )
     ax.plot(table["lag"][beyond], table["value"][beyond], "o", color=style.color(1), ms=6)
     ax.set_xlim(0, table["upper"].max())
-    style.label(ax, style.measured("Distance", result.unit), f"Moran's I of {result.label}")
+    style.distances(ax.xaxis, "Distance", result.unit, table["upper"].max())
+    style.label(ax, y=f"Moran's I of {result.label}")
     style.legend(ax, frameon=False)
     return ax
 
@@ -230,9 +208,8 @@ def variogram_map(result: VariogramMap, *, least_pairs: int = 5, ax: Axes | None
     style.colorbar(ax, image, f"Semivariance of {result.label}", extend="max")
     ax.set_aspect("equal")
     ax.locator_params(nbins=5)
-    style.label(
-        ax, style.measured("Lag east", result.unit), style.measured("Lag north", result.unit)
-    )
+    style.distances(ax.xaxis, "Lag east", result.unit, edges[-1])
+    style.distances(ax.yaxis, "Lag north", result.unit, edges[-1])
     return ax
 
 
@@ -260,9 +237,8 @@ def cloud(result: VariogramCloud, *, named: int = 3, ax: Axes | None = None) -> 
         )
     ax.set(xlim=(0, None), ylim=(0, 1.08 * table["gamma"].max()))
     title = f"The largest 5,000 and a sample of {len(table):,} pairs" if many else None
-    style.label(
-        ax, style.measured("Distance", result.unit), f"Semivariance of {result.label}", title
-    )
+    style.distances(ax.xaxis, "Distance", result.unit, table["lag"].max())
+    style.label(ax, y=f"Semivariance of {result.label}", title=title)
     return ax
 
 

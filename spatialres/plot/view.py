@@ -14,7 +14,7 @@ from spatialres.arrays import Floats
 from spatialres.data.sites.crs import headings, parse_crs
 from spatialres.data.sites.space import Space
 from spatialres.errors import SpatialResError
-from spatialres.plot.style import GREY, label, measured
+from spatialres.plot.style import GREY, distances, label
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,9 @@ class View:
                 ax.xaxis.set_major_formatter(wrapped)
             label(ax, "Longitude (° E)", "Latitude (° N)")
         else:
-            label(ax, *(measured(self.space.axes[k], self.space.unit.name) for k in self._order))
+            extent = max(right - left, top - bottom)
+            for axis, k in zip((ax.xaxis, ax.yaxis), self._order, strict=True):
+                distances(axis, self.space.axes[k], self.space.unit.name, extent)
             for axis, sense in zip(
                 (ax.xaxis, ax.yaxis), headings(self.space.crs).sum(axis=0), strict=True
             ):

@@ -1,27 +1,35 @@
-"""The report's figures, drawn without pyplot so that no window or global state is involved."""
+"""Which figures the report has, and what their captions say."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from spatialres import plot
-from spatialres.covariance.spatial import SpatialCorrelation
 from spatialres.covariance.temporal import SteppedCorrelation
+from spatialres.data.sites.sources import Sample
 from spatialres.data.sites.targets import NewRows
 from spatialres.inference import profiles
-from spatialres.plot.style import grid
+from spatialres.plot.curves import spatial_parts
+from spatialres.plot.interactions import MOST_LINES
+from spatialres.plot.levels import levels_of
 from spatialres.plot.temporal import draw_against_time
-from spatialres.report.evidence import ENVELOPE_ROWS, VARIOGRAM_ROWS, Evidence
+from spatialres.report.comparisons import comparisons, level_unknown
+from spatialres.report.evidence import ENVELOPE_ROWS, VARIOGRAM_ROWS, Evidence, attempt
+from spatialres.report.sheet import HALF, Sheet
+from spatialres.variography.empirical import variogram
+from spatialres.variography.thinning import keep_close_pairs
 
 if TYPE_CHECKING:
     from spatialres.report.outcome import Outcome
 
-_HALF, _WIDE = (5.0, 3.9), 10.0
-_MOST_EFFECTS = 4
+_WIDE = 10.0
+_MOST_EFFECTS, _MOST_PLOTS, _MOST_CURVES = 4, 5000, 6
 
 
 class Drawing(NamedTuple):
@@ -30,39 +38,32 @@ class Drawing(NamedTuple):
     section: str
     name: str
     caption: str
-    figure: Figure
+    sheet: Sheet
 
 
-def draw(
-    painter: Callable[[Any], object],
-    size: tuple[float, float] = _HALF,
-    count: int = 1,
-    columns: int = 1,
-    **sharing: Any,
-) -> Figure:
-    """A figure of `count` panels, painted by a function of its axes."""
-    figure = Figure(size, layout="constrained")
-    axes = grid(figure, count, columns, **sharing)
-    painter(axes[0] if count == 1 else axes)
-    return figure
+def _sheet(function: Any, *arguments: Any, shape: tuple[Any, ...] = (), **options: Any) -> Sheet:
+    """Of a plotting function that takes `ax`. `shape` has the size, panels and columns."""
+    return Sheet(lambda ax: function(*arguments, ax=ax, **options), *shape)
 
 
 def drawings(analysis: Outcome) -> Iterator[Drawing]:
     """Every figure, in the order of the page."""
     refitted = analysis.best is not analysis.independent
+    yield from _study(analysis)
     yield from _effects(analysis)
     yield from _residuals(analysis, analysis.before, "before")
     yield from _structure(analysis)
-    if refitted and analysis.profiled:
-        count = len(profiles.parameters(analysis.best.estimates))
-        columns = count if count <= 5 else 4
-        size = (_WIDE if count > 2 else 7.0, 2.8 * -(-count // columns))
+    yield from _curves(analysis)
+    count = len(profiles.parameters(analysis.best.estimates))
+    if refitted and analysis.profiled and count:
+        columns = count if count <= 4 else 3 if count in (5, 6, 9) else 4
+        size = (min(_WIDE, 3.33 * columns), 2.7 * -(-count // columns))
         yield Drawing(
             "model",
             "profiles",
             "Profile likelihoods. Values above the dashed line form the 95% interval; a second "
             "hump is a rival maximum, and a curve that levels off above the line has no bound.",
-            draw(lambda ax: plot.profile(analysis.best, ax=ax), size, count, columns, sharey=True),
+            _sheet(plot.profile, analysis.best, shape=(size, count, columns)),
         )
     if refitted:
         yield from _residuals(analysis, analysis.after, "after")
@@ -71,14 +72,19 @@ def drawings(analysis: Outcome) -> Iterator[Drawing]:
         "regression-panels",
         "The best fit's whitened residuals should show no trend or fan, lie along the Q-Q line, "
         "and have no row of great influence. The most extreme rows are named.",
-        draw(lambda ax: plot.regression(analysis.best, ax=ax), (_WIDE, 6.0), 6, 3),
+        _sheet(plot.regression, analysis.best, shape=((_WIDE, 6.0), 6, 3)),
     )
 
 
 def kriged(analysis: Outcome, new: Any, rows: Any) -> Iterator[Drawing]:
     """The maps of kriged values, if there are coordinates to map them by."""
     fit, sites = analysis.best, analysis.best.estimates.sites
-    spatial = isinstance(fit.correlation, SpatialCorrelation) and len(sites.located()[0].axes) > 1
+    if not fit.correlation or not sites.space or len(sites.space.axes) < 2:
+        return
+    axes = set(sites.space.axes)
+    spatial = any(
+        leaf.domain == "space" or leaf.time_column in axes for leaf in fit.correlation.leaves
+    )
     if not spatial or rows["mean"].isna().all():
         return
     space = sites.located()[0]
@@ -87,16 +93,65 @@ def kriged(analysis: Outcome, new: Any, rows: Any) -> Iterator[Drawing]:
     )
     table = pd.DataFrame(rows[["mean", "se"]])
     table.attrs = {"response": fit.estimates.design.response}
-    options = {"coords": space.axes, "crs": space.crs or "planar", "outline": analysis.outline}
+    options: dict[str, Any] = {
+        "coords": space.axes,
+        "crs": space.crs or "planar",
+        "outline": analysis.outline,
+    }
     caption = "A new observation at each new row, by universal kriging from the best fit."
-    figure = draw(lambda ax: plot.kriging(table, places, ax=ax, **options), (_WIDE, 4.4), 2, 2)
-    yield Drawing("effects", "kriging", caption, figure)
+    sheet = _sheet(plot.kriging, table, places, shape=((_WIDE, 4.4), 2, 2), **options)
+    yield Drawing("effects", "kriging", caption, sheet)
 
 
 def _sampled(evidence: Evidence, most: int) -> str:
     if evidence.fit.nobs <= most:
         return ""
     return f" From a seeded sample of up to {most:,} rows that keeps close pairs."
+
+
+def _is_trial(analysis: Outcome) -> bool:
+    """Whether there is one row for each plot of a lattice."""
+    layout, rows = analysis.layout, analysis.best.nobs
+    return bool(rows <= _MOST_PLOTS and layout.lattice and layout.site_codes.max() + 1 == rows)
+
+
+def _study(analysis: Outcome) -> Iterator[Drawing]:
+    """The response itself, as it was laid out."""
+    fit, layout, design = analysis.best, analysis.layout, analysis.best.estimates.design
+    sample = Sample(layout.sites, design.y + design.offset, design.response)
+    factors = {name: design.variables.observed(name) for name in layout.factors}
+    if _is_trial(analysis):
+        counts = [len(np.unique(axis)) for axis in layout.sites.located()[1].T]
+        caption, labels = f"The field, with {design.response} in each plot.", None
+        if factors:
+            name = max(factors, key=lambda name: layout.factors[name].max())
+            texts = _texts(fit, name)
+            if counts[0] * (texts.str.len().max() + 0.3) <= 70 and counts[1] <= 30:
+                caption, labels = f"{caption} The text is its {name}.", texts
+        shape = ((7.0, float(np.clip(1.2 + 0.22 * counts[1], 3.4, 7))),) if factors else ()
+        yield Drawing(
+            "study", "field", caption, _sheet(plot.field, sample, labels=labels, shape=shape)
+        )
+    if layout.series is not None and layout.timed:
+        sites = fit.estimates.study.observations.view(layout.series)
+        caption, by = f"{design.response} against time", None
+        if layout.series:
+            caption += ", with a line for each series"
+            for name, codes in layout.factors.items():
+                lasting = pd.Series(codes).groupby(sites.groups).nunique().max() == 1
+                if by is None and lasting and codes.max() < 6:
+                    texts = _texts(fit, name)
+                    levels = list(map(str, levels_of(fit, name) or ()))
+                    by = pd.Series(pd.Categorical(texts, levels), name=str(name))
+        painter = partial(draw_against_time, sample=replace(sample, sites=sites), by=by)
+        yield Drawing("study", "series", f"{caption}.", Sheet(painter, (7.0, 3.9)))
+
+
+def _texts(fit: Any, name: Hashable) -> pd.Series:
+    """Each row's level of a factor."""
+    levels = levels_of(fit, name) or []
+    codes = pd.Index(levels).get_indexer(fit.estimates.design.variables.observed(name))
+    return pd.Series(np.array(list(map(str, levels)))[codes])
 
 
 def _residuals(analysis: Outcome, evidence: Evidence, section: str) -> Iterator[Drawing]:
@@ -110,7 +165,9 @@ def _residuals(analysis: Outcome, evidence: Evidence, section: str) -> Iterator[
             "Patches of one colour mean that neighbours err alike."
             if first
             else "The colours should now be mixed at random.",
-            draw(lambda ax: plot.bubble(sample, outline=analysis.outline, ax=ax)),
+            _sheet(plot.field, sample)
+            if _is_trial(analysis)
+            else _sheet(plot.bubble, sample, outline=analysis.outline),
         )
     for where, bounded in (("", evidence.envelope), ("time-", evidence.time_envelope)):
         if bounded is not None:
@@ -120,7 +177,7 @@ def _residuals(analysis: Outcome, evidence: Evidence, section: str) -> Iterator[
                 "Uncorrelated errors would keep every point inside the grey envelope 95 times in "
                 "100. Points below it at short lags mean correlation."
                 + _sampled(evidence, ENVELOPE_ROWS),
-                draw(lambda ax, bounded=bounded: plot.variogram(bounded, ax=ax)),  # type: ignore[misc]
+                _sheet(plot.variogram, bounded),
             )
     if evidence.time is None:
         return
@@ -131,13 +188,12 @@ def _residuals(analysis: Outcome, evidence: Evidence, section: str) -> Iterator[
             "series-after",
             "If the correlation is accounted for, no spike should leave the outer band, and the "
             "Ljung–Box p-values should stay above the dashed line.",
-            draw(lambda ax: plot.series(timed, ax=ax), (_WIDE, 6.4), 4, 2),
+            _sheet(plot.series, timed, shape=((_WIDE, 6.4), 4, 2)),
         )
         return
-    size = (_WIDE, 2.8) if pattern else _HALF
     caption = "Long stretches on one side of zero mean that rows close in time err alike."
     yield Drawing(
-        section, f"series-{section}", caption, draw(lambda ax: draw_against_time(ax, timed), size)
+        section, f"series-{section}", caption, Sheet(partial(draw_against_time, sample=timed))
     )
     if pattern is not None:
         best = analysis.best.correlation
@@ -148,77 +204,114 @@ def _residuals(analysis: Outcome, evidence: Evidence, section: str) -> Iterator[
             plot.pacf(pattern.pacf, theory=theory, period=pattern.period, ax=axes[1])
 
         caption = pattern.reason + (" Diamonds show the chosen process." if theory else "")
-        yield Drawing(section, "acf-before", caption, draw(paint, (_WIDE, 3.6), 2, 2))
+        yield Drawing(section, "acf-before", caption, Sheet(paint, (_WIDE, 3.6), 2, 2))
 
 
 def _structure(analysis: Outcome) -> Iterator[Drawing]:
-    """How the correlation runs in space, and how the fitted models follow it."""
+    """How the correlation runs in space."""
     evidence = analysis.before
     note = _sampled(evidence, VARIOGRAM_ROWS)
     if (by_distance := evidence.correlogram) is not None:
         caption = "Moran's I by distance. Filled points lie beyond the corrected band." + note
-        yield Drawing(
-            "before", "correlogram", caption, draw(lambda ax: plot.correlogram(by_distance, ax=ax))
-        )
+        yield Drawing("before", "correlogram", caption, _sheet(plot.correlogram, by_distance))
     if (by_lag := evidence.variogram_map) is not None:
         caption = (
             "A dark trough through the centre marks the bearing of longest correlation." + note
         )
-        yield Drawing(
-            "before", "variogram-map", caption, draw(lambda ax: plot.variogram_map(by_lag, ax=ax))
-        )
-    fits = [
-        fit for fit in analysis.fits.values() if isinstance(fit.correlation, SpatialCorrelation)
-    ]
-    if not fits or evidence.variogram is None:
+        yield Drawing("before", "variogram-map", caption, _sheet(plot.variogram_map, by_lag))
+
+
+def _curves(analysis: Outcome) -> Iterator[Drawing]:
+    """How the spatial models that have the best fit's other terms follow the variogram."""
+    evidence, best = analysis.before, analysis.best
+    view, plain, model = evidence.space, evidence.variogram, best.estimates.model
+    if view is None or plain is None or (model.random and model.variance):
         return
-    fits = [fit for fit in fits if fit.correlation.within == fits[0].correlation.within]  # type: ignore[union-attr]
-    isotropic = [fit for fit in fits if not fit.correlation.anisotropic]  # type: ignore[union-attr]
-    yield Drawing(
-        "model",
-        "variogram-best",
-        "The best isotropic model over the independent fit's variogram. It is fitted to the rows "
-        "by likelihood, so it need not pass through the points." + note,
-        draw(lambda ax: plot.variogram(evidence.variogram, isotropic[0], ax=ax)),
-    )
-    yield Drawing(
-        "model",
-        "variogram-families",
-        "Every family that was fitted, the best first in the legend." + note,
-        draw(lambda ax: plot.variogram(evidence.variogram, isotropic, marks=False, ax=ax)),
-    )
-    if evidence.directional is not None:
+
+    def others(fit: Any) -> list[Any]:
+        own = fit.estimates.model
+        return [term.name for term in (*own.random, own.variance) if term is not None]
+
+    observations = best.estimates.study.observations
+    fits = [
+        fit
+        for fit in analysis.fits.values()
+        if spatial_parts(fit)
+        and others(fit) == others(best)
+        and np.array_equal(spatial_parts(fit)[0].sites(observations).groups, view.sites.groups)
+    ]
+    if not fits:
+        return
+    found, note = plain, _sampled(evidence, VARIOGRAM_ROWS)
+    if not model.plain:
+        sample = view.sample(fits[0], "conditional" if model.random else "pearson")
+        sample = keep_close_pairs(sample, view.sites, VARIOGRAM_ROWS, evidence.seed)
+        found = attempt(lambda: variogram(sample, cutoff=plain.cutoff))  # type: ignore[assignment]
+    isotropic = [fit for fit in fits if not any(part.anisotropic for part in spatial_parts(fit))]
+    if found is not None and isotropic:
+        whose = "the independent fit's variogram" if model.plain else "its residuals' variogram"
+        yield Drawing(
+            "model",
+            "variogram-best",
+            f"The best isotropic model in space over {whose}. It is fitted to the rows by "
+            "likelihood, so it need not pass through the points." + note,
+            _sheet(plot.variogram, found, isotropic[0]),
+        )
+    if found is not None and len(isotropic) > 1:
+        yield Drawing(
+            "model",
+            "variogram-families",
+            "The leading families, the best first in the legend." + note,
+            _sheet(plot.variogram, found, isotropic[:_MOST_CURVES], marks=False),
+        )
+    if model.plain and evidence.directional is not None:
         yield Drawing(
             "model",
             "variogram-directions",
-            "The same residuals by direction, with the best spatial model." + note,
-            draw(
-                lambda ax: plot.variogram(evidence.directional, fits[0], ax=ax),
-                (_WIDE, 3.0),
-                4,
-                4,
-                sharey=True,
-            ),
+            "The independent fit's residuals by direction, with the best spatial model." + note,
+            _sheet(plot.variogram, evidence.directional, fits[0], shape=((_WIDE, 2.8), 4, 4)),
         )
 
 
 def _effects(analysis: Outcome) -> Iterator[Drawing]:
-    fit = analysis.best
-    for position, name in enumerate(fit.estimates.design.predictors[:_MOST_EFFECTS], 1):
-        levels = fit.estimates.design.levels(name)
-        if levels is None:
+    fit, relative = analysis.best, level_unknown(analysis)
+    design, options = fit.estimates.design, {"relative": relative, "adjusted": True}
+    what = "Differences from the average" if relative else "Marginal means"
+    shown: set[Hashable] = set()
+    compared = [each for each in comparisons(analysis) if each.by or each.slope]
+    for position, each in enumerate(compared[:_MOST_EFFECTS], 1):
+        x, by = each.slope, each.factor
+        if x is None:  # Doses and other numbers, or else the more numerous levels, run along x.
+            by, x = sorted((each.by, each.factor), key=partial(_runs_along, fit))
+        if len(levels_of(fit, by) or ()) <= MOST_LINES:
+            shown.add(each.slope)
+            caption = (
+                f"{what} along {x} for each {by}, with adjusted 95% intervals. Lines that are not "
+                "parallel show an interaction."
+            )
+            sheet = _sheet(plot.interaction, fit, x, by, **options)
+            yield Drawing("effects", f"interaction-{position}", caption, sheet)
+    means = {
+        each.factor: each.shown for each in comparisons(analysis) if not (each.by or each.slope)
+    }
+    for position, name in enumerate(design.predictors[:_MOST_EFFECTS], 1):
+        if name in means:
+            table = means[name]
+            caption = (
+                f"{what} by {name}, with adjusted 95% intervals. Two that overlap may still differ."
+            )
+            size = (HALF[0], max(2.2, 1.1 + (0.2 if len(table) <= 20 else 0.13) * len(table)))
+            sheet = _sheet(plot.means, table, sort=len(table) > 12, shape=(size,))
+        elif design.levels(name) is None and name not in shown:
             caption = (
                 f"The effect of {name}, averaged over the other predictors, with its adjusted band."
             )
-            figure = draw(lambda ax, name=name: plot.effect(fit, name, adjusted=True, ax=ax))  # type: ignore[misc]
-        elif len(levels) <= 120:
-            caption = (
-                f"Marginal means by {name}, with adjusted 95% intervals. They share the "
-                "uncertainty of the overall level, so two that overlap may still differ."
-            )
-            table = fit.marginal_means([name], adjusted=True)
-            size = (_HALF[0], max(2.2, 1 + 0.12 * len(table)))
-            figure = draw(lambda ax, t=table: plot.means(t, sort=len(t) > 8, ax=ax), size)  # type: ignore[misc]
+            sheet = _sheet(plot.effect, fit, name, **options)
         else:
             continue
-        yield Drawing("effects", f"effect-{position}", caption, figure)
+        yield Drawing("effects", f"effect-{position}", caption, sheet)
+
+
+def _runs_along(fit: Any, name: Hashable) -> tuple[bool, bool, int]:
+    levels = levels_of(fit, name) or []
+    return len(levels) > MOST_LINES, not isinstance(levels[0], str) and len(levels) > 2, len(levels)

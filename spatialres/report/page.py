@@ -8,33 +8,63 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
 
 from spatialres.display import number, p_value
+from spatialres.fit import Fit
+from spatialres.inference.letters import abridged
 from spatialres.inference.summary import describe_solver
+from spatialres.plot import style
+from spatialres.plot.effects import parameter_name
 from spatialres.report import tables
+from spatialres.report.comparisons import comparisons, level_unknown
 from spatialres.report.figures import Drawing, drawings
-from spatialres.report.finding import ABOUT_AS_GOOD
 
 if TYPE_CHECKING:
     from spatialres.report.outcome import Outcome
 
 
-def _embedded(drawing: Drawing) -> dict[str, Any]:
+def _source(figure: Figure) -> str:
     """As an image rather than inline, so that a figure can never be taken for the page's markup."""
     buffer = io.BytesIO()
-    drawing.figure.savefig(buffer, format="svg", dpi=150, metadata={"Date": None})
+    figure.savefig(buffer, format="svg", dpi=150, metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _embedded(drawing: Drawing) -> dict[str, Any]:
+    sheet = drawing.sheet
     return {
         "section": drawing.section,
         "name": drawing.name.replace("-", " "),
         "caption": drawing.caption,
-        "wide": drawing.figure.get_figwidth() > 6,
-        "source": "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode(),
+        "wide": sheet.size[0] > 6,
+        "columns": sheet.columns,
+        "sources": [_source(figure) for figure in sheet.apart()],
     }
 
 
+def _parameters(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
+    """The intervals under the names and in the units of the profiles' figure."""
+    table, names = table.copy(), []
+    for name in table.index:
+        found = fit.profile(name)
+        factor, unit = style.readable(found.unit, found.estimate)
+        table.loc[name] /= factor
+        names.append(style.measured(parameter_name(name), unit))
+    return table.set_axis(names)
+
+
+def _estimates(fit: Fit) -> str:
+    """A fit's correlation in a line."""
+    lines = [line.strip() for line in fit.correlation.describe()] if fit.correlation else []
+    first = [line.partition("; ")[2] for line in lines[:1]]
+    return "; ".join(first + [line.replace("; ", ": ", 1) for line in lines[1:] if "; " in line])
+
+
 def render(analysis: Outcome, figures: Iterable[Drawing] | None = None) -> str:
-    """The page's text. `figures` saves drawing them again."""
+    """The page's text. `figures` stands in for the usual ones."""
     environment = Environment(
         loader=PackageLoader("spatialres.report", "."),
         autoescape=True,
@@ -46,21 +76,27 @@ def render(analysis: Outcome, figures: Iterable[Drawing] | None = None) -> str:
         number=lambda value, digits=4: number(value, digits).replace("-", "−"),
         fixed=lambda value: f"{value:,.2f}".replace("-", "−"),
         p=p_value,
+        abridged=abridged,
+        estimates=_estimates,
     )
     best, time = analysis.best, analysis.before.time
     space = analysis.before.space and best.estimates.sites.space
+    numbers = tables.all_tables(analysis)
+    if "parameters" in numbers:
+        numbers["parameters"] = _parameters(best, numbers["parameters"])
     return environment.get_template("report.html.jinja").render(
         analysis=analysis,
         best=best,
         refitted=best is not analysis.independent,
         rows=analysis.independent.estimates.sites.describe(),
-        unit=space and space.unit.name,
+        cautious=len(analysis.rivals) > 1,
+        comparisons=comparisons(analysis),
+        relative=level_unknown(analysis),
         distances=space and space.describe(),
         solver=describe_solver(best.estimates),
         clock=time and time.sites.clock.describe(),
-        tables=tables.all_tables(analysis),
+        tables=numbers,
         overfit=analysis.overfit if time and hasattr(best.correlation, "acf") else None,
         figures=[_embedded(drawing) for drawing in figures or drawings(analysis)],
-        about_as_good=ABOUT_AS_GOOD,
         version=version("spatialres"),
     )

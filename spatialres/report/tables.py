@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from spatialres.diagnostics.serial_tests import ljung_box
+from spatialres.inference.profiles import parameters
+from spatialres.report.comparisons import stacked
 from spatialres.report.evidence import Evidence
 from spatialres.report.finding import ABOUT_AS_GOOD, finding
 
@@ -16,17 +19,31 @@ _MOST_VALIDATED = 3
 
 
 def tests(analysis: Outcome) -> pd.DataFrame:
-    """Each test's p-value for the independent fit's residuals, and for the best fit's."""
-
-    def p_values(evidence: Evidence) -> dict[str, float]:
+    """Each test's statistic and p-value for the independent fit's residuals, and the best fit's."""
+    columns = {}
+    for side, evidence in (("independent", analysis.before), ("best", analysis.after)):
         others = {"runs test": evidence.runs, "Shapiro–Wilk (normality)": evidence.normality}
-        found = {name: test.pvalue for name, test in others.items() if test is not None}
-        return evidence.in_space() | evidence.in_time() | found
-
-    table = pd.DataFrame(
-        {"p_independent": p_values(analysis.before), "p_best": p_values(analysis.after)}
-    )
+        p = {name: test.pvalue for name, test in others.items() if test is not None}
+        columns[f"p_{side}"] = evidence.in_space() | evidence.in_time() | p
+        verdicts = others | {"Moran's I": evidence.moran}
+        found = {name: test.statistic for name, test in verdicts.items() if test is not None}
+        columns[f"statistic_{side}"] = found | _ljung_box(evidence)
+    table = pd.DataFrame(columns, dtype=float)
     return table.rename(index=lambda name: name[0].upper() + name[1:])
+
+
+def _ljung_box(evidence: Evidence) -> dict[str, float]:
+    lags = {name: int(name.split()[-1]) for name in evidence.ljung_box}
+    if evidence.time is None or not lags:
+        return {}
+    found = ljung_box(evidence.time.sample(evidence.fit), lags=max(lags.values()))["statistic"]
+    return {name: found[lag] for name, lag in lags.items()}
+
+
+def coefficients(analysis: Outcome) -> pd.DataFrame:
+    """With the `t` that goes with `p_best`."""
+    table = analysis.coefficients
+    return table.assign(t=table["estimate"] / table["se"]).rename_axis("term")
 
 
 def validation(analysis: Outcome) -> pd.DataFrame:
@@ -44,13 +61,15 @@ def validation(analysis: Outcome) -> pd.DataFrame:
 def all_tables(analysis: Outcome) -> dict[str, pd.DataFrame]:
     """Every table, by the stem of its file's name."""
     tables = {
-        "coefficients": analysis.coefficients.rename_axis("term"),
+        "coefficients": coefficients(analysis),
         "terms": analysis.terms.rename_axis("term"),
         "models": analysis.table,
         "tests": tests(analysis).rename_axis("test"),
         "validation": validation(analysis).rename_axis("model"),
+        "components": analysis.best.components(),
+        **stacked(analysis),
     }
-    if analysis.profiled:
+    if analysis.profiled and parameters(analysis.best.estimates):
         tables["parameters"] = analysis.best.intervals().rename_axis("parameter")
     if (variogram := analysis.before.variogram) is not None:
         tables["variogram"] = variogram.table.drop(columns="direction")
@@ -63,7 +82,7 @@ def all_tables(analysis: Outcome) -> dict[str, pd.DataFrame]:
 
 def as_json(analysis: Outcome) -> dict[str, Any]:
     """The main numbers, as plain values."""
-    best = analysis.best
+    best, compared = analysis.best, stacked(analysis)
     return {
         "formula": best.formula,
         "method": best.method,
@@ -74,8 +93,14 @@ def as_json(analysis: Outcome) -> dict[str, Any]:
         "correlation": best.correlation.parameters if best.correlation else {},
         "unit": best.estimates.sites.space and best.estimates.sites.space.unit.name,
         "sigma": best.sigma,
-        "coefficients": analysis.coefficients.to_dict("index"),
+        "components": best.components().to_dict("index"),
+        "variance": best.variance_params.to_dict(),
+        "coefficients": coefficients(analysis).to_dict("index"),
         "terms": analysis.terms.to_dict("index"),
+        **{
+            name: compared[name].reset_index().to_dict("records") if name in compared else []
+            for name in ("means", "differences", "slopes", "contrasts")
+        },
         "models": analysis.table.reset_index().to_dict("records"),
         "tests": tests(analysis).to_dict("index"),
         "finding": list(finding(analysis)),

@@ -1,0 +1,131 @@
+"""The means, slopes and contrasts that the formula's factors call for."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from spatialres.data.formula.design import Linear
+from spatialres.inference.letters import letter_groups
+from spatialres.inference.tables import estimate_table
+from spatialres.plot.levels import cell_means, levels_of
+from spatialres.report.evidence import attempt
+from spatialres.selection.caution import most_cautious
+
+if TYPE_CHECKING:
+    from spatialres.report.outcome import Outcome
+
+_MOST_TERMS, _MOST_CELLS, _MOST_PAIRS = 8, 120, 2000
+
+
+class Comparison(NamedTuple):
+    """One term's levels. With `by`, those of `factor` are compared at each of its levels."""
+
+    term: str
+    factor: Hashable
+    by: Hashable
+    slope: Hashable  # The predictor whose slopes these are, or None for means.
+    estimates: pd.DataFrame
+    differences: pd.DataFrame | None  # From the average, where the overall level is not known.
+    contrasts: pd.DataFrame | None
+
+    @property
+    def shown(self) -> pd.DataFrame:
+        return self.estimates if self.differences is None else self.differences
+
+
+def level_unknown(analysis: Outcome) -> bool:
+    """Whether the overall mean's interval is wider than the data, as when no sill is in view."""
+    found = analysis.best.estimates
+    if analysis.best.correlation is None:
+        return False
+    middle = Linear(found.design.x.mean(axis=0)[None], np.zeros(1))
+    level = estimate_table(found, middle, pd.RangeIndex(1), 0.05, "adjusted").iloc[0]
+    return bool(level["upper"] - level["lower"] > np.ptp(found.design.y))
+
+
+def comparisons(analysis: Outcome) -> list[Comparison]:
+    """For each term of one factor, of two, or of a factor and a number."""
+    return analysis.best.estimates.once(
+        "comparisons", lambda: list(islice(_comparisons(analysis), _MOST_TERMS))
+    )
+
+
+def _comparisons(analysis: Outcome) -> Iterator[Comparison]:
+    fit, design = analysis.best, analysis.best.estimates.design
+    terms = {frozenset(names): names for names in design.term_variables.values()}
+    for names in terms.values():
+        at = {name: levels for name in names if (levels := levels_of(fit, name))}
+        cells = np.prod([len(levels) for levels in at.values()])
+        if at and len(names) <= 2 and cells <= _MOST_CELLS:
+            slope = next((name for name in names if name not in at), None)
+            term = ":".join(map(str, names))
+            if found := attempt(partial(_compare, analysis, term, at, slope)):
+                yield found
+
+
+def _compare(analysis: Outcome, term: str, at: dict[Any, Any], slope: Any) -> Comparison | None:
+    fit, (*outer, factor) = analysis.best, at
+    by, differences = outer[0] if outer else None, None
+    if slope is not None:
+        estimates = fit.slopes(slope, by=[factor], at=at, adjusted=True).drop(columns=["p", "df"])
+    else:
+        estimates = cell_means(fit, at, False, adjusted=True)
+    if estimates["se"].count() < 2:
+        return None
+    if slope is None and level_unknown(analysis):
+        differences = cell_means(fit, at, True, adjusted=True)
+
+    def contrasts() -> pd.DataFrame:
+        options: dict[str, Any] = {"by": outer or None, "slope": slope, "at": at, "adjusted": True}
+        tables = {
+            name: each.contrasts([factor], **options) for name, each in analysis.rivals.items()
+        }
+        return most_cautious(tables).assign(t=lambda table: table["estimate"] / table["se"])
+
+    few = len(estimates) * (len(at[factor]) - 1) / 2 <= _MOST_PAIRS
+    pairs = attempt(contrasts) if few else None
+    if pairs is not None and len(at[factor]) > 2:
+        letters = _letters(estimates, pairs["p"].to_numpy(), outer)
+        for table in (estimates, differences):
+            if table is not None:
+                table["letters"] = letters
+    return Comparison(term, factor, by, slope, estimates, differences, pairs)
+
+
+def _letters(estimates: pd.DataFrame, p: Any, by: list[Hashable]) -> list[str]:
+    """From the cautious p-values of all pairs, in each level of `by` in turn."""
+    found: list[str] = []
+    values = estimates.iloc[:, 0]
+    for own in [part for _, part in values.groupby(level=0, sort=False)] if by else [values]:
+        alike, pairs = np.zeros((len(own), len(own)), dtype=bool), np.triu_indices(len(own), 1)
+        alike[pairs], p = ~(p[: len(pairs[0])] < 0.05), p[len(pairs[0]) :]
+        order = np.argsort(-own.to_numpy(), kind="stable")[: own.count()]
+        groups = letter_groups((alike | alike.T)[order][:, order]) if len(order) else []
+        letters = dict(zip(order, groups, strict=True))
+        found += [letters.get(k, "") for k in range(len(own))]
+    return found
+
+
+def stacked(analysis: Outcome) -> dict[str, pd.DataFrame]:
+    """`means`, `differences`, `slopes` and `contrasts`, each with all of its terms."""
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for each in comparisons(analysis):
+        kind = "means" if each.slope is None else "slopes"
+        own = {kind: each.estimates, "differences": each.differences, "contrasts": each.contrasts}
+        for name, table in own.items():
+            if table is not None:
+                index = table.index
+                by = index.get_level_values(0).map(str) if index.nlevels > 1 else ""
+                labels = [[each.term] * len(table), np.broadcast_to(by, len(table))]
+                names = ["term", "by", "contrast" if name == "contrasts" else "level"]
+                labels.append(index.get_level_values(-1).map(str))
+                table = table.set_axis(pd.MultiIndex.from_arrays(labels, names=names))
+                table.attrs = {}
+                parts.setdefault(name, []).append(table)
+    return {name: pd.concat(tables) for name, tables in parts.items()}
