@@ -191,12 +191,6 @@ class Composite(Correlation):
             lines += [f"  {line}" for line in (first, *rest)]
         return lines
 
-    def finding(self, observations: Observations) -> list[str]:
-        found = [sentence for part in self.parts for sentence in part.finding(observations)]
-        return found + [f"{self.nugget:.0%} of the variance is noise (the nugget)."] * bool(
-            self.nugget
-        )
-
 
 class Mixing(NamedTuple):
     nugget: float

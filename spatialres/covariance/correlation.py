@@ -188,11 +188,6 @@ class Correlation:
         raise NotImplementedError
 
     @internal
-    def finding(self, observations: Observations) -> list[str]:
-        """What its estimates mean, in plain sentences."""
-        return []
-
-    @internal
     def shares_of_variance(self) -> dict[str, float]:
         """Each source's share."""
         raise NotImplementedError

@@ -18,7 +18,7 @@ from spatialres.data.sites.observations import Observations
 from spatialres.data.sites.sites import Sites, Where
 from spatialres.data.sites.space import Unit
 from spatialres.data.sites.targets import NewRows
-from spatialres.display import number, rounded, with_unit
+from spatialres.display import number, with_unit
 from spatialres.errors import SpatialResError
 from spatialres.internal import internal
 from spatialres.solvers.terms import Decay, Factor, Support
@@ -188,21 +188,6 @@ class SpatialCorrelation(Structure):
         shown = self.nugget or "nugget" in self.estimated
         nugget = self.nugget or 0.0
         return {self.name: 1 - nugget} | ({"nugget": nugget} if shown else {})
-
-    def finding(self, observations: Observations) -> list[str]:
-        sites, far = self.sites(observations), self.practical_range
-        unit = sites.located()[0].unit.name or "units"
-        if far > sites.spacing.extent:
-            return [
-                "The correlation reaches beyond the whole study area, so its range is uncertain."
-            ]
-        text = f"The correlation fades out by about {with_unit(rounded(far), unit)}"
-        if self.axis_ratio is not None:
-            across = with_unit(rounded(far * self.axis_ratio), unit)
-            text += f" along the bearing {self.azimuth:.0f}°, and {across} across it"
-        if self.nugget or "nugget" in self.estimated:
-            text += f"; {self.nugget:.0%} of the variance is not spatial (the nugget)"
-        return [f"{text}."]
 
     def general_form(self) -> tuple[Hashable, dict[str, float | None]]:
         return self.family.name, {"axis_ratio": 1.0} | self.parameters

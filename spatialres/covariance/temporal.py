@@ -29,7 +29,7 @@ from spatialres.data.sites.observations import Observations
 from spatialres.data.sites.sites import Sites, Where
 from spatialres.data.sites.steps import duration
 from spatialres.data.sites.targets import NewRows
-from spatialres.display import counted, number, rounded, with_unit
+from spatialres.display import number
 from spatialres.errors import SpatialResError, TooLargeError, check_count
 from spatialres.internal import internal
 from spatialres.solvers.kernel import LAG
@@ -128,19 +128,6 @@ class SteppedCorrelation(TemporalCorrelation):
         ar, ma = self.coefficients
         slowest = np.abs(np.roots(np.append(1, -ar))).max(initial=1e-9)
         return Decay(max(-1 / math.log(min(slowest, 1 - 1e-12)), len(ma)))
-
-    def finding(self, observations: Observations) -> list[str]:
-        clock = self.sites(observations).clock
-        longest = int(min(clock.ticks.max(), 2000))
-        values = self.acf(longest)
-        last = int(np.flatnonzero(np.append(True, np.abs(values) >= 0.05))[-1])
-        step = f" ({clock.step}{'' if clock.dated else ' in ' + clock.name})"
-        if str(clock.step) == "1":
-            step = "" if self.along is None else f" in {self.along}"
-        fading = "it lasts as long as the series"
-        if last < longest:
-            fading = f"it fades out after about {counted(max(last, 1), 'step')}"
-        return [f"Rows one step{step} apart have a correlation of {values[0]:.2f}, and {fading}."]
 
 
 @dataclass(frozen=True, repr=False)
@@ -288,13 +275,6 @@ class CAR1(TemporalCorrelation):
     def space(self, observations: Observations) -> ParameterSpace:
         return CAR1Space(self, self.sites(observations)) if self.free else ParameterSpace(self)
 
-    def finding(self, observations: Observations) -> list[str]:
-        clock = self.sites(observations).clock
-        span = with_unit(rounded(self.practical_range), f"units of {clock.name}")
-        span = duration(self.practical_range) if clock.dated else span
-        irregular = "The" if clock.step.regular else "The times are irregular, and the"
-        return [f"{irregular} correlation fades out over about {span}."]
-
 
 @dataclass(frozen=True, repr=False)
 class CompoundSymmetry(Structure):
@@ -344,6 +324,3 @@ class CompoundSymmetry(Structure):
 
     def space(self, observations: Observations) -> ParameterSpace:
         return SymmetrySpace(self, self.sites(observations)) if self.free else ParameterSpace(self)
-
-    def finding(self, observations: Observations) -> list[str]:
-        return [f"Any two rows of one group have a correlation of {self.rho:.2f}."]

@@ -22,7 +22,6 @@ from spatialres.data.sites.groups import positions, spelling
 from spatialres.data.sites.observations import Observations
 from spatialres.data.sites.sites import Sites, Where
 from spatialres.data.sites.targets import NewRows
-from spatialres.display import number
 from spatialres.errors import SpatialResError, TooLargeError, listed
 from spatialres.optimize import Function
 from spatialres.solvers.kernel import PAIR
@@ -93,11 +92,6 @@ class Unstructured(Structure):
         table = table.where(np.tri(len(table), k=-1, dtype=bool), "").iloc[1:, :-1]
         rows = [f"  {line.rstrip()}" for line in table.to_string().splitlines()]
         return [self.name + ("" if self.estimated else " (held)"), *rows]
-
-    def finding(self, observations: Observations) -> list[str]:
-        values = [value or 0.0 for value in self.parameters.values()]
-        low, high = number(min(values), 2), number(max(values), 2)
-        return [f"The correlations between occasions run from {low} to {high}."]
 
     def adapted(self, observations: Observations) -> Self:
         codes, labels = (sites := self.sites(observations)).clock.occasions

@@ -15,11 +15,11 @@ from spatialres.covariance.spatial import SpatialCorrelation
 from spatialres.data.sites.sites import Where
 from spatialres.display import Displayed
 from spatialres.fit import Request
+from spatialres.report import views
 from spatialres.report.evidence import Evidence
 from spatialres.report.finding import finding
 from spatialres.report.outcome import Outcome
-from spatialres.report.views import views_of
-from spatialres.selection.choice import choose
+from spatialres.selection.choice import Choice, choose
 
 _MOST_SHOWN = 15
 
@@ -35,7 +35,7 @@ class Analysis(Outcome, Displayed):
 
     @cached_property
     def finding(self) -> tuple[str, ...]:
-        """The outcome in plain words, a paragraph at a time."""
+        """The outcome in plain words, a paragraph at a time. It ends with `methods` and `call`."""
         return tuple(finding(self))
 
     def save(self, path: str | PathLike[str]) -> Path:
@@ -53,11 +53,13 @@ class Analysis(Outcome, Displayed):
         more = f"… and {len(shown) - 5} more. Each term, after all the others:"
         return [
             f"{self.best.formula}: {self.independent.estimates.sites.describe()}",
-            *self.finding,
+            *(f"\n{paragraph}" for paragraph in self.finding[:-2]),
             fitted[["k", "llf", "aicc", "delta"]].rename_axis(None),
-            f"Coefficients ({self.name}), with p adjusted for estimating the correlation:",
+            f"Coefficients ({self.name}), with p adjusted for estimating and choosing it:",
             *([shown] if len(shown) <= _MOST_SHOWN else [shown.head(5), more, self.terms]),
             *(f"Note: {note}" for note in self.best.notes),
+            f"Methods: {self.methods}",
+            f"\n{self.call}",
         ]
 
 
@@ -89,14 +91,17 @@ def analyze(
     """
     request = Request(formula, where, correlation, variance, weights, method=method, solver=solver)
     choice = choose(request, data, families, executor)
-    best, independent = choice.best, choice.independent
-    views = views_of(independent.estimates.study.observations)
-    # With repeated surveys, space is judged within each, where time cannot pass for it.
-    space, time = ({view.kind: view for view in views}.get(kind) for kind in ("space", "time"))
-    spatial = best.correlation if isinstance(best.correlation, SpatialCorrelation) else None
-    reach = spatial.practical_range if spatial else float("inf")
-    before = Evidence(independent, space, time, seed, reach, executor)
-    after = before if best is independent else Evidence(best, space, time, seed, reach, executor)
+    return examine(choice, outline, seed, executor)
+
+
+def examine(choice: Choice, outline: Any, seed: int, executor: Any) -> Analysis:
+    best, independent, layout = choice.best, choice.independent, choice.layout
+    leaves = best.correlation.leaves if best.correlation else ()
+    ranges = [leaf.practical_range for leaf in leaves if isinstance(leaf, SpatialCorrelation)]
+    space, time = views.in_space(layout, best), views.in_time(layout)
+    shared = layout, space, time, seed, max(ranges, default=float("inf")), executor
+    before = Evidence(independent, *shared)
+    after = before if best is independent else Evidence(best, *shared)
     if executor is not None:  # While the cluster is still there.
         _ = before.variogram, before.directional
     return Analysis(**vars(choice), before=before, after=after, outline=outline)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 
@@ -15,16 +15,20 @@ from spatialres.diagnostics.envelope import Envelope, envelope
 from spatialres.diagnostics.moran import Correlogram, correlogram, moran
 from spatialres.diagnostics.serial_tests import Verdict, ljung_box, runs_test, shapiro
 from spatialres.diagnostics.signature import Signature, signature
+from spatialres.display import number, p_equals
 from spatialres.errors import SpatialResError
 from spatialres.fit import Fit
+from spatialres.report import views
+from spatialres.report.synchrony import neighbors_among, synchrony
 from spatialres.report.views import View
+from spatialres.selection.layout import Layout
 from spatialres.variography.empirical import Variogram, variogram
 from spatialres.variography.surface import VariogramMap, variogram_map
 from spatialres.variography.thinning import keep_close_pairs
 
 Result = TypeVar("Result")
 
-VARIOGRAM_ROWS, ENVELOPE_ROWS = 20_000, 3000
+VARIOGRAM_ROWS, ENVELOPE_ROWS = 6000, 1500
 _SHORT_LAGS, _LJUNG_BOX_LAGS = 4, 10
 
 
@@ -36,11 +40,24 @@ def attempt(work: Callable[[], Result]) -> Result | None:
         return None
 
 
+class Check(NamedTuple):
+    name: str
+    statistic: str  # As a paper gives it. An envelope has none.
+    p: float
+
+    def __str__(self) -> str:
+        if not self.statistic:
+            return f"{self.name}, {p_equals(self.p)}"
+        value = self.statistic[1:] if self.statistic.startswith("I =") else f": {self.statistic}"
+        return f"{self.name}{value}, {p_equals(self.p)}"
+
+
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """Each piece is computed when first asked for, and is None where it does not apply."""
 
     fit: Fit
+    layout: Layout
     space: View | None
     time: View | None
     seed: int
@@ -49,10 +66,10 @@ class Evidence:
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Without the executor, which does not pickle."""
-        return Evidence, (self.fit, self.space, self.time, self.seed, self.reach)
+        return Evidence, (self.fit, self.layout, self.space, self.time, self.seed, self.reach)
 
     def _sample(self, view: View, most: int) -> Sample:
-        kind = "response" if self.fit.correlation is None else "normalized"
+        kind = "response" if self.fit.name == "independent" else "normalized"
         sample = view.sample(self.fit, kind)
         sites = view.sites if view.kind == "space" else view.sites.along_time()
         return keep_close_pairs(sample, sites, most, self.seed)
@@ -100,15 +117,40 @@ class Evidence:
         return self._in_space(correlogram)
 
     @cached_property
+    def _site_means(self) -> View | None:
+        return views.site_means(self.layout)
+
+    @cached_property
     def moran(self) -> Verdict | None:
+        """Of the sites' means, where they were revisited."""
+        if (means := self._site_means) is not None:
+            count = neighbors_among(len(means.sites))
+            return self._test(means, lambda sample: moran(sample, neighbors=count))
         return self._test(self.space, moran)
 
     @cached_property
-    def envelope(self) -> Envelope | None:
-        if self.space is None:
+    def synchrony(self) -> Verdict | None:
+        means = self._site_means
+        if means is None or means.cells is None or not self.layout.shared_times:
             return None
-        sample = self._sample(self.space, ENVELOPE_ROWS)
-        return attempt(lambda: envelope(sample, cutoff=self._cutoff, seed=self.seed))
+        values = self.fit.residuals().to_numpy()
+        return synchrony(values, means.sites, means.cells, self.layout.time_codes, self.seed)
+
+    @cached_property
+    def envelope(self) -> Envelope | None:
+        """Of the sites' means, where they were revisited."""
+        if (view := self._site_means or self.space) is None:
+            return None
+
+        def work() -> Envelope:
+            sample = self._sample(view, ENVELOPE_ROWS).varying()
+            return self._envelope(sample, cutoff=self._cutoff)
+
+        return attempt(work)
+
+    def _envelope(self, sample: Sample, **options: Any) -> Envelope:
+        simulations = 499 if len(sample.values) <= 500 else 199
+        return envelope(sample, simulations=simulations, seed=self.seed, **options)
 
     @cached_property
     def time_envelope(self) -> Envelope | None:
@@ -120,22 +162,28 @@ class Evidence:
         spans = pd.Series(view.sites.clock.elapsed).groupby(view.sites.groups)
         cutoff = (spans.max() - spans.min()).max() / (3 if view.sites.group_names is None else 1.5)
         sample = self._sample(view, ENVELOPE_ROWS)
-        return attempt(lambda: envelope(sample, cutoff=cutoff, seed=self.seed, **where))
+        return attempt(lambda: self._envelope(sample, cutoff=cutoff, **where))
 
     @cached_property
     def signature(self) -> Signature | None:
         return self._test(self.time, signature)
 
-    @cached_property
-    def ljung_box(self) -> dict[str, float]:
-        """The p-values at a short lag and a long one, both chosen without looking."""
+    def _ljung_box(self) -> list[Check]:
+        """At a short lag and a long one, both chosen without looking."""
         if self.time is None or self.signature is None:
-            return {}
+            return []
         sample, season = self.time.sample(self.fit), self.signature.acf.season or 0
         short = _SHORT_LAGS if sample.arma_parameters < _SHORT_LAGS else sample.arma_parameters + 1
         long = min(max(_LJUNG_BOX_LAGS, season, short), len(self.signature.acf.table))
-        p = ljung_box(sample, lags=long)["p"].loc[sorted({min(short, long), long})].dropna()
-        return {f"Ljung–Box to lag {lag}": float(value) for lag, value in p.items()}
+        return _portmanteau("Ljung–Box", sample, sorted({min(short, long), long}))
+
+    def _shared_series(self) -> list[Check]:
+        """What all series share may run on from one time to the next."""
+        view = views.time_means(self.layout)
+        if view is None or len(view.sites) < 3 * _SHORT_LAGS:
+            return []
+        name = "Ljung–Box of the times' means"
+        return self._test(view, lambda sample: _portmanteau(name, sample, [_SHORT_LAGS])) or []
 
     @cached_property
     def runs(self) -> Verdict | None:
@@ -145,17 +193,42 @@ class Evidence:
     def normality(self) -> Verdict | None:
         return attempt(lambda: shapiro(self.fit))
 
+    @cached_property
+    def space_checks(self) -> list[Check]:
+        """The tests for correlation in space."""
+        of = " of the sites' means" * self.layout.revisited
+        verdicts = {f"Moran's I{of}": self.moran, "Moran's I within times": self.synchrony}
+        found = [
+            Check(name, f"I = {number(test.statistic, 2)}", test.pvalue)
+            for name, test in verdicts.items()
+            if test is not None
+        ]
+        if self.envelope is not None:
+            found.append(Check(f"variogram envelope{of}", "", self.envelope.pvalue))
+        return found
+
+    @cached_property
+    def time_checks(self) -> list[Check]:
+        """The tests for correlation in time."""
+        found = self._ljung_box()
+        if not found and self.time_envelope is not None:
+            found = [Check("envelope of the variogram in time", "", self.time_envelope.pvalue)]
+        return found + self._shared_series()
+
     def in_space(self) -> dict[str, float]:
-        """The p-value of each test for correlation in space."""
-        tests = {"Moran's I": self.moran, "variogram envelope": self.envelope}
-        return {name: test.pvalue for name, test in tests.items() if test is not None}
+        return {check.name: check.p for check in self.space_checks}
 
     def in_time(self) -> dict[str, float]:
-        """The p-value of each test for correlation in time."""
-        if self.ljung_box:
-            return self.ljung_box
-        return (
-            {"envelope of the variogram in time": self.time_envelope.pvalue}
-            if self.time_envelope
-            else {}
+        return {check.name: check.p for check in self.time_checks}
+
+
+def _portmanteau(name: str, sample: Sample, lags: list[int]) -> list[Check]:
+    table = ljung_box(sample, lags=max(lags)).loc[lags].dropna()
+    return [
+        Check(
+            f"{name} to lag {lag}",
+            f"χ²({row['df']:.0f}) = {number(row['statistic'], 3)}",
+            float(row["p"]),
         )
+        for lag, row in table.iterrows()
+    ]

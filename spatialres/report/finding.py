@@ -3,133 +3,99 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+import numpy as np
 from scipy import special
 
-from spatialres.comparison import compare
-from spatialres.covariance.spatial import SpatialCorrelation
-from spatialres.covariance.temporal import CompoundSymmetry
-from spatialres.display import counted, number, p_equals
+from spatialres.display import number
+from spatialres.fit import Fit
+from spatialres.report.causes import causes, leaves
+from spatialres.report.outcome import Outcome
+from spatialres.report.verdicts import verdicts
+from spatialres.report.wording import ALPHA, cited, joined, percent, rejects
+from spatialres.selection.caution import CLOSE
 
-if TYPE_CHECKING:
-    from spatialres.report.evidence import Evidence
-    from spatialres.report.outcome import Outcome
-
-ALPHA = 0.05
-ABOUT_AS_GOOD = 2.0  # In AICc.
-_MOST_TERMS = 4
+ABOUT_AS_GOOD = CLOSE
+_MOST_LEFT_OUT = 2000
 
 
-def finding(analysis: Outcome) -> Iterator[str]:
-    """Is it there; which model, over what distance; is it gone; and what it changes."""
-    correlation, observations = (
-        analysis.best.correlation,
-        analysis.best.estimates.study.observations,
-    )
-    yield " ".join(_presence(analysis))
-    yield " ".join(
-        [*_choice(analysis), *(correlation.finding(observations) if correlation else ())]
-    )
-    if analysis.best is not analysis.independent:
-        if leftover := " ".join(_leftover(analysis)):
-            yield leftover
-        yield " ".join(_changes(analysis))
-    if cautions := " ".join(_cautions(analysis)):
-        yield cautions
-    yield analysis.methods
-    yield analysis.call
+def finding(outcome: Outcome) -> Iterator[str]:
+    """What ties the rows together; the model and its checks; the terms; doubts; the methods."""
+    if outcome.best is outcome.independent:
+        first, second = [*_checks(outcome), *_pattern(outcome)], [*_choice(outcome)]
+    else:
+        first, second = (
+            [*causes(outcome), *_pattern(outcome)],
+            [*_choice(outcome), *_checks(outcome)],
+        )
+    for sentences in (first, second, verdicts(outcome), _cautions(outcome)):
+        if paragraph := " ".join(sentences):
+            yield paragraph
+    yield outcome.methods
+    yield outcome.call
 
 
-def _tests(evidence: Evidence) -> dict[str, dict[str, float]]:
-    found = {"in space": evidence.in_space(), "in time": evidence.in_time()}
-    return {where: tests for where, tests in found.items() if tests}
+def _pattern(outcome: Outcome) -> Iterator[str]:
+    """A season or a drift, unless lasting differences between the series would pass for one."""
+    mixed = outcome.best.estimates.model.random
+    pattern = (outcome.after if mixed else outcome.before).signature
+    if pattern is not None and pattern.pattern in ("periodic", "non-stationary"):
+        yield f"{pattern.reason} That points to a term missing from the formula. {pattern.advice}"
 
 
-def _rejects(tests: dict[str, float]) -> bool:
-    """Several tests of one question share the level."""
-    return min(tests.values()) <= ALPHA / len(tests)
+def _choice(outcome: Outcome) -> Iterator[str]:
+    others = [name for name in outcome.rivals if name != outcome.name]
+    if outcome.best is outcome.independent:
+        yield "No other model of the errors improves on the independent fit, so that fit stands."
+    else:
+        gain = outcome.independent.aicc - outcome.best.aicc
+        standing = f", {gain:,.1f} AICc units better than independence."
+        if gain < 0:
+            standing = ". Independence has a lower AICc, but ignores the design or what was asked."
+        yield f"The best model is {outcome.name}{standing}"
+    if others:
+        count = "One other is" if len(others) == 1 else f"{len(others)} others are"
+        yield f"{count} within {CLOSE:g} units, and each p-value is the largest among them."
 
 
-def _cited(tests: dict[str, float]) -> str:
-    return "; ".join(f"{name}, {p_equals(p)}" for name, p in tests.items())
-
-
-def _and(names: list[str]) -> str:
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
-
-
-def _presence(analysis: Outcome) -> Iterator[str]:
-    tests = _tests(analysis.before)
-    if "in time" not in tests and (shared := analysis.fits.get("CompoundSymmetry")):
-        p = compare(analysis.independent, shared)["p"].iloc[1]
-        tests["within groups"] = {"likelihood-ratio test": p}
-    for where, found in tests.items():
-        if _rejects(found):
-            yield f"The residuals are correlated {where} ({_cited(found)})."
-        else:
-            clear = "clear " if min(found.values()) < 0.1 else ""
-            yield f"There is no {clear}sign of correlation {where} ({_cited(found)})."
-    if not tests:
+def _checks(outcome: Outcome) -> Iterator[str]:
+    after, refitted = outcome.after, outcome.best is not outcome.independent
+    checks = {"space": after.space_checks, "time": after.time_checks}
+    if not refitted and not any(checks.values()):
         yield "There are too few pairs of rows to test for correlation."
-    pattern = analysis.before.signature
-    if pattern is not None and pattern.pattern != "uncorrelated":
-        yield pattern.reason
-        if isinstance(analysis.best.correlation, CompoundSymmetry):
-            yield "Lasting differences between the groups account for that."
-        elif pattern.pattern in ("periodic", "non-stationary"):
-            yield f"That points to a term missing from the formula. {pattern.advice}"
-
-
-def _choice(analysis: Outcome) -> Iterator[str]:
-    deltas = analysis.table["delta"].dropna()
-    rivals = [str(name) for name in deltas.index[1:] if deltas[name] <= ABOUT_AS_GOOD]
-    if analysis.best is analysis.independent:
-        yield "No correlation structure beats the independent fit by AICc, so that fit stands."
-        if any(map(_rejects, _tests(analysis.before).values())):
-            yield "What the tests see may be a missing predictor, outliers or uneven variance."
-        return
-    gain = deltas["independent"]
-    yield f"The best model is {analysis.name}, {gain:,.1f} AICc units better than independence."
-    if rivals:
-        names = _and(["the independent fit" if name == "independent" else name for name in rivals])
-        verb = "is" if len(rivals) == 1 else "are"
-        yield f"{names[0].upper()}{names[1:]} {verb} about as good (within 2 units)."
-    tests = _tests(analysis.before)
-    if "independent" in rivals or (tests and not any(map(_rejects, tests.values())) and gain < 6):
-        yield "The evidence for any correlation is weak, so take what follows lightly."
-    elif "anisotropic" in analysis.name and rivals:
-        yield "The evidence that direction matters is weak."
-
-
-def _leftover(analysis: Outcome) -> Iterator[str]:
-    correlation, tests = analysis.best.correlation, _tests(analysis.after)
-    modelled = "in space" if isinstance(correlation, SpatialCorrelation) else "in time"
-    for where, found in tests.items():
-        neighbors = found.get("Moran's I")
-        if not _rejects(found):
-            clear = "clear " if min(found.values()) <= ALPHA else ""
-            yield f"Its residuals show no {clear}correlation left {where} ({_cited(found)})."
-        elif neighbors is not None and neighbors > ALPHA:
+    for domain, found in checks.items():
+        if not found:
+            continue
+        modelled = leaves(outcome, outcome.best, domain)
+        least = min(found, key=lambda check: check.p)
+        text = cited([least]) + f", the least of {len(found)} tests" * (len(found) > 1)
+        clear = "clear " * (least.p <= ALPHA)
+        if not rejects(found) and modelled:
+            yield f"Its residuals show no {clear}correlation left in {domain} ({text})."
+        elif not rejects(found):
+            yield f"There is no {clear}sign of correlation in {domain} ({text})."
+        elif len(found) > 1 and not rejects([check for check in found if check.statistic]):
             yield (
-                f"Neighbouring residuals are no longer alike, but their variogram still strays "
-                f"from its envelope ({_cited(found)}). Look for a broad pattern or uneven "
-                "variance."
+                f"Neighbouring residuals are not clearly alike, but their variogram strays from "
+                f"its envelope ({cited([least])}): look for a broad pattern or uneven variance."
             )
-        elif where != modelled or isinstance(correlation, CompoundSymmetry):
+        elif modelled:
             yield (
-                f"It leaves the correlation {where} unexplained ({_cited(found)}). No structure "
-                "here models both at once, so the standard errors may still be too small."
+                f"Some correlation is left in {domain} ({text}), so the standard errors may still "
+                "be too small. A predictor or a trend may be missing."
             )
         else:
             yield (
-                f"Some correlation is left {where} ({_cited(found)}), so the standard errors may "
-                "still be too small. A predictor or a trend may be missing."
+                f"A test finds a pattern in {domain} ({text}) that the model does not describe, so "
+                "the standard errors may be too small. Look for a missing predictor or outliers."
             )
 
 
-def _cautions(analysis: Outcome) -> Iterator[str]:
-    best = analysis.best
+def _cautions(outcome: Outcome) -> Iterator[str]:
+    best, independent = outcome.best, outcome.independent
+    if discrete := _discrete(best):
+        yield discrete
+        return
     sizes = best.residuals("standardized").abs().to_numpy()
     # Normal errors would pass this in one data set in a thousand.
     if (wild := sizes > -special.ndtri(5e-4 / best.nobs)).any():
@@ -138,40 +104,31 @@ def _cautions(analysis: Outcome) -> Iterator[str]:
             f"Some residuals are far too large for normal errors ({rows}). "
             "Check those values or transform the response: outliers can sway all of the above."
         )
-    if (
-        best is not analysis.independent
-        and best.loo().rmse > 1.02 * analysis.independent.loo().rmse
-    ):
+    # It is slow with many rows, and uneven variance gives up RMSE on purpose.
+    doubtful = (
+        best.nobs <= _MOST_LEFT_OUT and best.correlation and not best.estimates.model.variance
+    )
+    if doubtful and best.loo().rmse > 1.02 * independent.loo().rmse:
         yield "The best model predicts left-out rows worse than the independent fit, so doubt it."
 
 
-def _changes(analysis: Outcome) -> Iterator[str]:
-    table, design = analysis.coefficients, analysis.best.estimates.design
-    # A term within an interaction holds only where the other variable is 0, so it is left out.
-    parts = {term: set(term.split(":")) for term in design.terms if term != "Intercept"}
-    terms = [t for t in parts if not any(parts[t] < other for other in parts.values())] or [
-        "Intercept"
-    ]
-    before, after = analysis.terms["p_independent"], analysis.terms["p"]
-    flipped = {term: (before[term] <= ALPHA) != (after[term] <= ALPHA) for term in terms}
-    shown = sorted(terms, key=lambda term: not flipped[term])[:_MOST_TERMS]
-    yield "Allowing for the correlation,"
-    for position, term in enumerate(term for term in terms if term in shown):
-        rows, opening = table.iloc[design.terms[term]], "The" if position else "the"
-        verdict = f"{p_equals(after[term])}; independent fit: {p_equals(before[term])}"
-        if len(rows) == 1:
-            row = rows.iloc[0]
-            text = (
-                f"{opening} coefficient of {rows.index[0]} goes from "
-                f"{number(row['estimate_independent'], 3)} to {number(row['estimate'], 3)}, and "
-                f"its standard error from {number(row['se_independent'], 3)} to "
-                f"{number(row['se'], 3)}"
-            )
-        else:
-            ratio = (rows["se"] / rows["se_independent"]).median()
-            text = f"{opening} standard errors of {term} are about {ratio:.2f} times what they were"
-        yield f"{text} ({verdict})."
-        if flipped[term]:
-            yield f"It is {'now' if after[term] <= ALPHA else 'no longer'} significant at 5%."
-    if len(terms) > len(shown):
-        yield f"The table has the other {counted(len(terms) - len(shown), 'term')}."
+def _discrete(fit: Fit) -> str | None:
+    """Whole numbers far from 0, such as yields, are as good as measurements."""
+    design = fit.estimates.design
+    values = np.round(design.y + design.offset, 9)
+    if len(distinct := np.unique(values)) == 2:
+        ends = joined([number(value) for value in distinct])
+        return (
+            f"The response takes only the values {ends}. Normal errors suit it poorly: its "
+            "variance depends on its mean, and fitted values can leave its range. Take the "
+            "p-values and limits as rough; a binomial model would suit it better."
+        )
+    if distinct[0] < 0 or (distinct % 1).any() or (distinct[0] > 1 and np.median(values) >= 10):
+        return None
+    zeros = f", and {percent(float(np.mean(values == 0)))} of them are 0" * bool(distinct[0] == 0)
+    return (
+        f"The response looks like a count: its values are whole numbers from {distinct[0]:,.0f} to "
+        f"{distinct[-1]:,.0f}{zeros}. Normal errors suit small counts poorly, as those are skewed "
+        "and vary more where the mean is high. Take the p-values and limits as rough; a Poisson or "
+        "negative binomial model may suit it better."
+    )

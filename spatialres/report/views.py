@@ -1,57 +1,92 @@
-"""The ways in which one data set can be correlated, each with the grouping that suits it."""
+"""How the rows of a study are paired when their residuals are checked in space and in time."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from spatialres.data.sites.observations import Observations
-from spatialres.data.sites.sites import BY_SITE, BY_TIME, Sites
+from spatialres.arrays import Ints
+from spatialres.covariance.correlation import Structure
+from spatialres.data.sites.groups import combined_codes
+from spatialres.data.sites.sites import BY_TIME, Sites
 from spatialres.data.sites.sources import Sample
 from spatialres.fit import Fit
+from spatialres.selection.layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """The same rows, grouped for one kind of structure: "space", "time" or "groups"."""
+    """The rows, grouped for "space" or for "time". Those that share a cell are averaged."""
 
     kind: str
     sites: Sites
-    within: Any = None
-    suffix: str = ""  # Tells its models from another view's.
+    cells: Ints | None = None
+
+    @classmethod
+    def of_means(cls, kind: str, sites: Sites, cells: Ints) -> View:
+        _, first, codes = np.unique(cells, return_index=True, return_inverse=True)
+        return cls(kind, sites.subset(np.sort(first)), np.argsort(np.argsort(first))[codes])
 
     def sample(self, fit: Fit, residuals: str = "normalized") -> Sample:
         """Any fit's residuals, paired as this view pairs the rows."""
-        return replace(fit.sample(residuals, {}), sites=self.sites)
+        rows = fit.estimates.once(("sample", residuals), lambda: fit.sample(residuals, {}))
+        if self.cells is None:
+            return replace(rows, sites=self.sites)
+        counts = np.bincount(self.cells)
+        sums = np.transpose([np.bincount(self.cells, x) for x in (*rows.basis().T, rows.values)])
+        means = sums[:, -1] / counts
+        # Only predictors that differ mostly between the cells were fitted to their means.
+        vectors, sizes, _ = np.linalg.svd(sums[:, :-1] / np.sqrt(counts)[:, None], False)
+        fitted = vectors[:, sizes**2 > 0.5] / np.sqrt(counts)[:, None]
+        if fitted.shape[1] > len(counts) - 3:
+            means = np.zeros(len(counts))  # Nothing is left to test.
+        predictors = fitted if fitted.shape[1] else None
+        return Sample(self.sites, means, f"mean {rows.label}", predictors=predictors)
 
 
-def views_of(observations: Observations) -> list[View]:
-    """What the coordinates, times and groups allow."""
-    sites = observations.sites
-    located, timed = sites.space is not None, sites.clock.origin != "position"
-    grouped = sites.group_names is not None
-
-    def view(kind: str, within: Any = None, suffix: str = "") -> View:
-        return View(kind, observations.view(within), within, suffix)
-
-    views = []
-    if located:
-        # Groups that are each one station leave no distances within them.
-        views.append(view("space", () if grouped and sites.spacing.extent == 0 else None))
-        if timed and views[0].sites.group_names is None and _crowded_times(views[0].sites):
-            views.append(view("space", (BY_TIME,), f" within {sites.clock.name}"))
-    if timed:
-        revisited = located and _crowded_times(sites) and len(sites.spacing.duplicates)
-        views.append(view("time", (BY_SITE,) if revisited else None))
-    if grouped or (timed and views[-1].within):
-        views.append(view("groups", None if grouped else views[-1].within))
-    return views
+def domain_of(leaf: Structure, layout: Layout) -> str:
+    """ "space", "time" or "groups". A series along a coordinate runs through space."""
+    coords = layout.study.observations.where.get("coords")
+    along = leaf.time_column is not None and coords is not None and leaf.time_column in list(coords)
+    return "space" if along else leaf.domain
 
 
-def _crowded_times(sites: Sites) -> bool:
-    """Whether most rows share their time with another of their group."""
-    order = np.lexsort((sites.clock.elapsed, sites.groups))
-    tied = (np.diff(sites.clock.elapsed[order]) == 0) & (np.diff(sites.groups[order]) == 0)
-    return bool(tied.mean() > 0.3)
+def in_space(layout: Layout, best: Fit) -> View | None:
+    """Repeated surveys are judged one by one, where time cannot pass for space."""
+    if not layout.located:
+        return None
+    observations = layout.study.observations
+    if layout.revisited and layout.shared_times:
+        return View("space", observations.view((BY_TIME,)))
+    leaves = best.correlation.leaves if best.correlation else ()
+    if own := [leaf for leaf in leaves if domain_of(leaf, layout) == "space"]:
+        return View("space", observations.view(own[0].within))
+    return View("space", observations.view(None if layout.groups_spread else ()))
+
+
+def site_means(layout: Layout) -> View | None:
+    """A revisited site counts once, or it would be its own nearest neighbour."""
+    if not layout.revisited:
+        return None
+    return View.of_means("space", layout.study.observations.view(()), layout.site_codes)
+
+
+def in_time(layout: Layout) -> View | None:
+    if not layout.timed:
+        return None
+    if layout.series is not None:
+        return View("time", layout.study.observations.view(layout.series))
+    if layout.shared_times:
+        return _time_means(layout)
+    return View("time", layout.sites)
+
+
+def time_means(layout: Layout) -> View | None:
+    """What several series share."""
+    return _time_means(layout) if layout.timed and layout.shared_times and layout.series else None
+
+
+def _time_means(layout: Layout) -> View:
+    sites = layout.study.observations.view(())
+    return View.of_means("time", sites, combined_codes([layout.time_codes]))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from spatialres.data.sites.sites import Sites
 from spatialres.data.sites.space import Unit
 from spatialres.display import rounded, with_unit
+from spatialres.report.evidence import Check
 
 ALPHA = 0.05
 
@@ -31,3 +32,12 @@ def within(sites: Sites) -> str:
     if sites.group_names is None:
         return ""
     return f" within each {str(sites.group_names.name).strip('()')}"
+
+
+def rejects(checks: Sequence[Check]) -> bool:
+    """Several tests of one question share the level."""
+    return any(check.p <= ALPHA / len(checks) for check in checks)
+
+
+def cited(checks: Sequence[Check]) -> str:
+    return "; ".join(map(str, checks))

@@ -1,0 +1,300 @@
+"""Why the rows of a study are not independent, or not equally variable, in plain words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from spatialres.covariance.composite import Product, Sum
+from spatialres.covariance.correlation import Structure
+from spatialres.covariance.spatial import SpatialCorrelation
+from spatialres.covariance.temporal import CAR1, CompoundSymmetry, SteppedCorrelation
+from spatialres.covariance.unstructured import Unstructured
+from spatialres.data.formula.variance import FITTED
+from spatialres.data.sites.steps import duration
+from spatialres.display import counted, number, rounded, with_unit
+from spatialres.fit import Fit
+from spatialres.report.evidence import Check
+from spatialres.report.outcome import Outcome
+from spatialres.report.views import domain_of
+from spatialres.report.wording import cited, distance, joined, percent, rejects, within
+from spatialres.selection.caution import CLOSE
+
+_SLIGHT = 0.005  # Of the variance.
+_STRATA = {
+    "groups": "Rows of one {group} are alike: its {levels:,} levels {size}.",
+    "sites": "The {levels:,} sites were revisited, and lasting differences between them {size}.",
+    "times": "The rows share good and bad times: the {levels:,} values of {group} {size}.",
+    "plots": "The {levels:,} combinations of {group} behave as whole plots, and {size}.",
+    "rows": "The field's {levels:,} rows ({group}) differ as wholes, and {size}.",
+    "columns": "The field's {levels:,} columns ({group}) differ as wholes, and {size}.",
+}
+
+
+def causes(outcome: Outcome) -> Iterator[str]:
+    yield from _strata(outcome)
+    for domain in ("space", "time", "groups"):
+        if own := leaves(outcome, outcome.best, domain):
+            yield from _correlation(outcome, domain, own)
+    yield from _whole(outcome)
+    yield from _unevenness(outcome.best)
+
+
+def leaves(outcome: Outcome, fit: Fit, domain: str) -> list[Structure]:
+    every = fit.correlation.leaves if fit.correlation else ()
+    return [leaf for leaf in every if domain_of(leaf, outcome.layout) == domain]
+
+
+def plain(outcome: Outcome) -> bool:
+    """Whether a test of the independent fit's residuals can have only one cause."""
+    layout = outcome.layout
+    both = leaves(outcome, outcome.best, "space") and leaves(outcome, outcome.best, "time")
+    return not (outcome.best.estimates.model.random or layout.revisited or both)
+
+
+def _unbounded(fit: Fit) -> bool:
+    """Without a sill in view, the total variance is not known, and so neither is a share of it."""
+    observations = fit.estimates.study.observations
+    return any(
+        leaf.practical_range > 3 * leaf.sites(observations).spacing.extent
+        if isinstance(leaf, SpatialCorrelation)
+        else isinstance(leaf, SteppedCorrelation) and leaf.acf(50)[-1] > 0.5
+        for leaf in (fit.correlation.leaves if fit.correlation else ())
+    )
+
+
+def _shares(fit: Fit) -> tuple[list[float], float]:
+    """Each random term's share of the variance, and the errors'. A slope's is the rows' mean."""
+    pairs = zip(fit.estimates.design.random, fit.estimates.model.random, strict=True)
+    sizes = [float(np.sum((rows.z @ term.root) ** 2)) / fit.nobs for rows, term in pairs]
+    return [size / (1 + sum(sizes)) for size in sizes], 1 / (1 + sum(sizes))
+
+
+def _strata(outcome: Outcome) -> Iterator[str]:
+    best, layout = outcome.best, outcome.layout
+    terms, added = best.estimates.model.random, outcome.candidates[outcome.name].strata
+    kept = [each for each in layout.kept if each.term not in {other.replaces for other in added}]
+    kinds = ["groups"] * (len(terms) - len(kept) - len(added))
+    kinds += [each.kind for each in (*kept, *added)]
+    of, unbounded = " of the unexplained variance", _unbounded(best)
+    described = zip(terms, best.estimates.design.random, kinds, _shares(best)[0], strict=True)
+    for term, rows, kind, share in described:
+        deviations = best.estimates.mean_sigma * np.linalg.norm(term.root, axis=1)
+        slopes = {n: sd for n, sd in zip(term.names, deviations, strict=True) if n != "Intercept"}
+        if share < _SLIGHT and not (unbounded and deviations.any()):
+            yield (
+                f"The model keeps {term.group} as a stratum, though its {term.levels:,} levels "
+                "add next to no variance."
+            )
+            continue
+        size = f"make up {percent(share)}{of}"
+        if slopes:
+            own = joined([f"{name} (SD {number(sd, 2)})" for name, sd in slopes.items()])
+            level = "level and its own " * ("Intercept" in term.names)
+            text = f"Each {term.group} ({term.levels:,} in all) has its own {level}slope in {own}"
+            yield text + ("." if unbounded else f"; together these {size}.")
+        else:
+            if unbounded:
+                size = f"have a standard deviation of {number(deviations[0], 3)}"
+            if kind == "groups" and _are_sites(outcome, rows.levels):
+                kind = "sites"
+            yield _STRATA[kind].format(group=term.group, levels=term.levels, size=size)
+        of = ""
+
+
+def _are_sites(outcome: Outcome, levels: Any) -> bool:
+    layout = outcome.layout
+    if not layout.revisited:
+        return False
+    cells = len(np.unique(np.column_stack([levels, layout.site_codes]), axis=0))
+    return bool(cells == layout.site_codes.max() + 1 == len(np.unique(levels)))
+
+
+def _loss_without(outcome: Outcome, domain: str) -> float | None:
+    """How far behind the best model without correlation in a domain is, in AICc."""
+    deltas = outcome.table["delta"].dropna()
+    lacking = [
+        n
+        for n in outcome.candidates
+        if n in deltas and not leaves(outcome, outcome.fits[n], domain)
+    ]
+    return float(deltas[lacking].min()) if lacking else None
+
+
+def _correlation(outcome: Outcome, domain: str, own: list[Structure]) -> Iterator[str]:
+    if domain == "groups":
+        yield from (_course(outcome, leaf) for leaf in own)
+        return
+    loss = _loss_without(outcome, domain)
+    checks: list[Check] = []
+    sure = loss is None or loss >= CLOSE
+    if domain == "space" and outcome.layout.revisited:
+        checks = [each for each in outcome.before.space_checks if each.statistic]
+        sure = sure and bool(checks) and rejects(checks)
+    elif plain(outcome):
+        checks = outcome.before.space_checks if domain == "space" else outcome.before.time_checks
+        checks = checks[:1]
+        sure = sure and (loss is not None or rejects(checks))
+    grounds = []
+    if loss is not None:
+        grounds.append(f"the best model without that is {loss:,.1f} AICc units worse")
+    if checks:
+        grounds.append("yet " * (bool(grounds) and sure and not rejects(checks)) + cited(checks))
+    subject = (
+        "Beyond that, the residuals" if outcome.best.estimates.model.random else "The residuals"
+    )
+    if domain == "time" and leaves(outcome, outcome.best, "space"):
+        subject = "They also" if not sure else "They"
+    verb = "may be" if not sure else "are also" if subject == "They" else "are"
+    if not grounds:  # It was given, so nothing was fitted without it.
+        yield f"The model has a correlation in {domain}, as was asked."
+    else:
+        yield f"{subject} {verb} correlated in {domain} ({'; '.join(grounds)})."
+    spatial = [leaf for leaf in own if isinstance(leaf, SpatialCorrelation)]
+    if spatial:
+        yield _reach(outcome, spatial)
+    along = [leaf for leaf in own if isinstance(leaf, SteppedCorrelation) and domain == "space"]
+    if along:
+        steps = [f"{leaf.acf(1)[0]:.2f} from one {leaf.time_column} to the next" for leaf in along]
+        yield f"Apart from noise, that correlation is {joined(steps)}."
+    yield from (_course(outcome, leaf) for leaf in own if leaf not in (*spatial, *along))
+
+
+def _tied(outcome: Outcome) -> list[Fit]:
+    """The close models that could have been chosen."""
+    deltas = outcome.table["delta"]
+    return [fit for name, fit in outcome.rivals.items() if not np.isnan(deltas[name])]
+
+
+def _reach(outcome: Outcome, own: list[SpatialCorrelation]) -> str:
+    sites = own[0].sites(outcome.layout.study.observations)
+    unit, extent = sites.located()[0].unit, sites.spacing.extent
+
+    def far(value: float) -> str:
+        return "beyond the study area" if value > extent else distance(value, unit)
+
+    opening = f"That correlation{within(sites)}"
+    if len(own) > 1:
+        near, *_, wide = sorted(leaf.practical_range for leaf in own)
+        return f"{opening} has two scales: one reaches {far(near)}, and the other {far(wide)}."
+    (leaf,) = own
+    ranges = [
+        each.practical_range
+        for fit in _tied(outcome)
+        for each in leaves(outcome, fit, "space")
+        if isinstance(each, SpatialCorrelation) and each.anisotropic == leaf.anisotropic
+    ]
+    low, high = min(ranges), max(ranges)
+    if low > extent:
+        text = f"{opening} reaches beyond the study area, so its range is not known"
+    elif high > 1.3 * low or high > extent:
+        text = (
+            f"{opening} fades out somewhere between {far(low)} and {far(high)}: close models "
+            "differ on that"
+        ).replace("and beyond", "and a distance beyond")
+    else:
+        text = f"{opening} fades out by about {far(leaf.practical_range)}"
+    if leaf.axis_ratio is not None:
+        text += (
+            f". It runs farthest along the bearing {leaf.azimuth:.0f}°, and "
+            f"{percent(leaf.axis_ratio)} as far across it"
+        )
+    return f"{text}."
+
+
+def _course(outcome: Outcome, leaf: Structure) -> str:
+    """A structure that is not one of distance."""
+    sites = leaf.sites(outcome.layout.study.observations)
+    if isinstance(leaf, CompoundSymmetry):
+        return f"Any two errors{within(sites)} have a correlation of {leaf.rho:.2f}."
+    if isinstance(leaf, Unstructured):
+        values = [value or 0.0 for value in leaf.parameters.values()]
+        return (
+            f"The correlations between occasions run from {min(values):.2f} to {max(values):.2f}."
+        )
+    clock, whole = sites.clock, outcome.best.correlation
+    # Beside other parts or noise, two errors are less alike than this part alone makes them.
+    alone = not isinstance(whole, Sum) and not getattr(whole, "nugget", 0)
+    part = "the correlation" if alone else "the correlation of that part"
+    opening = f"{within(sites).strip()} {part}".strip()
+    opening = opening[0].upper() + opening[1:]
+    if isinstance(leaf, CAR1):
+        span = with_unit(rounded(leaf.practical_range), f"units of {clock.name}")
+        span = duration(leaf.practical_range) if clock.dated else span
+        irregular = " (the times are irregular)" * (not clock.step.regular)
+        return f"{opening} fades out over about {span}{irregular}."
+    assert isinstance(leaf, SteppedCorrelation)
+    longest = int(min(clock.ticks.max(), 2000))
+    values_by_lag = leaf.acf(longest)
+    last = int(np.flatnonzero(np.append(True, np.abs(values_by_lag) >= 0.05))[-1])
+    step = f" ({clock.step}{'' if clock.dated else ' in ' + clock.name})" * (str(clock.step) != "1")
+    fading = "lasts as long as the series"
+    if last < longest:
+        fading = f"fades out after about {counted(max(last, 1), 'step')}"
+    return f"{opening} is {values_by_lag[0]:.2f} one step{step} apart, and {fading}."
+
+
+def _whole(outcome: Outcome) -> Iterator[str]:
+    """How the parts of the correlation share the variance with each other and with noise."""
+    best = outcome.best
+    whole = best.correlation
+    if whole is None:
+        return
+    domains = [domain_of(leaf, outcome.layout) for leaf in whole.leaves]
+    if isinstance(whole, Product) and len(set(domains)) > 1:
+        yield "The two multiply, so the pattern in space drifts as time passes."
+    if _unbounded(best):
+        return
+    if isinstance(whole, Sum) and len(whole.parts) == len(domains) > 1:
+        shares = list(whole.shares_of_variance().values())[: len(domains)]
+        names = [
+            f"the {place} part" for place in ("first", "second", "third", "next", "next", "last")
+        ]
+        if len(set(domains)) == len(domains):
+            names = [f"the part in {domain}" for domain in domains]
+        listed = [
+            f"{percent(s * _shares(best)[1])} for {n}" for s, n in zip(shares, names, strict=False)
+        ]
+        yield f"The shares of the unexplained variance are {joined(listed)}."
+    noise = [
+        nugget * _shares(fit)[1]
+        for fit in _tied(outcome)
+        if fit.correlation and (nugget := fit.correlation.parameters.get("nugget")) is not None
+    ]
+    if "nugget" not in whole.parameters:
+        return
+    if max(noise) - min(noise) > 0.1:
+        yield (
+            f"Close models put the noise (the nugget) anywhere from {percent(min(noise))} to "
+            f"{percent(max(noise))} of the unexplained variance."
+        )
+    elif noise[0] >= _SLIGHT:
+        yield f"Noise (the nugget) makes up {percent(noise[0])} of the unexplained variance."
+
+
+def _unevenness(fit: Fit) -> Iterator[str]:
+    design, function = fit.estimates.study.variance, fit.estimates.model.variance
+    if design is None or function is None or not function.names:
+        return
+    logs = design.columns[:, :-1] @ fit.variance_params.to_numpy()
+    ends, table = (int(logs.argmax()), int(logs.argmin())), design.variables.table
+    names = design.variables.names_in(design.matrix.variables)
+    ratio = f"the errors' standard deviation is {number(np.exp(np.ptp(logs)), 2)} times as large"
+    if names == (FITTED,):
+        high, low = (table[FITTED].iloc[row] for row in ends)
+        yield (
+            f"The variance {'grows' if high > low else 'falls'} with the mean: {ratio} at a "
+            f"fitted value of {number(high, 3)} as at {number(low, 3)}."
+        )
+        return
+    most, least = (
+        joined([f"{name} is {_shown(table[name].iloc[row])}" for name in names]) for row in ends
+    )
+    extremes = " (the two extremes)" * (len(np.unique(logs.round(9))) > 2)
+    yield f"The variance is uneven: {ratio} where {most} as where {least}{extremes}."
+
+
+def _shown(value: Any) -> str:
+    return number(value) if isinstance(value, float) else str(value)

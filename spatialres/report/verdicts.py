@@ -1,0 +1,91 @@
+"""What the tests of the formula's terms say, in plain words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import pandas as pd
+
+from spatialres.display import counted, number, p_equals, p_value
+from spatialres.report.outcome import Outcome
+from spatialres.report.wording import ALPHA, joined
+
+_MOST_TERMS = 5
+_BLOCKS = re.compile(r"(blocks?|blk|reps?|replicates?|replications?)[\W_]*(id|no|\d*)", re.I)
+
+
+def verdicts(outcome: Outcome) -> Iterator[str]:
+    """Treatments come first. Blocks only fill the room that they leave."""
+    design, table = outcome.best.estimates.design, outcome.terms
+    terms = [term for term in design.terms if term != "Intercept" and table["df"][term]]
+    if not terms:
+        if design.terms:
+            yield f"The mean is {_estimate(outcome, 'Intercept')}."
+        return
+    parts = {term: {each.variable for each in design.matrix.terms[term]} for term in terms}
+    clear = table["p"] <= ALPHA
+    # A term within a clear interaction has no one effect to speak of.
+    masked = [t for t in terms if any(clear[o] and parts[t] < parts[o] for o in terms)]
+    flipped = clear != (table["p_independent"] <= ALPHA)
+    blocks = {term: _is_block(outcome, term) for term in terms}
+    ranked = sorted(terms, key=lambda t: (blocks[t], not flipped[t], not clear[t]))
+    chosen = [term for term in ranked if term not in masked][:_MOST_TERMS]
+    tests = {name: fit.anova("marginal", adjusted=True) for name, fit in outcome.rivals.items()}
+    for term in sorted(chosen, key=lambda t: (blocks[t], terms.index(t))):
+        nested = any(parts[term] < other for other in parts.values())
+        yield from _verdict(outcome, tests, term, len(parts[term]) > 1, nested)
+    if masked:
+        verb = "has" if len(masked) == 1 else "have"
+        yield f"Given that, {joined(masked)} {verb} no single effect, so compare level by level."
+    if rest := len(terms) - len(chosen) - len(masked):
+        yield f"The table has the other {counted(rest, 'term')}."
+
+
+def _is_block(outcome: Outcome, term: str) -> bool:
+    layout = outcome.layout
+    design = layout.study.design
+    own = layout.group_columns if len(layout.group_columns) == 1 else ()
+    several = design.terms[term].stop - design.terms[term].start > 1
+    placing = (*own, *(layout.lattice or ())) if several else ()
+    names = design.term_variables[term]
+    return any(name in placing or _BLOCKS.fullmatch(str(name)) for name in names)
+
+
+def _estimate(outcome: Outcome, name: str) -> str:
+    row = outcome.coefficients.loc[name]
+    estimate, lower, upper = (number(row[key], 3) for key in ("estimate", "lower", "upper"))
+    return f"{estimate} (95% limits {lower} to {upper})"
+
+
+def _verdict(
+    outcome: Outcome, tests: dict[str, pd.DataFrame], term: str, interaction: bool, nested: bool
+) -> Iterator[str]:
+    row = outcome.terms.loc[term]
+    test, clear = tests[row["model"]].loc[term], row["p"] <= ALPHA
+    statistic = f"F({test['df']:.0f}, {number(test['df_den'], 3)}) = {number(test['F'], 3)}"
+    subject = f"the interaction {term}" if interaction else f"an effect of {term}"
+    strength = "no clear " if not clear else "" if row["p"] > 0.01 else "strong "
+    yield f"There is {strength}evidence of {subject}: {statistic}, {p_equals(row['p'])}."
+    rows = outcome.coefficients.iloc[outcome.best.estimates.design.terms[term]]
+    # Within an interaction, a coefficient holds only where the other variable is 0.
+    if len(rows) == 1 and not nested:
+        name, own = rows.index[0], rows.iloc[0]
+        text = "Its coefficient" if name == term else f"The coefficient {name}"
+        text += f" is {_estimate(outcome, name)}"
+        if not 0.9 < own["se"] / own["se_independent"] < 1.1:
+            text += (
+                f", with a standard error of {number(own['se'], 3)} where the independent fit has "
+                f"{number(own['se_independent'], 3)}"
+            )
+        yield f"{text}."
+    if not clear and (least := min(table["p"][term] for table in tests.values())) <= ALPHA:
+        yield (
+            f"Close models disagree: their p-values run from {p_value(least)} to "
+            f"{p_value(row['p'])}, and the cautious one is shown."
+        )
+    if clear != (row["p_independent"] <= ALPHA):
+        yield (
+            f"The independent fit would have {'missed it' if clear else 'called it significant'} "
+            f"({p_equals(row['p_independent'])})."
+        )
