@@ -1,6 +1,6 @@
 """Write the API reference from the docstrings, and the tutorials' output and figures.
 
-Run from the project's root: python docs/build.py
+Run from the project's root: python docs/build.py [PAGE ...]
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import os
 import re
 import runpy
 import shutil
+import sys
 import tempfile
 from functools import cached_property
 from pathlib import Path
@@ -139,15 +140,17 @@ def reference():
     return re.sub(r"\n{3,}", "\n\n", "\n".join(parts))
 
 
-def main():
+def main(pages):
     os.makedirs(DOCS / "figures", exist_ok=True)
     (DOCS / "api.md").write_text(reference(), encoding="utf-8")
-    for page in DOCS.glob("*.md"):
+    for page in pages or DOCS.glob("*.md"):
         page.write_text(run_page(page, save=True), encoding="utf-8")
+    if pages:
+        return
     with scratch_folder():
         runpy.run_path(str(DOCS.parent / "examples/soil_zinc.py"))
         shutil.copy("output/soil_zinc.png", DOCS / "figures")
 
 
 if __name__ == "__main__":
-    main()
+    main([Path(name).resolve() for name in sys.argv[1:]])

@@ -45,7 +45,7 @@ def test_the_spatial_report(meuse_layer, tmp_path):
     assert len(page.sources) > 8 and all(source.startswith("data:") for source in page.sources)
     opening = page.text[page.text.index("Finding") : page.text.index("Effects")]
     assert "are correlated in space" in opening
-    assert "standard error from 0.155 to" in opening
+    assert "the independent fit has 0.155" in opening
     assert "Not fitted" in page.text
     assert pickle.loads(pickle.dumps(result)).finding == result.finding
 

@@ -20,12 +20,30 @@ def read(page):
     return page.read_text(encoding="utf-8")
 
 
+NUMBER = re.compile(r"-?\d[\d,]*(?:\.(\d+))?(?:e([-+]?\d+))?")
+
+
+def differences(printed, shown):
+    """The numbers that differ by more than 1%, and than 1 in the last digit if that is rounded."""
+    found = []
+    for one, other in zip(NUMBER.finditer(printed), NUMBER.finditer(shown), strict=True):
+        a, b = (float(each[0].replace(",", "")) for each in (one, other))
+        places = max(len(each[1] or "") - int(each[2] or 0) for each in (one, other))
+        if a != pytest.approx(b, rel=0.01, abs=1.01 * 10.0**-places if places else 0):
+            found.append((one[0], other[0]))
+    return found
+
+
+def test_a_wrong_number_is_noticed():
+    assert not differences("p = 0.083, 1,650 m, 0.0", "p = 0.082, 1,655 m, -0.0")
+    assert len(differences("0.085, 4 rows, -2.5, 1e-05", "0.082, 5 rows, 2.5, 1e-03")) == 4
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if "```python" in read(p)], ids=lambda p: p.name)
 def test_python_blocks_print_what_the_page_shows(page):
-    def words(text):  # The last digit of an estimate may differ between machines.
-        return re.sub(r"-?\d[\d.,e-]*", "0", text).split()
-
-    assert words(BUILD["run_page"](page)) == words(read(page))
+    printed, shown = BUILD["run_page"](page), read(page)
+    assert NUMBER.sub("0", printed).split() == NUMBER.sub("0", shown).split()
+    assert differences(printed, shown) == []
 
 
 def test_commands():

@@ -131,8 +131,8 @@ def test_counts_and_presences_are_pointed_out():
 
 
 def test_ranges_that_close_models_contradict_are_given_as_a_span_in_km(meuse):
-    wide = meuse.assign(x=meuse["x"] * 100, y=meuse["y"] * 100)
-    result = sr.analyze("log(zinc) ~ sqrt(dist)", wide, coords=["x", "y"], crs=3857)
+    wide = meuse.assign(x=(meuse["x"] - 172_000) * 20, y=(meuse["y"] - 310_000) * 20)
+    result = sr.analyze("log(zinc) ~ sqrt(dist)", wide, coords=["x", "y"], crs=28992)
     assert re.search(r"between [\d.]+ km and [\d.]+ km", result.finding[0])
     assert re.search(r"nugget\) anywhere from \d+% to \d+%", result.finding[0])
 

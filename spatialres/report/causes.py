@@ -21,6 +21,7 @@ from spatialres.report.outcome import Outcome
 from spatialres.report.views import domain_of
 from spatialres.report.wording import cited, distance, joined, percent, rejects, within
 from spatialres.selection.caution import CLOSE
+from spatialres.selection.layout import Stratum
 
 _SLIGHT = 0.005  # Of the variance.
 _STRATA = {
@@ -35,6 +36,7 @@ _STRATA = {
 
 def causes(outcome: Outcome) -> Iterator[str]:
     yield from _strata(outcome)
+    yield from _shared_times(outcome)
     for domain in ("space", "time", "groups"):
         if own := leaves(outcome, outcome.best, domain):
             yield from _correlation(outcome, domain, own)
@@ -76,11 +78,11 @@ def _strata(outcome: Outcome) -> Iterator[str]:
     best, layout = outcome.best, outcome.layout
     terms, added = best.estimates.model.random, outcome.candidates[outcome.name].strata
     kept = [each for each in layout.kept if each.term not in {other.replaces for other in added}]
-    kinds = ["groups"] * (len(terms) - len(kept) - len(added))
-    kinds += [each.kind for each in (*kept, *added)]
+    strata = [Stratum("", "groups")] * (len(terms) - len(kept) - len(added)) + [*kept, *added]
     of, unbounded = " of the unexplained variance", _unbounded(best)
-    described = zip(terms, best.estimates.design.random, kinds, _shares(best)[0], strict=True)
-    for term, rows, kind, share in described:
+    described = zip(terms, best.estimates.design.random, strata, _shares(best)[0], strict=True)
+    for term, rows, stratum, share in described:
+        kind, rivals = stratum.kind, (outcome.candidates[fit.name] for fit in _tied(outcome))
         deviations = best.estimates.mean_sigma * np.linalg.norm(term.root, axis=1)
         slopes = {n: sd for n, sd in zip(term.names, deviations, strict=True) if n != "Intercept"}
         if share < _SLIGHT and not (unbounded and deviations.any()):
@@ -101,7 +103,23 @@ def _strata(outcome: Outcome) -> Iterator[str]:
             if kind == "groups" and _are_sites(outcome, rows.levels):
                 kind = "sites"
             yield _STRATA[kind].format(group=term.group, levels=term.levels, size=size)
+        if stratum in added and any(stratum not in other.strata for other in rivals):
+            yield f"A model without {'those slopes' if slopes else 'that'} is about as good."
         of = ""
+
+
+def _shared_times(outcome: Outcome) -> Iterator[str]:
+    """A correlation that spans the area at each time has taken the place of the times' effects."""
+    layout, strata = outcome.layout, outcome.candidates[outcome.name].strata
+    if not (layout.revisited and layout.shared_times) or any(s.kind == "times" for s in strata):
+        return
+    whole = outcome.best.correlation
+    for leaf in leaves(outcome, outcome.best, "space"):
+        passing = isinstance(whole, Product) or leaf.within == (layout.time_column,)
+        if passing and isinstance(leaf, SpatialCorrelation):
+            extent = leaf.sites(layout.study.observations).spacing.extent
+            if leaf.practical_range > 2 * extent:
+                yield "The sites share good and bad times: the whole area rises and falls together."
 
 
 def _are_sites(outcome: Outcome, levels: Any) -> bool:
@@ -279,9 +297,13 @@ def _unevenness(fit: Fit) -> Iterator[str]:
     if design is None or function is None or not function.names:
         return
     logs = design.columns[:, :-1] @ fit.variance_params.to_numpy()
-    ends, table = (int(logs.argmax()), int(logs.argmin())), design.variables.table
+    table, order = design.variables.table, np.argsort(logs)
     names = design.variables.names_in(design.matrix.variables)
-    ratio = f"the errors' standard deviation is {number(np.exp(np.ptp(logs)), 2)} times as large"
+    # The ends of a number's range are single rows, and would overstate it.
+    trim = len(order) // 10 if len(np.unique(logs.round(9))) > len(function.names) + 1 else 0
+    ends = order[-1 - trim], order[trim]
+    times = number(np.exp(logs[ends[0]] - logs[ends[1]]), 2)
+    ratio = f"the errors' standard deviation is {times} times as large"
     if names == (FITTED,):
         high, low = (table[FITTED].iloc[row] for row in ends)
         yield (
@@ -292,7 +314,7 @@ def _unevenness(fit: Fit) -> Iterator[str]:
     most, least = (
         joined([f"{name} is {_shown(table[name].iloc[row])}" for name in names]) for row in ends
     )
-    extremes = " (the two extremes)" * (len(np.unique(logs.round(9))) > 2)
+    extremes = " (the two extremes)" * (len(function.names) > 1 and not trim)
     yield f"The variance is uneven: {ratio} where {most} as where {least}{extremes}."
 
 
