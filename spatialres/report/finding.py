@@ -13,9 +13,9 @@ from spatialres.report.causes import causes, leaves
 from spatialres.report.outcome import Outcome
 from spatialres.report.verdicts import verdicts
 from spatialres.report.wording import ALPHA, cited, joined, percent, rejects
-from spatialres.selection.caution import CLOSE
+from spatialres.selection.caution import TIED
 
-ABOUT_AS_GOOD = CLOSE
+ABOUT_AS_GOOD = TIED
 _MOST_LEFT_OUT = 2000
 
 
@@ -54,8 +54,8 @@ def _choice(outcome: Outcome) -> Iterator[str]:
             standing = ". Independence has a lower AICc, but ignores the design or what was asked."
         yield f"The best model is {outcome.name}{standing}"
     if others:
-        count = "One other is" if len(others) == 1 else f"{len(others)} others are"
-        yield f"{count} within {CLOSE:g} units, and each p-value is the largest among them."
+        count = "one close rival" if len(others) == 1 else f"{len(others)} close rivals"
+        yield f"It has {count}, and each p-value is the largest among them all."
 
 
 def _checks(outcome: Outcome) -> Iterator[str]:

@@ -80,15 +80,12 @@ def _model(fit: Fit) -> Iterator[str]:
         listed = (f"random {what} for {joined(groups)}" for what, groups in effects.items())
         yield f"It had {', and '.join(listed)}."
     if model.correlation is not None:
-        nugget = " and a nugget" if model.correlation.parameters.get("nugget") else ""
+        text = f"The errors were normal, with {_structure(model.correlation, fit)}"
         if "nugget" in model.correlation.estimated:
-            nugget = " and an estimated nugget"
-        yield (
-            f"The errors were normal, with {_structure(model.correlation, fit)},{nugget}".rstrip(
-                ","
-            )
-            + "."
-        )
+            text += ", and an estimated nugget"
+        elif nugget := model.correlation.parameters.get("nugget"):
+            text += f", and a nugget held at {nugget:.3g}"
+        yield f"{text}."
     else:
         yield f"The errors were {'otherwise ' * bool(model.random)}independent and normal."
     if model.variance is not None and model.variance.text:
@@ -128,6 +125,6 @@ def _inference(choice: Choice) -> Iterator[str]:
     yield f"{tests}."
     if (close := len(choice.rivals)) > 1:
         yield (
-            f"To allow for the choice, we report the largest p-value among the {close} "
-            f"best models, all within {CLOSE:g} AICc units, and intervals that span all of theirs."
+            f"To allow for the choice, we report the largest p-value among {close} models that "
+            f"came within {CLOSE:g} AICc units of it, and intervals that span all of theirs."
         )

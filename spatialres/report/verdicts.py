@@ -34,7 +34,8 @@ def verdicts(outcome: Outcome) -> Iterator[str]:
     tests = {name: fit.anova("marginal", adjusted=True) for name, fit in outcome.rivals.items()}
     for term in sorted(chosen, key=lambda t: (blocks[t], terms.index(t))):
         nested = any(parts[term] < other for other in parts.values())
-        yield from _verdict(outcome, tests, term, len(parts[term]) > 1, nested)
+        first, *details = _verdict(outcome, tests, term, len(parts[term]) > 1, nested)
+        yield from [first] if blocks[term] else [first, *details]
     if masked:
         verb = "has" if len(masked) == 1 else "have"
         yield f"Given that, {joined(masked)} {verb} no single effect, so compare level by level."
