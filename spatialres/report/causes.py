@@ -85,7 +85,7 @@ def _strata(outcome: Outcome) -> Iterator[str]:
         kind, rivals = stratum.kind, (outcome.candidates[fit.name] for fit in _tied(outcome))
         deviations = best.estimates.mean_sigma * np.linalg.norm(term.root, axis=1)
         slopes = {n: sd for n, sd in zip(term.names, deviations, strict=True) if n != "Intercept"}
-        if share < _SLIGHT and not (unbounded and deviations.any()):
+        if share < _SLIGHT and stratum not in added and not (unbounded and deviations.any()):
             yield (
                 f"The model keeps {term.group} as a stratum, though its {term.levels:,} levels "
                 "add next to no variance."

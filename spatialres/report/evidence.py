@@ -168,6 +168,11 @@ class Evidence:
     def signature(self) -> Signature | None:
         return self._test(self.time, signature)
 
+    @property
+    def ljung_box(self) -> dict[str, float]:
+        return {check.name: check.p for check in self._ljung_box}
+
+    @cached_property
     def _ljung_box(self) -> list[Check]:
         """At a short lag and a long one, both chosen without looking."""
         if self.time is None or self.signature is None:
@@ -210,13 +215,15 @@ class Evidence:
     @cached_property
     def time_checks(self) -> list[Check]:
         """The tests for correlation in time."""
-        found = self._ljung_box()
+        found = self._ljung_box
         if not found and self.time_envelope is not None:
             found = [Check("envelope of the variogram in time", "", self.time_envelope.pvalue)]
         return found + self._shared_series()
 
     def in_space(self) -> dict[str, float]:
-        return {check.name: check.p for check in self.space_checks}
+        """The p-values by name. That of `moran` is always under "Moran's I"."""
+        found = {check.name: check.p for check in self.space_checks}
+        return {k.replace("I of the sites' means", "I"): p for k, p in found.items()}
 
     def in_time(self) -> dict[str, float]:
         return {check.name: check.p for check in self.time_checks}

@@ -46,7 +46,7 @@ class View:
 
 
 def domain_of(leaf: Structure, layout: Layout) -> str:
-    """ "space", "time" or "groups". A series along a coordinate runs through space."""
+    """Its domain, except that a series along a coordinate runs through space."""
     coords = layout.study.observations.where.get("coords")
     along = leaf.time_column is not None and coords is not None and leaf.time_column in list(coords)
     return "space" if along else leaf.domain
