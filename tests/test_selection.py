@@ -88,6 +88,12 @@ def test_the_p_value_is_the_largest_among_the_tied(meuse):
         assert row["p"] == found.fits[row["model"]].adjusted()["p"][term]
 
 
+def test_compound_symmetry_stands_for_the_groups_intercept():
+    assert sr.analyze("y ~ t", panel(8, 5)[0], sr.CompoundSymmetry(), groups="unit").name == (
+        "CompoundSymmetry"
+    )
+
+
 def test_what_is_given_passes_through():
     data = plain.field(50).assign(n=np.arange(50) % 4 + 1)
     given = {"variance": "~ x", "weights": "n", **XY}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from spatialres.covariance.composite import Product
 from spatialres.covariance.correlation import Correlation
 from spatialres.errors import SpatialResError
 from spatialres.estimation.estimates import Estimates
@@ -36,7 +37,7 @@ class Candidate(NamedTuple):
         """What it has in common with those that differ only in a family or an order."""
         leaves = self.correlation.leaves if self.correlation else ()
         acting = tuple((leaf.domain, leaf.within, leaf.columns) for leaf in leaves)
-        return acting, len(leaves) > 1 and type(self.correlation), self.strata, self.variance
+        return acting, isinstance(self.correlation, Product), self.strata, self.variance
 
 
 @dataclass
@@ -95,8 +96,11 @@ class Candidates:
     def asked(self, candidate: Candidate) -> Request:
         """The arguments of `gls` for a candidate."""
         replaced = {stratum.replaces for stratum in candidate.strata}
-        terms = [s.term for s in [*self.layout.kept, *candidate.strata] if s.term not in replaced]
         leaves = candidate.correlation.leaves if candidate.correlation else ()
+        if any(leaf.scale in ("groups", "occasions") and leaf.within is None for leaf in leaves):
+            # Such a correlation has the groups' intercept in it.
+            replaced |= {stratum.term for stratum in self.layout.kept if stratum.kind == "groups"}
+        terms = [s.term for s in [*self.layout.kept, *candidate.strata] if s.term not in replaced]
         in_space = any(leaf.domain == "space" for leaf in leaves)
         return self.request._replace(
             formula=" + ".join([self.request.formula.rstrip(), *terms]),
@@ -162,6 +166,12 @@ class Candidates:
             self.fits[each] = Fit(self.fits[each].request, estimates)
         limit = self.fits[self.best].aicc + 10 + best.nobs / 1000
         self._beaten |= {each for each in rough if self.fits[each].aicc > limit}
+
+    def size(self, candidate: Candidate, stratum: Stratum) -> float:
+        """An optional stratum's standard deviation, over a level's standard error."""
+        own = self.fits[candidate].estimates.model.random[-len(candidate.strata) :]
+        term = own[candidate.strata.index(stratum)]
+        return abs(term.deviations[-1]) / term.resolution  # type: ignore[index]
 
     def name(self, candidate: Candidate) -> str:
         if candidate in self.fits:

@@ -26,6 +26,8 @@ def rivals(candidates: Candidates) -> dict[str, Fit]:
         margin = TIED if each.structure in structures else CLOSE
         if each in candidates.barred:
             margin = 0 if each.variance != best.variance else -math.inf
+        if any(s.kind == "plots" and not candidates.size(each, s) for s in each.strata):
+            continue  # Whole plots were only a guess, and the data show none.
         if fits[each].converged and fits[each].aicc < fits[best].aicc + margin:
             found[each] = fits[each]
             structures.add(each.structure)

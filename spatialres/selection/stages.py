@@ -135,7 +135,7 @@ class Stages:
     def _prune(self, kinds: list[Correlation | None]) -> None:
         """Take out the optional strata one at a time, the smallest first, while that helps."""
         candidates, start = self.candidates, self.candidates.best
-        for stratum in sorted(start.strata, key=lambda each: self._size(start, each.term)):
+        for stratum in sorted(start.strata, key=lambda each: candidates.size(start, each)):
             best = candidates.best
             candidates.add(
                 [best._replace(strata=tuple(s for s in best.strata if s != stratum))], best
@@ -149,12 +149,6 @@ class Stages:
         fullest = start._replace(correlation=kinds[-1])
         if best.strata and fullest in fits and fits[fullest].aicc < fits[start].aicc + 8:
             candidates.add([fullest._replace(strata=())], fullest)
-
-    def _size(self, candidate: Candidate, term: str) -> float:
-        fit = self.candidates.fits[candidate].estimates
-        terms = [s.term for s in candidate.strata]
-        own = fit.model.random[len(fit.model.random) - len(terms) + terms.index(term)]
-        return abs(own.deviations[-1]) / own.resolution  # type: ignore[index]
 
     def _leading(self, domain: str) -> Candidate | None:
         """The best candidate that has one structure of this domain."""
