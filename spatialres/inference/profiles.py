@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,12 @@ from scipy import optimize, special
 from spatialres.display import Displayed, number
 from spatialres.errors import check_choice, check_share
 from spatialres.estimation.estimates import Estimates
-from spatialres.inference.constraints import Constraint, constraints, source_constraint
+from spatialres.inference.constraints import Constraint, Held, constraints, source_constraint
 from spatialres.parallel import progress, serial_blas
 
 _CORRECTABLE = 5e9  # Up to this cost, a stand-in's limits are checked on the true likelihood.
 _FAR_DROP = 12.0
+_SPARED = 1e7  # From this cost, a smooth likelihood is walked in long steps.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,7 +121,10 @@ class _Walk:
     ) -> None:
         self.estimates, self.constraint, self.alpha = estimates, constraint, alpha
         self.parameter, self.centre, constraint.tick = constraint.parameter, constraint.centre, tick
-        self.threshold = float(special.chdtri(1, alpha)) / 2
+        self.first_step, self.threshold = 0.0, float(special.chdtri(1, alpha)) / 2
+        if constraint.nearby.likelihood.cost > _SPARED:
+            every = estimates.space.profiled(estimates.model)
+            constraint.costly |= not any(parameter.rough for parameter in every)
 
     def _scan(self, sign: int, start: float) -> None:
         """Step outward until the likelihood is far below the threshold, or the axis ends."""
@@ -128,34 +132,70 @@ class _Walk:
         t, end = start, parameter.bounds[sign > 0]
         step = parameter.stride * min(0.3, 2 / np.sqrt(self.estimates.solution.rows))
         height = np.sqrt(drop(t))
+        if costly and sign > 0 and start == self.centre:  # The other side has shown the scale.
+            step = max(step, self.first_step)
         while sign * (end - t) > 0:
             t = t + sign * step if sign * (end - t) > step else end
             previous, height = height, np.sqrt(drop(t))
-            if height**2 > max(_FAR_DROP / (3 if costly else 1), 2 * self.threshold):
+            if height < 1:
+                self.first_step = min(abs(t - self.centre), parameter.stride)
+            if height**2 > max(_FAR_DROP / (4 if costly else 1), 1.5 * self.threshold):
                 return
             longest = parameter.stride * (4 if abs(height - previous) < 0.03 else 1)
             if parameter.rough and parameter.rough[0] < t < parameter.rough[1]:
                 longest = 0.05
-            climb, growth = (0.6, 6) if costly else (0.35, 2)
+            climb, growth = (0.7, 10) if costly else (0.35, 2)
             step *= np.clip(climb / max(abs(height - previous), 1e-9), 0.5, growth)
             step = min(step, longest)
+
+    def _side(self, sign: int) -> list[float]:
+        """The points of the walk on one side, from the estimate outward."""
+        own = (t for t in self.constraint.drops if sign * (t - self.centre) >= 0)
+        return sorted(own, reverse=sign < 0)
+
+    def _walk_back(self, sign: int) -> None:
+        """Where the walk came upon a higher maximum of the others, follow that one inward."""
+        constraint, side = self.constraint, self._side(sign)
+        for outer, t in pairwise(side[:0:-1] if isinstance(constraint, Held) else []):
+            drops, best = dict(constraint.drops), dict(constraint.best)
+            if drops[outer] + 0.2 < drops[t] < np.inf:
+                constraint.forget(lambda known, outer=outer: known != outer)  # type: ignore[misc]
+                if constraint.drop(t) < drops[t]:
+                    drops[t], best[t] = constraint.drops[t], constraint.best[t]
+                constraint.drops, constraint.best = drops, best
+
+    def _absorbed(self, t: float) -> bool:
+        """Whether the coefficients take up most of the variance, which can then grow without end.
+
+        A range that outlasts each of many groups, or each time, leaves the variance well known.
+        """
+        model, x = self.constraint.best[t], self.estimates.design.x
+        solution = self.constraint.nearby.likelihood.solve(model)
+        taken = np.mean(solution.errors(x[:: len(x) // 200 + 1]) ** 2) / solution.variance
+        return bool(taken > 0.6 * sum(model.sources().values()))
+
+    def _crossing(self, inner: float, outer: float, threshold: float) -> float:
+        """Where the drop is at the threshold. Its root runs nearly straight, which Brent's method
+        finds in a step or two."""
+
+        def excess(t: float) -> float:
+            miss = np.sqrt(min(self.constraint.drop(t), 1e4)) - np.sqrt(threshold)
+            return 0.0 if self.constraint.costly and abs(miss) < 0.01 else float(miss)
+
+        precision = (0.02 if self.constraint.costly else 1e-4) * abs(outer - inner)
+        return float(optimize.brentq(excess, inner, outer, xtol=precision + 1e-12))
 
     def _limit(self, sign: int) -> float:
         """The outermost value on one side at which the drop crosses the threshold."""
         constraint, threshold, root = self.constraint, self.threshold, self.centre
         self._scan(sign, root)
+        self._walk_back(sign)
         for _ in range(6):
-            drops = constraint.drops
-            side = sorted((t for t in drops if sign * (t - self.centre) >= 0), reverse=sign < 0)
+            drops, side = constraint.drops, self._side(sign)
             last = max(k for k, t in enumerate(side) if drops[t] <= threshold)
             if last == len(side) - 1:
                 return self.parameter.limits[sign > 0]
-            precision = (0.02 if constraint.costly else 1e-4) * abs(side[last + 1] - side[last])
-            root = optimize.brentq(
-                lambda t, level=threshold: np.sqrt(min(constraint.drop(t), 1e4)) - np.sqrt(level),
-                side[last], side[last + 1],
-                xtol=precision + 1e-12,
-            )  # fmt: skip
+            root = self._crossing(side[last], side[last + 1], threshold)
             if constraint.drop(root) == np.inf:
                 break
             if not constraint.nearby.exact:
@@ -170,11 +210,11 @@ class _Walk:
             else:  # Another maximum is higher here, so what lies beyond must be walked again.
                 constraint.forget(lambda t, root=root: sign * (t - root) > 0)  # type: ignore[misc]
                 self._scan(sign, root)
-        if constraint.runs_off(root, sign):
+        if constraint.runs_off(root, sign) and self._absorbed(root):
             # The end of the search for a range set this limit, and the data did not.
-            constraint.forget(
-                lambda t: sign * (t - self.centre) > 0 and constraint.runs_off(t, sign)
-            )
+            ended = [t for t in self._side(sign)[1:] if constraint.runs_off(t, sign)]
+            first = next((t for t in ended if self._absorbed(t)), root)
+            constraint.forget(lambda t: sign * (t - first) >= 0 and t != self.centre)
             return self.parameter.limits[sign > 0]
         return constraint.value(root)
 

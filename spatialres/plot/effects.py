@@ -126,7 +126,8 @@ def means(table: pd.DataFrame, *, sort: bool = False, ax: Axes | None = None) ->
         )
     if len(table) > 200:
         raise SpatialResError(f"The table has {len(table):,} rows; choose up to 200 to draw.")
-    attributes, table = table.attrs, _in_natural_order(table)
+    attributes = table.attrs
+    table = table if attributes.get("in_order") else _in_natural_order(table)
     by = [name for name in attributes.get("by", ()) if name in table.index.names]
     group = table.groupby(level=by, sort=False).ngroup().to_numpy() if by else np.zeros(len(table))
     order = np.lexsort((-table[centre].to_numpy() if sort else np.arange(len(table)), group))
@@ -203,7 +204,7 @@ def profile(
     for panel, each in zip(axes, found, strict=True):
         _profile(panel, each)
         if panel is axes[0] or (spec := panel.get_subplotspec()) is None or spec.is_first_col():
-            style.label(panel, y="Log-likelihood below maximum")
+            style.label(panel, y="Δ log-likelihood")
     return axes[0] if len(axes) == 1 else axes
 
 
@@ -216,11 +217,15 @@ def _profile(ax: Axes, found: profiles.Profile) -> None:
         end = max(table["value"][moving].max() if moving.any() else 0, found.estimate)
         table = table[table["value"] <= 4 * end]
     low, high = table["value"].min(), table["value"].max()
-    ax.axvspan(
-        max(found.lower, low), min(found.upper, high), color=style.color(0), alpha=0.12, lw=0
+    # Between the points of the walk, the root of the drop runs nearly straight.
+    steps = np.linspace(0, len(table) - 1, 12 * (len(table) - 1) + 1)
+    values, roots = (
+        np.interp(steps, range(len(table)), own) for own in (table["value"], np.sqrt(table["drop"]))
     )
+    inside = (roots**2 <= 1.01 * found.threshold).tolist()
+    ax.fill_between(values, -depth, depth, inside, color=style.color(0), alpha=0.12, lw=0)
     ax.axhline(-found.threshold, color=style.GREY, linewidth=0.8, linestyle="--")
-    ax.plot(table["value"], -table["drop"], color=style.color(0))
+    ax.plot(values, -(roots**2), color=style.color(0))
     ax.plot(found.estimate, 0, "o", color=style.color(0), clip_on=False)
     factor, unit = style.readable(found.unit, found.estimate)
     if found.parameter.endswith(("range", "sigma", "smoothness")) and high > 8 * low:
@@ -244,4 +249,5 @@ def parameter_name(name: str) -> str:
     """A parameter's name as a reader should see it."""
     for ours in ("axis_ratio", "practical_range"):
         name = name.replace(ours, ours.replace("_", " "))
-    return "σ" if name == "sigma" else re.sub(r"\.(?=[a-z ]+\d*$)", ": ", name)
+    name = re.sub(r"(?<=^variance)\.|\.(?=[a-z ]+\d*$)", ": ", name)
+    return "σ" if name == "sigma" else name

@@ -81,6 +81,7 @@ def cell_means(
     """The mean at each combination of these values, or its difference from their average."""
     options: dict[str, Any] = {"at": at, "alpha": alpha, "adjusted": adjusted}
     means = fit.marginal_means(list(at), **options)
+    means.attrs["in_order"] = True
     if not relative:
         return means
     known = means["mean"].notna().to_numpy()

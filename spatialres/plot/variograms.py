@@ -145,7 +145,11 @@ def _mark(ax: Axes, model: Curve, result: empirical.Variogram) -> None:
 
 def _legend(ax: Axes, pairs: pd.Series, scale: float, wide: bool) -> None:
     x, y = ax.transLimits.transform(np.asarray(ax.collections[-1].get_offsets())).T
-    crowded = ((x > 0.45) & (y < 0.35)).any()
+    corners = {
+        f"{height} {side}": np.count_nonzero(level & near)
+        for height, level in (("lower", y < 0.33), ("upper", y > 0.7))
+        for side, near in (("right", x > 0.35), ("left", x < 0.65))
+    }
     handles, names = ax.get_legend_handles_labels()
     ticks = MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]).tick_values(0, pairs.max())
     counts = [int(count) for count in ticks if 0 < count <= pairs.max()]
@@ -157,7 +161,7 @@ def _legend(ax: Axes, pairs: pd.Series, scale: float, wide: bool) -> None:
         ax,
         handles,
         style.shortened(names, 48),
-        loc="best" if crowded else "lower right",
+        loc=min(corners, key=lambda corner: corners[corner]),
         framealpha=0.85,
         edgecolor="0.85",
         ncols=1 + wide,

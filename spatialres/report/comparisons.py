@@ -122,10 +122,8 @@ def stacked(analysis: Outcome) -> dict[str, pd.DataFrame]:
             if table is not None:
                 index = table.index
                 by = index.get_level_values(0).map(str) if index.nlevels > 1 else ""
-                labels = [[each.term] * len(table), np.broadcast_to(by, len(table))]
-                names = ["term", "by", "contrast" if name == "contrasts" else "level"]
-                labels.append(index.get_level_values(-1).map(str))
-                table = table.set_axis(pd.MultiIndex.from_arrays(labels, names=names))
-                table.attrs = {}
-                parts.setdefault(name, []).append(table)
-    return {name: pd.concat(tables) for name, tables in parts.items()}
+                last = "contrast" if name == "contrasts" else "level"
+                labels = {"term": each.term, "by": by, last: index.get_level_values(-1).map(str)}
+                values = {column: table[column].to_numpy() for column in table}
+                parts.setdefault(name, []).append(pd.DataFrame(labels | values))
+    return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}

@@ -11,9 +11,12 @@ import numpy as np
 import pandas as pd
 
 from spatialres import plot
+from spatialres.arrays import Ints
 from spatialres.covariance.temporal import SteppedCorrelation
+from spatialres.data.sites.sites import BY_SITE
 from spatialres.data.sites.sources import Sample
 from spatialres.data.sites.targets import NewRows
+from spatialres.fit import Fit
 from spatialres.inference import profiles
 from spatialres.plot.curves import spatial_parts
 from spatialres.plot.interactions import MOST_LINES
@@ -22,6 +25,7 @@ from spatialres.plot.temporal import draw_against_time
 from spatialres.report.comparisons import comparisons, level_unknown
 from spatialres.report.evidence import ENVELOPE_ROWS, VARIOGRAM_ROWS, Evidence, attempt
 from spatialres.report.sheet import HALF, Sheet
+from spatialres.report.tables import profiled
 from spatialres.variography.empirical import variogram
 from spatialres.variography.thinning import keep_close_pairs
 
@@ -54,8 +58,8 @@ def drawings(analysis: Outcome) -> Iterator[Drawing]:
     yield from _residuals(analysis, analysis.before, "before")
     yield from _structure(analysis)
     yield from _curves(analysis)
-    count = len(profiles.parameters(analysis.best.estimates))
-    if refitted and analysis.profiled and count:
+    if refitted and profiled(analysis):
+        count = len(profiles.parameters(analysis.best.estimates))
         columns = count if count <= 4 else 3 if count in (5, 6, 9) else 4
         size = (min(_WIDE, 3.33 * columns), 2.7 * -(-count // columns))
         yield Drawing(
@@ -143,11 +147,28 @@ def _study(analysis: Outcome) -> Iterator[Drawing]:
                     texts = _texts(fit, name)
                     levels = list(map(str, levels_of(fit, name) or ()))
                     by = pd.Series(pd.Categorical(texts, levels), name=str(name))
+            by = _series_names(fit, layout.series, sites.groups) if by is None else by
         painter = partial(draw_against_time, sample=replace(sample, sites=sites), by=by)
-        yield Drawing("study", "series", f"{caption}.", Sheet(painter, (7.0, 3.9)))
+        yield Drawing("study", "series", f"{caption}.", Sheet(painter, (6.0, 3.9)))
 
 
-def _texts(fit: Any, name: Hashable) -> pd.Series:
+def _series_names(fit: Fit, columns: tuple[Hashable, ...], groups: Ints) -> pd.Series | None:
+    """Stations go by a column of text that tells them apart, or else by their coordinates."""
+    observations = fit.estimates.study.observations
+    if BY_SITE not in columns:
+        return None
+    first, codes = np.unique(groups, return_index=True, return_inverse=True)[1:]
+    for name, values in observations.frame.iloc[observations.sites.rows].items():
+        if pd.api.types.is_string_dtype(values):
+            own = pd.factorize(values)[0]
+            if own.min() == 0 and own.max() == codes.max() and (own[first][codes] == own).all():
+                return values.rename(str(name))
+    space, places = observations.sites.located()
+    names = np.array([", ".join(f"{axis:.7g}" for axis in place) for place in places[first]])
+    return pd.Series(names[codes], name=", ".join(map(str, space.axes)))
+
+
+def _texts(fit: Fit, name: Hashable) -> pd.Series:
     """Each row's level of a factor."""
     levels = levels_of(fit, name) or []
     codes = pd.Index(levels).get_indexer(fit.estimates.design.variables.observed(name))
@@ -228,7 +249,7 @@ def _curves(analysis: Outcome) -> Iterator[Drawing]:
     if view is None or plain is None or (model.random and model.variance):
         return
 
-    def others(fit: Any) -> list[Any]:
+    def others(fit: Fit) -> list[Any]:
         own = fit.estimates.model
         return [term.name for term in (*own.random, own.variance) if term is not None]
 
@@ -246,6 +267,7 @@ def _curves(analysis: Outcome) -> Iterator[Drawing]:
     if not model.plain:
         sample = view.sample(fits[0], "conditional" if model.random else "pearson")
         sample = keep_close_pairs(sample, view.sites, VARIOGRAM_ROWS, evidence.seed)
+        note += " Predicted effects take some of the pattern with them." * bool(model.random)
         found = attempt(lambda: variogram(sample, cutoff=plain.cutoff))  # type: ignore[assignment]
     isotropic = [fit for fit in fits if not any(part.anisotropic for part in spatial_parts(fit))]
     if found is not None and isotropic:
@@ -300,7 +322,9 @@ def _effects(analysis: Outcome) -> Iterator[Drawing]:
             caption = (
                 f"{what} by {name}, with adjusted 95% intervals. Two that overlap may still differ."
             )
-            size = (HALF[0], max(2.2, 1.1 + (0.2 if len(table) <= 20 else 0.13) * len(table)))
+            long = max(len(str(each)) for each in (name, design.response, *table.index)) > 20
+            line = 0.13 if len(table) > 20 else 0.38 if long and len(table) <= 12 else 0.2
+            size = (HALF[0], max(2.2, 1.1 + 0.6 * long + line * len(table)))
             sheet = _sheet(plot.means, table, sort=len(table) > 12, shape=(size,))
         elif design.levels(name) is None and name not in shown:
             caption = (
@@ -312,6 +336,6 @@ def _effects(analysis: Outcome) -> Iterator[Drawing]:
         yield Drawing("effects", f"effect-{position}", caption, sheet)
 
 
-def _runs_along(fit: Any, name: Hashable) -> tuple[bool, bool, int]:
+def _runs_along(fit: Fit, name: Hashable) -> tuple[bool, bool, int]:
     levels = levels_of(fit, name) or []
     return len(levels) > MOST_LINES, not isinstance(levels[0], str) and len(levels) > 2, len(levels)

@@ -12,7 +12,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from spatialres.display import number, p_value
+from spatialres.display import number, p_value, with_unit
 from spatialres.fit import Fit
 from spatialres.inference.letters import abridged
 from spatialres.inference.summary import describe_solver
@@ -58,9 +58,17 @@ def _parameters(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
 
 def _estimates(fit: Fit) -> str:
     """A fit's correlation in a line."""
-    lines = [line.strip() for line in fit.correlation.describe()] if fit.correlation else []
-    first = [line.partition("; ")[2] for line in lines[:1]]
-    return "; ".join(first + [line.replace("; ", ": ", 1) for line in lines[1:] if "; " in line])
+    if fit.correlation is None:
+        return ""
+    units = {each.name: each.unit for each in fit.estimates.space.profiled(fit.estimates.model)}
+    parts = []
+    for name, value in fit.correlation.parameters.items():
+        if value is not None:
+            factor, unit = style.readable(units.get(name), value)
+            parts.append(
+                f"{parameter_name(name).replace(': ', ' ')} {with_unit(value / factor, unit)}"
+            )
+    return ", ".join(parts)
 
 
 def render(analysis: Outcome, figures: Iterable[Drawing] | None = None) -> str:
@@ -81,7 +89,7 @@ def render(analysis: Outcome, figures: Iterable[Drawing] | None = None) -> str:
     )
     best, time = analysis.best, analysis.before.time
     space = analysis.before.space and best.estimates.sites.space
-    numbers = tables.all_tables(analysis)
+    numbers, terms = tables.all_tables(analysis), best.estimates.design.term_variables.values()
     if "parameters" in numbers:
         numbers["parameters"] = _parameters(best, numbers["parameters"])
     return environment.get_template("report.html.jinja").render(
@@ -91,6 +99,7 @@ def render(analysis: Outcome, figures: Iterable[Drawing] | None = None) -> str:
         rows=analysis.independent.estimates.sites.describe(),
         cautious=len(analysis.rivals) > 1,
         comparisons=comparisons(analysis),
+        interacting={name for names in terms if len(names) > 1 for name in names},
         relative=level_unknown(analysis),
         distances=space and space.describe(),
         solver=describe_solver(best.estimates),

@@ -183,10 +183,11 @@ def _wrap(text: Text, room: float) -> float:
     whole, along = text.get_text(), int(text.get_rotation() == 90)
     if not whole:
         return 0.0
-    width = len(whole)
+    width = len(whole) + whole.count("_")
     while (size := _box(text).size)[along] > room and width > 8:
         width = max(8, min(width - 1, int(width * room / size[along])))
-        text.set_text(textwrap.fill(whole, width, max_lines=3, placeholder="…"))
+        lines = textwrap.fill(whole.replace("_", "_ "), width, max_lines=3, placeholder="…")
+        text.set_text(lines.replace("_ ", "_"))
     return float(size[1 - along])
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from spatialres.report.outcome import Outcome
 
 _MOST_VALIDATED = 3
+_MOST_PROFILED = 500_000  # Rows times the square of the parameters.
+_COSTLY = 1e9  # From this cost of a likelihood, only the best model is validated.
 
 
 def tests(analysis: Outcome) -> pd.DataFrame:
@@ -52,10 +54,20 @@ def validation(analysis: Outcome) -> pd.DataFrame:
     leading = [
         name for k, name in enumerate(deltas.index) if k < 2 or deltas[name] <= ABOUT_AS_GOOD
     ]
-    names = dict.fromkeys([*leading[:_MOST_VALIDATED], "independent"])
+    most = _MOST_VALIDATED if analysis.best.estimates.likelihood.cost < _COSTLY else 1
+    names = dict.fromkeys([*leading[:most], "independent"])
     found = {name: analysis.fits[name].loo() for name in names}
     rows = {name: [each.rmse, each.coverage] for name, each in found.items()}
     return pd.DataFrame.from_dict(rows, orient="index", columns=["rmse", "coverage"])
+
+
+def profiled(analysis: Outcome) -> bool:
+    """Whether there are parameters whose profiles take no more than a few seconds."""
+    found = analysis.best.estimates
+    count = len(parameters(found))
+    if analysis.best.solver == "exact":
+        return count > 0
+    return 0 < count**2 * analysis.best.nobs <= _MOST_PROFILED
 
 
 def all_tables(analysis: Outcome) -> dict[str, pd.DataFrame]:
@@ -69,7 +81,7 @@ def all_tables(analysis: Outcome) -> dict[str, pd.DataFrame]:
         "components": analysis.best.components(),
         **stacked(analysis),
     }
-    if analysis.profiled and parameters(analysis.best.estimates):
+    if profiled(analysis):
         tables["parameters"] = analysis.best.intervals().rename_axis("parameter")
     if (variogram := analysis.before.variogram) is not None:
         tables["variogram"] = variogram.table.drop(columns="direction")
@@ -98,7 +110,7 @@ def as_json(analysis: Outcome) -> dict[str, Any]:
         "coefficients": coefficients(analysis).to_dict("index"),
         "terms": analysis.terms.to_dict("index"),
         **{
-            name: compared[name].reset_index().to_dict("records") if name in compared else []
+            name: compared[name].to_dict("records") if name in compared else []
             for name in ("means", "differences", "slopes", "contrasts")
         },
         "models": analysis.table.reset_index().to_dict("records"),
