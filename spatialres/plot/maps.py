@@ -51,7 +51,7 @@ def bubble(
             name,
         )
         style.zero_line(ax)
-        style.distances(ax.xaxis, space.axes[0], space.unit.name, np.ptp(coordinates))
+        style.distances(ax.xaxis, space.axes[0], space.unit.name, float(np.ptp(coordinates)))
         style.label(ax, y=name)
         return ax
     view = View.of(space, coordinates)
@@ -144,7 +144,7 @@ def field(
     style.colorbar(ax, image, style.sentence(sample.label) if label is None else label)
     if labels is not None:
         texts = ["" if pd.isna(each) else str(each) for each in labels]
-        size = _label_size(texts, edges, ax.bbox.size * 72 / ax.figure.dpi * 0.75)
+        size = _label_size(texts, edges, np.array(ax.bbox.size) * 72 / ax.figure.dpi * 0.75)
         light = image.to_rgba(sample.values)[:, :3] @ [0.3, 0.59, 0.11] > 0.5
         look: dict[str, Any] = {"ha": "center", "va": "center", "size": size, **style.LITERAL}
         for (x, y), text, is_light in zip(xy, texts, light, strict=True):
@@ -153,7 +153,10 @@ def field(
         axis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         axis.get_major_formatter().set_useOffset(False)  # type: ignore[attr-defined]
         style.distances(
-            axis, space.axes[k], None if space.geographic else space.unit.name, np.ptp(xy[:, k])
+            axis,
+            space.axes[k],
+            None if space.geographic else space.unit.name,
+            float(np.ptp(xy[:, k])),
         )
     return ax
 

@@ -297,7 +297,8 @@ def _curves(analysis: Outcome) -> Iterator[Drawing]:
 
 def _effects(analysis: Outcome) -> Iterator[Drawing]:
     fit, relative = analysis.best, level_unknown(analysis)
-    design, options = fit.estimates.design, {"relative": relative, "adjusted": True}
+    design = fit.estimates.design
+    options: dict[str, Any] = {"relative": relative, "adjusted": True}
     what = "Differences from the average" if relative else "Marginal means"
     shown: set[Hashable] = set()
     compared = [each for each in comparisons(analysis) if each.by or each.slope]

@@ -38,19 +38,25 @@ class Sheet(NamedTuple):
 
     def whole(self) -> Figure:
         """One figure with all the panels."""
-        figure = Figure(self.size, _DPI, layout="none")
+        figure = _blank(self.size)
         self._paint(style.grid(figure, self.count, self.columns))
         return _arranged(figure, self.columns)
 
     def apart(self) -> list[Figure]:
         """A figure for each panel, which a narrow page can stack."""
         size = self.size[0] / self.columns, self.size[1] / -(-self.count // self.columns)
-        figures = [Figure(size, _DPI, layout="none") for _ in range(self.count)]
+        figures = [_blank(size) for _ in range(self.count)]
         self._paint([figure.add_axes((0, 0, 1, 1)) for figure in figures])
         return [_arranged(figure, 1) for figure in figures]
 
     def _paint(self, axes: Any) -> None:
         self.painter(axes[0] if self.count == 1 else axes)
+
+
+def _blank(size: tuple[float, float]) -> Figure:
+    figure = Figure(size, _DPI)
+    figure.set_layout_engine("none")  # Whatever the user's style asks for.
+    return figure
 
 
 @cache
@@ -65,7 +71,7 @@ def _box(artist: Any) -> Bbox:
 
 def _arranged(figure: Figure, columns: int) -> Figure:
     rows = -(-len(figure.axes) // columns)
-    width, height = figure.bbox.size / [columns, rows]
+    width, height = np.divide(figure.bbox.size, [columns, rows])
     places = [divmod(k, columns) for k in range(len(figure.axes))]
     panels = [
         _Panel(ax, Bbox.from_bounds(column * width, (rows - 1 - row) * height, width, height))
@@ -87,7 +93,7 @@ class _Panel:
         self.ax, self.cell = ax, cell
         self._place(np.array([50.0, 38.0, 10.0, 12.0]))
         self.ticks = {axis: _fixed_ticks(axis) for axis in (ax.xaxis, ax.yaxis)}
-        for child in ax.child_axes:  # type: ignore[attr-defined]
+        for child in ax.child_axes:
             _wrap(child.yaxis.label, cell.height - 55)
         left = self._overhang(self.ticks[ax.yaxis])[0] + _GAP
         ax.yaxis.set_label_coords(0, 0.5, self._shifted(-left, 0))
@@ -95,7 +101,7 @@ class _Panel:
 
         legend = ax.get_legend()
         aside = bool(legend and _outside(legend, ax) == "right")
-        boxes = [child.get_tightbbox(_renderer()) for child in ax.child_axes]  # type: ignore[attr-defined]
+        boxes = [child.get_tightbbox(_renderer()) for child in ax.child_axes]
         right = self._overhang([*boxes, *[legend] * aside])[2]
         self._place(np.array([left + _EDGE, 38.0, right + _EDGE, 12.0]))
         if isinstance(ax.xaxis.get_major_formatter(), style.Names) and _collide(
@@ -138,7 +144,7 @@ class _Panel:
 
     def _overhang(self, parts: list[Any]) -> Any:
         boxes = [part if isinstance(part, Bbox) else _box(part) for part in parts]
-        return np.abs(Bbox.union([self.ax.bbox, *boxes]).extents - self.ax.bbox.extents)
+        return np.abs(np.subtract(Bbox.union([self.ax.bbox, *boxes]).extents, self.ax.bbox.extents))
 
     def _shifted(self, x: float, y: float) -> Any:
         return offset_copy(self.ax.transAxes, self.ax.figure, x, y, units="points")  # type: ignore[arg-type]

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from spatialres.diagnostics.serial_tests import ljung_box
+from spatialres.display import number
 from spatialres.inference.profiles import parameters
 from spatialres.report.comparisons import stacked
-from spatialres.report.evidence import Evidence
+from spatialres.report.evidence import Check
 from spatialres.report.finding import ABOUT_AS_GOOD, finding
 
 if TYPE_CHECKING:
@@ -22,24 +22,19 @@ _COSTLY = 1e9  # From this cost of a likelihood, only the best model is validate
 
 def tests(analysis: Outcome) -> pd.DataFrame:
     """Each test's statistic and p-value for the independent fit's residuals, and the best fit's."""
-    columns = {}
+    columns: dict[str, dict[str, Any]] = {}
     for side, evidence in (("independent", analysis.before), ("best", analysis.after)):
-        others = {"runs test": evidence.runs, "Shapiro–Wilk (normality)": evidence.normality}
-        p = {name: test.pvalue for name, test in others.items() if test is not None}
-        columns[f"p_{side}"] = evidence.in_space() | evidence.in_time() | p
-        verdicts = others | {"Moran's I": evidence.moran}
-        found = {name: test.statistic for name, test in verdicts.items() if test is not None}
-        columns[f"statistic_{side}"] = found | _ljung_box(evidence)
-    table = pd.DataFrame(columns, dtype=float)
+        checks = evidence.space_checks + evidence.time_checks
+        for name, symbol, test in (
+            ("runs test", "runs", evidence.runs),
+            ("Shapiro–Wilk (normality)", "W", evidence.normality),
+        ):
+            if test is not None:
+                checks.append(Check(name, f"{symbol} = {number(test.statistic, 3)}", test.pvalue))
+        columns[f"p_{side}"] = {check.name: check.p for check in checks}
+        columns[f"statistic_{side}"] = {check.name: check.statistic for check in checks}
+    table = pd.DataFrame(columns).fillna({"statistic_independent": "", "statistic_best": ""})
     return table.rename(index=lambda name: name[0].upper() + name[1:])
-
-
-def _ljung_box(evidence: Evidence) -> dict[str, float]:
-    lags = {name: int(name.split()[-1]) for name in evidence.ljung_box}
-    if evidence.time is None or not lags:
-        return {}
-    found = ljung_box(evidence.time.sample(evidence.fit), lags=max(lags.values()))["statistic"]
-    return {name: found[lag] for name, lag in lags.items()}
 
 
 def coefficients(analysis: Outcome) -> pd.DataFrame:
