@@ -94,6 +94,7 @@ def test_without_a_sill_differences_stand_for_means(country):
     means, differences = found["means"], found["differences"]
     assert_allclose(differences["estimate"], means["mean"] - means["mean"].mean(), atol=1e-6)
     assert differences["se"].max() < 1 < 20 < means["se"].min()
+    assert len(drawn(country, "effect-1").axes[0].get_yticklabels()) == len(LAND)
     assert "From the average" in page.render(country, [next(figures.drawings(country))])
 
 

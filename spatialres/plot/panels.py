@@ -90,7 +90,7 @@ class _Panels:
                 ax.plot(hat, contour, dash, color=style.GREY, lw=0.8, label=f"Cook's {level:g}")
                 ax.plot(hat, -contour, dash, color=style.GREY, lw=0.8)
         if ax.get_legend_handles_labels()[0]:
-            style.legend(ax, frameon=False, fontsize="x-small")
+            style.legend(ax, loc="lower right", edgecolor="none", fontsize="x-small")
         style.label(ax, "Leverage", "Standardized residuals", "Residuals against leverage")
 
     def cooks_leverage(self, ax: Axes) -> None:

@@ -177,7 +177,7 @@ def name_ticks(axis: Any, positions: Iterable[float], names: Iterable[object]) -
     if crowded and max(len(word) for text in texts for word in text.split() or [""]) <= width:
         texts, crowded = [textwrap.fill(text, width) for text in texts], False
     if axis.axis_name == "y" and len(texts) <= 12:
-        texts = [textwrap.fill(text, 20, break_long_words=False) for text in texts]
+        texts = [textwrap.fill(text, 24, break_long_words=False) for text in texts]
     texts = shortened(texts) if crowded else texts
     size = {"fontsize": "x-small" if len(texts) <= 60 else 5} if len(texts) > 20 else {}
     axis.set_ticks(list(positions), texts, rotation=90 if crowded else 0, **size, **LITERAL)

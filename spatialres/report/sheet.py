@@ -128,7 +128,11 @@ class _Panel:
 
     def finish(self, margins: Any) -> None:
         self._place(margins)
-        for texts in self.ticks.values():
+        for axis, texts in self.ticks.items():
+            named = isinstance(axis.get_major_formatter(), style.Names)
+            while named and texts and float(texts[0].get_fontsize()) > 4 and _collide(texts):
+                for text in texts:  # A name cannot be guessed from its neighbours.
+                    text.set_fontsize(0.9 * float(text.get_fontsize()))
             _thin(texts)
         legend = self.ax.get_legend()
         notes = [text for text in self.ax.texts if isinstance(text, Annotation)]
@@ -173,7 +177,7 @@ def _fixed_ticks(axis: Any) -> list[Text]:
 
 
 def _collide(texts: list[Text]) -> bool:
-    boxes = [_box(text).padded(1.5, 0) for text in texts]
+    boxes = [_box(text).padded(0 if text.get_rotation() else 1.5, 0) for text in texts]
     return any(one.overlaps(other) for one, other in pairwise(boxes))
 
 
@@ -201,7 +205,7 @@ def _make_room(note: Annotation, taken: list[Bbox], frame: Bbox) -> None:
     """Move a note into the frame and off the others; hide it if there is no room near its point."""
     box = _box(note)
     across = max(frame.x0 - box.x0, 0) + min(frame.x1 - box.x1, 0)
-    for lines in (0, -1, 1, -2, 2):
+    for lines in (0, -1, 1, -2, 2, -3, -4, -5):
         up = lines * (box.height + 1)
         moved = box.translated(across, up)
         inside = frame.y0 <= moved.y0 and moved.y1 <= frame.y1 + 3 and box.width < frame.width
