@@ -43,6 +43,15 @@ def coefficients(analysis: Outcome) -> pd.DataFrame:
     return table.assign(t=table["estimate"] / table["se"]).rename_axis("term")
 
 
+def terms(analysis: Outcome) -> pd.DataFrame:
+    """With the F and degrees of freedom of the model that gave each p."""
+    table = analysis.terms.rename_axis("term").copy()
+    for name, rows in table[table["model"] != analysis.name].groupby("model").groups.items():
+        own = analysis.rivals[str(name)].anova("marginal", adjusted=True)
+        table.loc[rows, ["F", "df_den"]] = own.loc[rows, ["F", "df_den"]]
+    return table
+
+
 def validation(analysis: Outcome) -> pd.DataFrame:
     """Leave-one-out prediction by the leading models and the independent fit."""
     deltas = analysis.table["delta"].dropna()
@@ -69,7 +78,7 @@ def all_tables(analysis: Outcome) -> dict[str, pd.DataFrame]:
     """Every table, by the stem of its file's name."""
     tables = {
         "coefficients": coefficients(analysis),
-        "terms": analysis.terms.rename_axis("term"),
+        "terms": terms(analysis),
         "models": analysis.table,
         "tests": tests(analysis).rename_axis("test"),
         "validation": validation(analysis).rename_axis("model"),
@@ -103,7 +112,7 @@ def as_json(analysis: Outcome) -> dict[str, Any]:
         "components": best.components().to_dict("index"),
         "variance": best.variance_params.to_dict(),
         "coefficients": coefficients(analysis).to_dict("index"),
-        "terms": analysis.terms.to_dict("index"),
+        "terms": terms(analysis).to_dict("index"),
         **{
             name: compared[name].to_dict("records") if name in compared else []
             for name in ("means", "differences", "slopes", "contrasts")
