@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from spatialres.data.files.reading import read as read
     from spatialres.diagnostics.autocorrelation import acf as acf
     from spatialres.diagnostics.autocorrelation import pacf as pacf
+    from spatialres.diagnostics.counts import dispersion_test as dispersion_test
+    from spatialres.diagnostics.counts import zero_test as zero_test
     from spatialres.diagnostics.envelope import envelope as envelope
     from spatialres.diagnostics.moran import correlogram as correlogram
     from spatialres.diagnostics.moran import moran as moran
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from spatialres.multiplicity import bonferroni as bonferroni
     from spatialres.multiplicity import familywise_error as familywise_error
     from spatialres.multiplicity import sidak as sidak
+    from spatialres.regression import glm as glm
     from spatialres.regression import gls as gls
     from spatialres.report.analysis import Analysis as Analysis
     from spatialres.report.analysis import analyze as analyze
@@ -55,13 +58,14 @@ _HOMES = {
     "covariance.composite": ["Product", "Sum"],
     "variography.empirical": ["Variogram", "variogram"],
     "variography.model": ["VariogramModel"],
-    "regression": ["gls"],
+    "regression": ["glm", "gls"],
     "fit": ["Fit"],
     "comparison": ["compare"],
     "variography.cloud": ["variogram_cloud"],
     "variography.surface": ["variogram_map"],
     "diagnostics.autocorrelation": ["acf", "pacf"],
     "diagnostics.serial_tests": ["ljung_box", "runs_test", "shapiro"],
+    "diagnostics.counts": ["dispersion_test", "zero_test"],
     "diagnostics.signature": ["signature"],
     "diagnostics.orders": ["select_order"],
     "diagnostics.moran": ["correlogram", "moran"],

@@ -28,6 +28,11 @@ def compare(*fits: Fit) -> pd.DataFrame:
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise SpatialResError("compare takes one or more fits, as in compare(ols, fit).")
     aligned = [Aligned(f.estimates, _matching_rows(fits[0].estimates, f.estimates)) for f in fits]
+    if len({getattr(fit.estimates.design.family, "discrete", False) for fit in fits}) > 1:
+        raise SpatialResError(
+            "The likelihood of counts is a probability and that of measurements a density, so "
+            "they cannot be compared. Judge each fit by its residuals."
+        )
     if len({fit.method for fit in fits}) > 1:
         raise SpatialResError("REML and ML fits cannot be compared. Use refit(method='ML').")
     if fits[0].method == "REML":
@@ -85,7 +90,7 @@ def _matching_rows(first: Estimates, other: Estimates) -> Ints:
 
 
 def _response(fit: Estimates) -> Floats:
-    return fit.design.y + fit.design.offset
+    return fit.design.observed
 
 
 def _check_same_predictors(fits: Sequence[Aligned]) -> None:
@@ -101,6 +106,13 @@ def _check_same_predictors(fits: Sequence[Aligned]) -> None:
 
 def _labels(fits: Sequence[Fit]) -> list[str]:
     names = [fit.name for fit in fits]
-    if len({tuple(fit.params.index) for fit in fits}) > 1:
-        names = [f"{fit.estimates.design.fixed_formula}, {fit.name}" for fit in fits]
+    if len({fit.family for fit in fits}) > 1:
+        names = [
+            f"{name}, {fit.family.replace('_', ' ')}" for name, fit in zip(names, fits, strict=True)
+        ]
+    if len({tuple(fit.estimates.design.names) for fit in fits}) > 1:
+        names = [
+            f"{fit.estimates.design.fixed_formula}, {name}"
+            for name, fit in zip(names, fits, strict=True)
+        ]
     return [f"{name} ({k})" if names.count(name) > 1 else name for k, name in enumerate(names, 1)]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -21,7 +22,17 @@ from spatialres.estimation.fitting import fit_model
 from spatialres.estimation.search import Known
 from spatialres.estimation.settling import SOLVERS
 from spatialres.estimation.study import Study
-from spatialres.inference import anova, means, prediction, profiles, residuals, summary, validation
+from spatialres.families import FAMILIES
+from spatialres.inference import (
+    anova,
+    generalized,
+    means,
+    prediction,
+    profiles,
+    residuals,
+    summary,
+    validation,
+)
 from spatialres.inference.contrasts import Weights, contrasts
 from spatialres.inference.reference_grid import reference_grid
 from spatialres.inference.scales import scale_of
@@ -33,7 +44,7 @@ _SAME: Any = ...
 
 
 class Request(NamedTuple):
-    """The arguments of `gls`, but for the data."""
+    """The arguments of `gls` or `glm`, but for the data."""
 
     formula: str
     where: Where
@@ -44,9 +55,18 @@ class Request(NamedTuple):
     method: str = "REML"
     solver: str = "auto"
     neighbors: Any = None
+    family: str | None = None
     known: Known = None  # The terms of a like fit, near which a quick search will do.
 
     def checked(self) -> Request:
+        if self.family and (
+            self.variance or self.weights is not None or self.method.upper() != "ML"
+        ):
+            raise SpatialResError(
+                f"The {self.family} family fixes the variance, and is fitted by ML. Leave out "
+                "variance, weights and method; effort goes in offset(log(area)), and trials in "
+                "cbind(successes, failures)."
+            )
         correlation = self.correlation
         if type(correlation).__module__.startswith("skgstat"):
             correlation = VariogramModel.from_skgstat(correlation)
@@ -54,12 +74,23 @@ class Request(NamedTuple):
             correlation=as_correlation(correlation),
             method=check_choice("method", self.method, ("REML", "ML")),
             solver=check_choice("solver", self.solver, SOLVERS),
+            family=self.family and family_name(self.family),
         )
+
+    def read(self, data: Any) -> Study:
+        columns = self.correlation.columns if self.correlation else ()
+        uneven = self.variance, self.weights
+        return Study.read(self.formula, data, self.where, *uneven, columns, self.family)
+
+
+def family_name(text: Any, others: Sequence[str] = ()) -> str:
+    spelt = re.sub(r"[ .-]", "_", text) if isinstance(text, str) else text
+    return check_choice("family", spelt, [*FAMILIES, *others])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Displayed):
-    """The result of `gls`."""
+    """The result of `gls` or `glm`."""
 
     request: Request
     estimates: Estimates
@@ -73,9 +104,7 @@ class Fit(Displayed):
         columns = correlation.columns if correlation else ()
         if not (isinstance(data, Study) and data.has(columns)):
             data = data.observations.frame if isinstance(data, Study) else data
-            data = Study.read(
-                request.formula, data, request.where, request.variance, request.weights, columns
-            )
+            data = request.read(data)
         options = request.sigma, request.method == "REML", request.solver, request.neighbors
         return cls(request, fit_model(data, correlation, *options, request.known))
 
@@ -88,6 +117,19 @@ class Fit(Displayed):
     def method(self) -> str:
         """Either "REML" or "ML"."""
         return self.request.method
+
+    @property
+    def family(self) -> str:
+        """The response's distribution: "gaussian" for a fit by `gls`."""
+        return self.request.family or "gaussian"
+
+    @property
+    def family_params(self) -> pd.Series:
+        """The negative binomial's `theta`, or the gamma's `shape`."""
+        latent = self.estimates.model.latent
+        return pd.Series(
+            {latent.size_name: latent.size} if latent and latent.size_name else {}, dtype=float
+        )
 
     @property
     def correlation(self) -> Correlation | None:
@@ -130,7 +172,7 @@ class Fit(Displayed):
     @property
     def nobs(self) -> int:
         """The number of rows that were fitted."""
-        return self.estimates.solution.rows
+        return len(self.estimates.study.sites)
 
     @property
     def df_resid(self) -> int:
@@ -164,7 +206,10 @@ class Fit(Displayed):
 
     @property
     def sigma(self) -> float:
-        """The residual standard deviation where the terms of `variance` are 0 and the weight 1."""
+        """The residual standard deviation where the terms of `variance` are 0 and the weight 1.
+
+        For `glm` it is that of the latent field.
+        """
         return self.estimates.sigma
 
     @property
@@ -190,7 +235,8 @@ class Fit(Displayed):
     @property
     def fittedvalues(self) -> pd.Series:
         """The population mean at each fitted row, without random effects."""
-        return self.estimates.sites.series(self.estimates.fitted, "fitted")
+        found = self.estimates
+        return found.sites.series(scale_of(found.design, None).inverse(found.fitted), "fitted")
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """The coefficients' `lower` and `upper` limits, on Satterthwaite's degrees of freedom."""
@@ -239,8 +285,17 @@ class Fit(Displayed):
         return prediction.random_effects(self.estimates)
 
     def covariance(self) -> pd.DataFrame:
-        """The covariance matrix of the fitted rows, ready for statsmodels' `GLS(sigma=...)`."""
-        matrix, labels = self.estimates.errors.matrix(), self.estimates.sites.labels
+        """The covariance matrix of the fitted rows, ready for statsmodels' `GLS(sigma=...)`.
+
+        For `glm` it is that of the latent terms.
+        """
+        errors, labels = self.estimates.errors, self.estimates.sites.labels
+        if self.request.family:
+            latent = errors.likelihood.with_columns(
+                errors.likelihood.rows.columns, np.zeros(len(labels))
+            )
+            errors = replace(errors, likelihood=latent)
+        matrix = errors.matrix()
         matrix *= self.estimates.mean_sigma**2
         return pd.DataFrame(matrix, index=labels, columns=labels, copy=False)
 
@@ -250,6 +305,8 @@ class Fit(Displayed):
         Returns a Series, or a DataFrame with `size` independent columns.
         """
         found = self.estimates
+        if self.request.family:
+            return simulated(found.sites, generalized.simulate(found, size, seed), size)
         errors = found.errors.color(draw_noise(found.likelihood.solver.order, seed, size))
         return simulated(found.sites, found.fitted[:, None] + found.mean_sigma * errors, size)
 
@@ -371,40 +428,61 @@ class Fit(Displayed):
         """
         return anova.variance_inflation(self.estimates)
 
-    def residuals(self, kind: str = "normalized", *, order: str = "sites") -> pd.Series:
+    def residuals(
+        self, kind: str = "normalized", *, order: str = "sites", seed: Any = None
+    ) -> pd.Series:
         """Residuals, labelled as the input rows.
 
         `kind` is "response", "conditional" (less the random effects too), "pearson" (over each
         row's standard deviation), "normalized" (whitened) or "standardized" (whitened, and
         adjusted for leverage). Whitening follows the sites, so that the order of the rows does not
         matter; `order="rows"` follows the rows, as nlme does.
+
+        For `glm` the default is "quantile": uncorrelated and normal if the model is right, and
+        drawn with `seed`, by default 0. Its "conditional", "pearson" and "deviance" residuals are
+        given all the latent terms.
         """
-        values = residuals.residuals(self.estimates, kind, order)
-        return self.estimates.sites.series(values, kind.lower())
+        values = residuals.residuals(self.estimates, kind, order, seed)
+        return self.estimates.sites.series(values, residuals.named(self.estimates, kind))
 
     def influence(self) -> pd.DataFrame:
         """Each row's `leverage` and Cook's distance `cooks` in the whitened regression."""
         return residuals.influence(self.estimates)
 
     def predict(
-        self, new: Any = None, *, random: bool = False, alpha: float = 0.05
+        self,
+        new: Any = None,
+        *,
+        random: bool = False,
+        scale: str | None = None,
+        alpha: float = 0.05,
     ) -> pd.DataFrame:
         """The population `mean` at new rows, with its `se` and the band `lower` to `upper`.
 
         `random=True` adds the effects of the levels that were fitted. A row that lacks a predictor
-        gets NaN. Without `new`, the fitted rows serve.
+        gets NaN. Without `new`, the fitted rows serve. `scale` is "link", the default for `gls`, or
+        "response", that for `glm`, which undoes the link or a log.
         """
-        return prediction.predict(self.estimates, new, alpha, random)
+        back = scale_of(self.estimates.design, scale)
+        return back.undo(prediction.predict(self.estimates, new, alpha, random), "mean")
 
-    def krige(self, new: Any, *, alpha: float = 0.05, **where: Unpack[Where]) -> pd.DataFrame:
+    def krige(
+        self, new: Any, *, scale: str | None = None, alpha: float = 0.05, **where: Unpack[Where]
+    ) -> pd.DataFrame:
         """A new observation at each row of `new`: its `mean`, `se`, `lower` and `upper`.
 
         This is universal kriging with every term of the model, and with the uncertainty of the
         coefficients; in time it interpolates and forecasts. `new` is located as the fitted data
         were, unless `coords`, `crs`, `time` or `groups` say otherwise. A GeoDataFrame gives one
         back.
+
+        `scale` is as in `predict`. On the response's, `mean` is the expected value and not the
+        median. For `glm` it is the probability or the expected count there, without the family's
+        own noise.
         """
-        return prediction.krige(self.estimates, new, alpha, where)
+        return prediction.krige(
+            self.estimates, new, alpha, where, scale_of(self.estimates.design, scale)
+        )
 
     def refit(
         self,
@@ -415,6 +493,7 @@ class Fit(Displayed):
         variance: str | None = _SAME,
         weights: Any = _SAME,
         sigma: float | None = _SAME,
+        family: str | None = None,
         method: str | None = None,
         solver: str | None = None,
         neighbors: int | None = None,
@@ -431,6 +510,8 @@ class Fit(Displayed):
             "sigma": sigma,
         }
         old, study = self.request, self.estimates.study
+        if family and not old.family:
+            method = method or "ML"
         by_position = not isinstance(old.weights, str | pd.Series | None)
         if data is not None and weights is _SAME and by_position:
             raise SpatialResError(
@@ -441,13 +522,16 @@ class Fit(Displayed):
             formula=formula or old.formula,
             method=method or old.method,
             where=old.where | where,
+            family=family or old.family,
             **{name: value for name, value in given.items() if value is not _SAME},
         )
         wanted = getattr(request.correlation, "correlation", request.correlation)
         in_space = any(leaf.domain == "space" for leaf in getattr(wanted, "leaves", ()))
         if solver is not None or neighbors is not None or not (correlation is _SAME or in_space):
             request = request._replace(solver=solver or "auto", neighbors=neighbors)
-        reread = formula is not None or where or variance is not _SAME or weights is not _SAME
+        reread = (
+            formula is not None or family or where or variance is not _SAME or weights is not _SAME
+        )
         return Fit.of(
             request, data if data is not None else study.observations.frame if reread else study
         )
@@ -470,13 +554,15 @@ class Fit(Displayed):
     def sample(self, residuals: str | None, where: Where) -> Sample:
         found, values = self.estimates, self.residuals(residuals or "normalized")
         label = f"{values.name} residuals".replace("pearson", "Pearson")
-        whitened = values.name in ("normalized", "standardized")
+        whitened = values.name in ("normalized", "standardized", "quantile")
         leaves = self.correlation.leaves if self.correlation and whitened else ()
         used = sum(len(leaf.estimated) for leaf in leaves if leaf.domain == "time" and leaf.markov)
         predictors = (found.errors.whitened if whitened else found.study.basis)[:, :-1]
         sites = self.observations_for(where, ()).sites if where else found.sites
         kept = np.searchsorted(found.sites.rows, sites.rows) if where else slice(None)
-        return Sample(sites, values.to_numpy()[kept], label, used, predictors[kept])
+        # A family's residuals are not orthogonal to its predictors.
+        own = None if self.request.family else predictors[kept]
+        return Sample(sites, values.to_numpy()[kept], label, used, own)
 
     def _parts(self) -> list[str | pd.DataFrame]:
         return summary.parts(self.estimates)

@@ -34,6 +34,7 @@ class Differentiable:
 
     value: Function
     gradient: Callable[[Floats], Floats]
+    step: float = 1e-3  # Over which the gradient's change stands out from its rounding.
 
     def __call__(self, x: Floats) -> float:
         return self.value(x)
@@ -53,7 +54,7 @@ def plus(f: Function, cheap: Function) -> Function:
 
     if not isinstance(f, Differentiable):
         return value
-    return Differentiable(value, lambda x: f.gradient(x) + slope(cheap, x))
+    return Differentiable(value, lambda x: f.gradient(x) + slope(cheap, x), f.step)
 
 
 def _probe(f: Function, x: Floats, axis: int, step: float, box: Floats) -> tuple[float, float]:
@@ -72,7 +73,7 @@ def curvature(f: Function, x: Floats, value: float, box: Floats) -> tuple[Floats
     if isinstance(f, Differentiable):
         gradient, hessian = f.gradient(x), np.eye(size)
         for i in range(size):
-            step, there = _probe(f, x, i, 1e-3, box)
+            step, there = _probe(f, x, i, f.step, box)
             if there < np.inf:
                 hessian[i] = (f.gradient(x + step * np.eye(size)[i]) - gradient) / step
         return gradient, (hessian + hessian.T) / 2

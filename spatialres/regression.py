@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 from spatialres.data.sites.sites import Where
-from spatialres.fit import Fit, Request
+from spatialres.fit import Fit, Request, family_name
 
 
 def gls(
@@ -38,3 +38,29 @@ def gls(
     """
     options = (variance, weights, sigma, method, solver, neighbors)
     return Fit.of(Request(formula, where, correlation, *options), data)
+
+
+def glm(
+    formula: str,
+    data: Any,
+    correlation: Any = None,
+    *,
+    family: str,
+    sigma: float | None = None,
+    solver: str = "auto",
+    neighbors: int | None = None,
+    **where: Unpack[Where],
+) -> Fit:
+    """Fit counts, presence or positive amounts, with any random effects and a latent field.
+
+    `family` is "binomial" (0/1, two labels, or `cbind(successes, failures)`; logit link), or
+    "poisson", "negative_binomial" or "gamma" (log link). Effort goes in the formula, as in
+    `offset(log(area))`. The fit maximises the Laplace approximation of the likelihood.
+
+    `correlation` is that of a normal field on the link's scale, whose standard deviation `sigma`
+    is estimated unless it is given. A nugget left as None is estimated for Poisson and binomial
+    counts, and is otherwise 0. `solver` and `neighbors` are as in `gls`, but "auto" is exact only
+    up to about 1,500 sites.
+    """
+    options = (sigma, "ML", solver, neighbors, family_name(family))
+    return Fit.of(Request(formula, where, correlation, None, None, *options), data)

@@ -52,6 +52,10 @@ class Composite(Correlation):
     def _with(self, parts: Sequence[Any], nugget: Any, shares: Any, estimated: Any = ()) -> Self:
         return object.__new__(type(self))._fill(parts, nugget, shares, estimated)
 
+    @internal
+    def without_nugget(self) -> Self:
+        return self._with(self.parts, 0.0, self.shares, self.estimated)
+
     def _checked(self, given: Sequence[Any], flatten: bool) -> list[Any]:
         parts: list[Any] = []
         for part in map(as_correlation, given):

@@ -146,8 +146,13 @@ class Correlation:
     def prepared(self, observations: Observations) -> Self:
         """This correlation in the units of these rows, after checking that it suits them."""
         adapted = self.adapted(observations)
-        adapted.check_repeats(observations)
+        if not observations.noisy:
+            adapted.check_repeats(observations)
         return adapted
+
+    @internal
+    def without_nugget(self) -> Self:
+        return replace(self, nugget=0.0)  # type: ignore[call-arg]
 
     @internal
     def supports(self, observations: Observations) -> tuple[Support, ...]:

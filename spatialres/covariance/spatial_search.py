@@ -45,7 +45,8 @@ class SpatialSpace(ParameterSpace):
         if not self.names:
             return
         (self.closest, self.spacing), self.extent = sites.spacing.nearest, sites.spacing.extent
-        self.repeats = "nugget" in self.names and len(sites.spacing.duplicates) > 0
+        noiseless = not observations.noisy
+        self.repeats = noiseless and "nugget" in self.names and len(sites.spacing.duplicates) > 0
         # The nugget's scale is logarithmic down to about here, and then runs straight to 0.
         self.floor = 1e-9 if self.repeats else 1e-2 if template.family.power == 1 else 1e-4
         if {"azimuth", "axis_ratio"} <= set(self.names):
@@ -243,6 +244,8 @@ class SpatialSpace(ParameterSpace):
         return scan_range(self, f, guide, best, tolerance) if self.kinked else []
 
     def degenerate(self, f: Function, x: Floats) -> bool:
+        if self.observations.noisy and self.valid:
+            return False
         correlation = self.build(x)
         if self.repeats:
             axis = self.names.index("nugget")
@@ -326,7 +329,7 @@ class SpatialSpace(ParameterSpace):
                 "so the range, σ and the intercept's standard error are not identified. The other "
                 "coefficients stand. A trend in the coordinates may be missing from the formula."
             )
-        if "nugget" in self.names and len(self._copies()):
+        if self.repeats and len(self._copies()):
             notes.append(
                 f"Some rows are copies of each other ({sites.named(self._copies())}). That "
                 "makes the likelihood unbounded at a nugget of 0, so this is the highest maximum "

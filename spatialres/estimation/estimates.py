@@ -14,13 +14,18 @@ from spatialres.covariance.joint import JointSpace
 from spatialres.covariance.model import CovarianceModel
 from spatialres.data.formula.design import Design
 from spatialres.data.sites.sites import Sites
+from spatialres.estimation.curvature import Curvature, spread, stand_in
 from spatialres.estimation.fitted_errors import FittedErrors
+from spatialres.estimation.laplace import Laplace, LaplaceSolution, likelihood_of
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.search import Optimum
 from spatialres.estimation.study import Study
+from spatialres.parallel import serial_blas
 
 Result = TypeVar("Result")
+
+_LEAST_CURVATURE = 0.25  # Along a flatter ridge, a straight line says little of the coefficients.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +49,28 @@ class Estimates:
     def model(self) -> CovarianceModel:
         return self.optimum.model
 
-    @property
+    @cached_property
     def solution(self) -> LeastSquares:
-        return self.optimum.solution
+        """Under a link the coefficients' errors depend on the covariance's, to the first order."""
+        found = self.optimum.solution
+        if not isinstance(found, LaplaceSolution) or not (
+            self.model.correlation or self.space.size
+        ):
+            return found
+        with serial_blas():
+            laplace: Any = stand_in(self.likelihood, self.model)
+            covariance, around = laplace.covariance(self.model), self.curvature
+            moves = spread(around.hessian, _LEAST_CURVATURE) @ around.moves
+            # A stand-in gives only the widening.
+            whitening = around.centre.factor[:-1, :-1]
+            widening = whitening @ (covariance + moves.T @ moves) @ whitening.T
+            factor = found.factor[:-1]
+            return found.with_information(factor[:, -1], np.linalg.inv(widening), factor[:, :-1])
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        with serial_blas():
+            return Curvature.of(stand_in(self.likelihood, self.model), self.space, self.model)
 
     @property
     def design(self) -> Design:
@@ -64,33 +88,46 @@ class Estimates:
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        found = Likelihood.of(self.study, self.template, self.restricted)
+        eta = getattr(self.optimum.solution, "eta", None)
+        found = likelihood_of(self.study, self.template, self.restricted, eta)
         return found.with_neighbors(self.optimum.planned, self.optimum.neighborhood)
 
     @cached_property
     def errors(self) -> FittedErrors:
+        """Under a link, those of the pseudo-data at the mode."""
+        if isinstance(self.likelihood, Laplace):
+            return FittedErrors(self.likelihood.working(self.model, self.conditional), self.model)
         if not self.likelihood.in_blocks or self.optimum.neighborhood is not None:
             return FittedErrors(self.likelihood, self.model)
         found = Likelihood.of(self.study, self.template, self.restricted, quickest=False)
         return FittedErrors(found.with_neighbors(self.model, None), self.model)
 
     @property
+    def conditional(self) -> Floats:
+        """Under a link, the linear predictor with every latent term."""
+        assert isinstance(self.optimum.solution, LaplaceSolution)
+        return self.optimum.solution.eta
+
+    @property
     def count(self) -> int:
         """The likelihood's sample size."""
-        return self.solution.df if self.restricted else self.solution.rows
+        return self.optimum.solution.df if self.restricted else self.optimum.solution.rows
 
     @property
     def mean_sigma(self) -> float:
         """The residual standard deviation of the mean row."""
-        return self.solution.held_sigma or float(np.sqrt(self.solution.squares / self.count))
+        found = self.optimum.solution
+        return found.held_sigma or float(np.sqrt(found.squares / self.count))
 
     @property
     def sigma(self) -> float:
+        if self.model.latent:
+            return self.model.own_variance**0.5
         return self.model.sigma or self.mean_sigma / self.model.sigma_ratio
 
     @property
     def llf(self) -> float:
-        return self.solution.llf(self.restricted)
+        return self.optimum.solution.llf(self.restricted)
 
     @property
     def parameters(self) -> int:
@@ -118,7 +155,7 @@ class Estimates:
 
     @property
     def fitted(self) -> Floats:
-        return self.design.x @ self.solution.beta + self.design.offset
+        return self.design.x @ self.optimum.solution.beta + self.design.offset
 
     def with_optimum(self, **changes: Any) -> Estimates:
         return replace(self, optimum=self.optimum._replace(**changes))

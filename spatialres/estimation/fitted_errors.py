@@ -70,29 +70,24 @@ class FittedErrors:
 
     def precision(self) -> tuple[Floats, Floats]:
         """V⁻¹ times the orthonormal basis of [X y], and the diagonal of V⁻¹."""
-        at, deviations = self._at, self._deviations(self.likelihood.rows)
         with serial_blas():
-            solved, diagonal = at.whitener.precision(at.inputs)
-            if self.likelihood.sparsity.width:
-                taken = np.einsum("ij,ij->i", solved, at.elimination.times_inverse(solved, False))
-                solved, diagonal = at.elimination.residuals(solved), diagonal - taken
-        return solved / deviations[:, None], diagonal / deviations**2
+            return self.likelihood.precision(self.model)
 
     def variances(self) -> Floats:
         """V's diagonal."""
         rows = self.likelihood.rows
         loadings = [rows.loadings(self.model, k, None) for k in range(len(rows.random))]
-        return self._deviations(rows) ** 2 + sum(np.sum(each**2, axis=1) for each in loadings)
+        own = self.model.own_variance * self._deviations(rows) ** 2
+        return own + sum(np.sum(each**2, axis=1) for each in loadings)
 
     def matrix(self) -> Floats:
         rows = self.likelihood.rows
         check_dense(len(rows))
-        correlated = self.model.correlation is not None
-        matrix = (
-            Kernel.of(rows.expansion(self.model), len(rows)).matrix()
-            if correlated
-            else np.eye(len(rows))
-        )
+        expansion = rows.expansion(self.model)
+        if expansion.components:
+            matrix = Kernel.of(expansion, len(rows)).matrix()
+        else:
+            matrix = np.diag(np.broadcast_to(expansion.noise, len(rows)))
         deviations = self._deviations(rows)
         matrix *= deviations
         matrix *= deviations[:, None]
@@ -115,7 +110,7 @@ class FittedErrors:
         deviations = self._deviations(new) if correlated else np.ones(len(new))
         means, left = (
             np.zeros((len(new), fitted.columns.shape[1])),
-            np.full(len(new), 1.0 * correlated),
+            np.full(len(new), model.own_variance * correlated),
         )
         known = [
             levels < term.levels for (levels, _), term in zip(new.random, model.random, strict=True)

@@ -11,9 +11,11 @@ from spatialres.arrays import Floats
 from spatialres.covariance.correlation import Correlation
 from spatialres.estimation.confounding import confounding_notes
 from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.laplace import likelihood_of
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
 from spatialres.estimation.search import Known, maximize, refine
+from spatialres.estimation.separation import plain_fit
 from spatialres.estimation.settling import estimate
 from spatialres.estimation.study import Study
 from spatialres.parallel import progress, serial_blas
@@ -54,7 +56,8 @@ def fit_model(
                 evaluations += 1
                 step()
 
-            likelihood = replace(Likelihood.of(study, template, restricted), tick=tick)
+            eta = plain_fit(study) if template.latent else None
+            likelihood = replace(likelihood_of(study, template, restricted, eta), tick=tick)
             found = Estimates(
                 study, template, restricted, estimate(likelihood, space, solver, neighbors, known)
             )

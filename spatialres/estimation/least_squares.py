@@ -35,6 +35,11 @@ class LeastSquares:
         return self.rows - len(self.factor) + 1
 
     @property
+    def test_df(self) -> float:
+        """That of a test which takes the covariance parameters as known."""
+        return self.df
+
+    @property
     def squares(self) -> float:
         return float(self.factor[-1, -1] ** 2)
 

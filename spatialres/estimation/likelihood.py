@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from spatialres.arrays import Floats
 from spatialres.covariance.model import CovarianceModel
 from spatialres.errors import SingularError
-from spatialres.estimation.least_squares import LeastSquares
+from spatialres.estimation.least_squares import LeastSquares, log_likelihood
 from spatialres.estimation.rows import ModelRows
 from spatialres.estimation.study import Study
 from spatialres.qr import r_factor
@@ -46,6 +46,8 @@ class Likelihood:
     restricted: bool
     scale: float = 1.0
     tick: Callable[[], object] = field(default=lambda: None)
+
+    difference: ClassVar[float] = 1e-3  # Over which to take the gradient's change.
 
     @classmethod
     def of(
@@ -143,11 +145,24 @@ class Likelihood:
         width, border = self.sparsity.width, self.sparsity.bordering
         return self.solver.cost + len(self.used) * width * (width + 400.0) + border**3 / 3
 
+    @property
+    def small(self) -> bool:
+        """Whether the exact likelihood is quick enough to be the default."""
+        return self.solver.small
+
     def whitener(self, model: CovarianceModel, deviations: Floats | None) -> Whitener:
         loadings = [self.used.loadings(model, k, deviations) for k in self.in_blocks]
         return self.solver.whitener(self.used.expansion(model, self.in_blocks, loadings))
 
-    def evaluate(self, model: CovarianceModel) -> Evaluation:
+    def with_columns(self, columns: Floats, noise: Floats) -> Likelihood:
+        """The Gaussian likelihood of other columns, whose rows have noise of their own."""
+        rows = replace(self.rows, columns=columns, noise=noise)
+        found = Likelihood(rows, self.back, self.solver, self.in_blocks, False)
+        vars(found).update(sparsity=self.sparsity, entries_of_terms=self.entries_of_terms)
+        return found
+
+    def _inputs(self, model: CovarianceModel) -> tuple[Floats, Floats | None, float]:
+        """S⁻¹[ZΛ X y], the deviations in S, and log|S²|."""
         rows, width = self.used, self.sparsity.width
         inputs, logs, deviations, logdet = rows.columns, rows.log_deviations(model), None, 0.0
         if logs is not None:
@@ -161,11 +176,30 @@ class Likelihood:
             inputs[:, width:] = fixed
             for term, entries in zip(self.eliminated, self.entries_of_terms, strict=True):
                 inputs[entries] = rows.loadings(model, term, deviations)
+        return inputs, deviations, logdet
+
+    def evaluate(self, model: CovarianceModel, factor_all: bool = True) -> Evaluation:
+        inputs, deviations, logdet = self._inputs(model)
         whitener = self.whitener(model, deviations)
         whitened, correlated = whitener.whiten(inputs)
-        elimination = Elimination.of(self.sparsity, whitened)
+        elimination = Elimination.of(self.sparsity, whitened, factor_all)
         logdet += correlated + elimination.logdet
         return Evaluation(model, deviations, inputs, whitener, elimination, logdet)
+
+    def precision(self, model: CovarianceModel) -> tuple[Floats, Floats]:
+        """V⁻¹ times the rows' columns, and the diagonal of V⁻¹."""
+        inputs, deviations, _ = self._inputs(model)
+        whitener = self.whitener(model, deviations)
+        if not self.sparsity.width:
+            solved, diagonal = whitener.precision(inputs)
+        else:
+            elimination = Elimination.of(self.sparsity, whitener.whiten(inputs)[0], False)
+            solved, diagonal = whitener.precision(inputs)
+            taken = np.einsum("ij,ij->i", solved, elimination.times_inverse(solved, False))
+            solved, diagonal = elimination.residuals(solved), diagonal - taken
+        if deviations is None:
+            return solved, diagonal
+        return solved / deviations[:, None], diagonal / deviations**2
 
     @cached_property
     def weights(self) -> Floats | None:
@@ -177,3 +211,72 @@ class Likelihood:
 
     def solve(self, model: CovarianceModel) -> LeastSquares:
         return self.least_squares(self.evaluate(model))
+
+    def objection(self, model: CovarianceModel) -> str | None:
+        """Why a maximum here would be no fit."""
+        return None
+
+    def _sigma(self, model: CovarianceModel) -> float | None:
+        return model.mean_sigma and model.mean_sigma / abs(self.back[-1, -1])
+
+    def value(self, at: Evaluation) -> float:
+        """Minus the log-likelihood, up to a constant."""
+        diagonal, sigma = at.elimination.factor.diagonal(), self._sigma(at.model)
+        return -self.scale * log_likelihood(
+            diagonal, at.logdet, len(self.rows), self.restricted, sigma
+        )
+
+    def linearized(self, at: Evaluation) -> Callable[[CovarianceModel], float]:
+        """The change in −2·log-likelihood on going to a model nearby."""
+        elimination, sigma, factor = at.elimination, self._sigma(at.model), at.elimination.factor
+        count = len(self.rows) - (len(factor) - 1) * self.restricted
+        variance = factor[-1, -1] ** 2 / count if sigma is None else sigma**2
+        residual = np.append(-LeastSquares(factor, 0, count).beta, 1)[:, None] / np.sqrt(variance)
+        adjoint = elimination.times_inverse(elimination.columns, self.restricted, [residual] * 2)
+        by_covariance = self.pulled_back(at, adjoint)[1]
+        by_sigma = 2 * (count - factor[-1, -1] ** 2 / variance)
+
+        def change(other: CovarianceModel) -> float:
+            moved = by_sigma * np.log((self._sigma(other) or sigma) / sigma) if sigma else 0
+            return by_covariance(other) + moved
+
+        return change
+
+    def pulled_back(
+        self, at: Evaluation, adjoint: Floats
+    ) -> tuple[Floats, Callable[[CovarianceModel], float]]:
+        """Wᵀ·adjoint, and how log|V| + 2·Σ adjoint∘(whitened inputs) changes with the model."""
+        model, rows = at.model, self.used
+        transposed, by_whitener = at.whitener.sensitivity(
+            at.inputs, at.elimination.columns, adjoint
+        )
+        by_roots = {}
+        for term, entries in zip(self.eliminated, self.entries_of_terms, strict=True):
+            own = transposed[entries]
+            own = own if at.deviations is None else own / at.deviations[:, None]
+            by_roots[term] = 2 * rows.random[term].z.T @ own
+        if model.variance is not None:
+            weights = 1.0 if self.weights is None else self.weights
+            by_logs = 2 * (weights - np.einsum("ij,ij->i", transposed, at.inputs))
+            by_variance = (by_logs @ rows.variance - by_logs.sum() * model.variance.centre)[:-1]
+
+        def change(other: CovarianceModel) -> float:
+            total, deviations = 0.0, at.deviations
+            for term, slopes in by_roots.items():
+                if other.random[term] is not model.random[term]:
+                    total += np.vdot(slopes, other.random[term].root - model.random[term].root)
+            if model.variance and other.variance and other.variance is not model.variance:
+                total += by_variance @ (other.variance.coefficients - model.variance.coefficients)  # type: ignore[operator]
+                if self.in_blocks:
+                    deviations = np.exp(rows.log_deviations(other))  # type: ignore[arg-type]
+            moved = any(other.random[k] is not model.random[k] for k in self.in_blocks)
+            if (
+                moved
+                or other.correlation is not model.correlation
+                or other.own_variance != model.own_variance
+                or deviations is not at.deviations
+            ):
+                total += by_whitener(self.whitener(other, deviations))
+            return float(total)
+
+        return transposed, change

@@ -15,26 +15,18 @@ import numpy as np
 from spatialres.arrays import Floats
 from spatialres.covariance.model import CovarianceModel
 from spatialres.covariance.parameters import ParameterSpace
+from spatialres.estimation.curvature import stand_in
 from spatialres.estimation.estimates import Estimates
-from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
 from spatialres.optimize import Function, curvature, plus
-from spatialres.solvers.plan import NEIGHBORHOODS
-
-
-def stand_in(estimates: Estimates, budget: float) -> Likelihood:
-    """`budget` is the most that one evaluation should cost, in floating-point operations."""
-    true = estimates.likelihood
-    if true.cost <= budget or not true.valid(estimates.model):
-        return true
-    # Never a thinned plan: its sampling noise would swamp a weakly determined range.
-    narrow = true.with_neighbors(estimates.model, NEIGHBORHOODS[0])
-    return narrow if narrow.cost < true.cost / 2 else true
 
 
 class NearbyLikelihood:
     def __init__(self, estimates: Estimates, budget: float) -> None:
-        self.estimates, self.likelihood = estimates, stand_in(estimates, budget)
+        self.estimates, self.likelihood = (
+            estimates,
+            stand_in(estimates.likelihood, estimates.model, budget),
+        )
         self.exact = self.likelihood is estimates.likelihood
         self.centre = estimates.space.locate(estimates.model)
 

@@ -45,6 +45,7 @@ class ModelRows:
     variance: Floats | None
     random: tuple[RandomRows, ...]
     solvers: Solvers
+    noise: Floats | None = None  # The variance that each row of pseudo-data has by itself.
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -58,6 +59,7 @@ class ModelRows:
             None if self.variance is None else self.variance[rows],
             tuple(RandomRows(levels[rows], z[rows]) for levels, z in self.random),
             Solvers(len(rows), self.columns[rows], {}),
+            None if self.noise is None else self.noise[rows],
         )
 
     def joined(self, other: ModelRows) -> ModelRows:
@@ -74,6 +76,7 @@ class ModelRows:
                 for mine, its in zip(self.random, other.random, strict=True)
             ),
             self.solvers,
+            None if self.noise is None else np.pad(self.noise, (0, len(other))),
         )
 
     def log_deviations(self, model: CovarianceModel) -> Floats | None:
@@ -100,8 +103,11 @@ class ModelRows:
     ) -> Expansion:
         """R, and the random terms that are `in_blocks`. Without `loadings` it serves to plan."""
         if model.correlation is None:
-            return Expansion((), 1.0)
+            return Expansion((), 1.0 if self.noise is None else self.noise)
         found = model.correlation.expand(iter(self.supports), self.observations)
+        if self.noise is not None:
+            found = found.scaled(model.own_variance)
+            found = found._replace(noise=found.noise + self.noise)
         if not in_blocks:
             return found
         supports = [

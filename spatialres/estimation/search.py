@@ -9,6 +9,8 @@ import numpy as np
 
 from spatialres.covariance.model import CovarianceModel
 from spatialres.covariance.parameters import ParameterSpace
+from spatialres.errors import SpatialResError
+from spatialres.estimation.laplace import Laplace
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
@@ -45,6 +47,8 @@ def maximize(likelihood: Likelihood, space: ParameterSpace, known: Known = None)
         return _optimum(likelihood, space, template, [])
     first, *middle = stages = leading(likelihood, template)
     guide = objective(first, space)
+    if isinstance(first, Laplace):
+        return _under_link(likelihood, first, space, known)
     space.check(guide)
     starts = None if known is None else space.shortcut(guide, known)
     if starts is None:
@@ -59,6 +63,28 @@ def maximize(likelihood: Likelihood, space: ParameterSpace, known: Known = None)
     return optimum._replace(thorough=not hurried)
 
 
+def _under_link(
+    likelihood: Likelihood, first: Laplace, space: ParameterSpace, known: Known
+) -> Optimum:
+    """The global search runs on the pseudo-data of one mode, at a tenth of the cost."""
+    template, centre = space.template, space.scatter(np.full(space.size, 0.5))
+    f, starts = objective(first, space), [centre]
+    if space.multimodal:
+        guide = objective(leading(first.working(space.build(centre)), template)[0], space)
+        space.check(guide)
+        quick = None if known is None else space.shortcut(guide, known)
+        ends = space.descend_from(guide, quick, 1e-2) if quick else space.explore(guide, 1e-2)
+        # Pseudo-data understate a variance, and at 0 it would stay.
+        starts = [end.x + 0.1 * (centre - end.x).clip(-3, 3) for end in contenders(ends, 1.5, 3)]
+    moved = first is not likelihood
+    precision = 0.02 if moved else tolerance(likelihood, template)
+    found = space.descend_from(f, sorted(starts, key=f), precision)
+    best = min(found, key=lambda end: end.value)
+    if space.multimodal and (best.value == np.inf or space.build(best.x).own_variance < 1e-2):
+        found = space.descend_from(f, [centre], precision, found)
+    return refine(likelihood, space, template, found, f, moved)
+
+
 def leading(likelihood: Likelihood, model: CovarianceModel) -> list[Likelihood]:
     """Ever costlier likelihoods that end in this one, each several times cheaper than the next."""
     stages = [likelihood]
@@ -70,6 +96,8 @@ def leading(likelihood: Likelihood, model: CovarianceModel) -> list[Likelihood]:
 
 
 def tolerance(likelihood: Likelihood, model: CovarianceModel) -> float:
+    if model.latent:  # On a plan, the slope is the value's only as far as the plan is exact.
+        return 0.01 if likelihood.solver.neighborhood else 1e-5 if likelihood.cost < 1e8 else 3e-4
     if likelihood.solver.neighborhood is not None:
         return 1e-3 if likelihood.cost < 2e10 else 5e-3
     if likelihood.cost >= _CHEAP:
@@ -96,9 +124,12 @@ def refine(
     if found and rivalled:
         rivals = space.rivals(f, guide, (proper or found)[0], precision)
         proper += [end for end in rivals if end.value < np.inf and not space.degenerate(f, end.x)]
+    proper, objection = sorted(proper, key=lambda end: end.value), None
+    while proper and (objection := likelihood.objection(space.build(proper[0].x))):
+        proper.pop(0)
     if not proper:
-        raise space.no_fit()
-    best, *others = sorted(proper, key=lambda end: end.value)
+        raise SpatialResError(objection) if objection else space.no_fit()
+    best, *others = proper
     # Of ends that are as high as each other, one that converged vouches for all.
     converged = any(end.converged for end in proper if end.value < best.value + 1e-3)
     best = best._replace(x=space.tidy(f, best.x, max(precision, 1e-7)), converged=converged)

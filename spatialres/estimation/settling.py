@@ -39,14 +39,12 @@ def estimate(
             raise SpatialResError(f"{template.name} is exact at any size; leave solver='auto'.")
         return maximize(likelihood, space, known)
     exact = likelihood.with_neighbors(template, None)
-    if not likelihood.valid(template) and (
-        approximate or not (exact.solver.small or solver == "exact")
-    ):
+    if not likelihood.valid(template) and (approximate or not (exact.small or solver == "exact")):
         raise SpatialResError(
             "Linear is not a valid correlation in two or more dimensions, so it has no Vecchia "
             "approximation, which data of this size need. Use Spherical."
         )
-    if solver == "exact" or (exact.solver.small and not approximate):
+    if solver == "exact" or (exact.small and not approximate):
         check_memory(
             8.0 * float(exact.solver.largest) ** 2,
             f"An exact fit, with a dense matrix of {exact.solver.largest:,} rows,",
@@ -86,7 +84,9 @@ def settle(
         before, current = current, _widened(likelihood, space, current, neighborhood)
         shift, error = _change(before.solution, current.solution)
         earlier, change = change, max(shift / _SETTLED_SHIFT, error / _SETTLED_ERROR)
-        if len(likelihood.rows) > _MODERATE_ROWS:  # The change is the narrower plan's error.
+        if (
+            len(likelihood.rows) > _MODERATE_ROWS or current.model.latent
+        ):  # The change is the narrower plan's error.
             settled = change < 1
         else:  # More is cheap, so ask for more.
             settled = change < 0.4 and not space.kinked and (earlier < 1 or not uneven)
@@ -112,7 +112,9 @@ def _widened(
     """The estimate on a better plan, with the parameters refined if that is affordable."""
     model, wider = current.model, likelihood.with_neighbors(current.model, neighbors)
     moderate = len(likelihood.rows) <= _MODERATE_ROWS or neighbors is None
-    if space.size and wider.cost <= (SEARCHABLE if moderate else _REFINABLE):
+    # Under a link the noise is large, and the narrowest plan's parameters are too far off.
+    needed = model.latent is not None and neighbors == NEIGHBORHOODS[1]
+    if space.size and (needed or wider.cost <= (SEARCHABLE if moderate else _REFINABLE)):
         guide = objective(leading(wider, model)[-2:][0], space)
         return refine(wider, space, model, list(current.maxima), guide)
     return Optimum(model, wider.solve(model), neighbors, model, current.maxima)

@@ -12,6 +12,7 @@ from scipy.linalg import solve_triangular
 
 from spatialres.arrays import Floats
 from spatialres.covariance.correlation import Correlation, checked
+from spatialres.covariance.latent import Latent
 from spatialres.covariance.model import CovarianceModel
 from spatialres.covariance.random_terms import RandomTerm
 from spatialres.covariance.variance import VarianceFunction
@@ -23,6 +24,7 @@ from spatialres.data.sites.observations import Observations, gaps_in
 from spatialres.data.sites.sites import Sites, Where
 from spatialres.errors import SpatialResError
 from spatialres.estimation.rows import ModelRows, RandomRows
+from spatialres.families import Family
 from spatialres.parallel import serial_blas
 from spatialres.solvers.choice import Solvers
 
@@ -45,6 +47,7 @@ class Study:
         variance: Any = None,
         weights: Any = None,
         columns: Sequence[Hashable] = (),
+        family: str | None = None,
     ) -> Study:
         """Rows that lack one of `columns` are dropped too."""
         frame = as_frame(data).copy()
@@ -58,9 +61,10 @@ class Study:
                 )
             gaps |= gaps_in(asked.with_weights(frame), where, asked.columns(frame) - {FITTED})
         with serial_blas():
-            design, sites = read_design(formula, frame, where, gaps)
+            design, sites = read_design(formula, frame, where, gaps, family)
             basis = solve_triangular(design.factor, design.columns.T, trans="T", check_finite=False)
-        study = cls(design, Observations(frame, where, sites, design.columns), basis.T.copy())
+        observations = Observations(frame, where, sites, design.columns, family is not None)
+        study = cls(design, observations, basis.T.copy())
         if asked is None:
             return study
         if any(node.text == design.response for node in asked.terms.variables):
@@ -118,12 +122,15 @@ class Study:
         model = CovarianceModel(
             correlation, variance, self._random, checked("sigma", sigma, 0, np.inf)
         )
+        if self.design.family:
+            model = self._under_link(model, self.design.family)
         rows = len(self.sites)
         for leaf in correlation.leaves if correlation else ():
             if leaf.free and leaf.sites(self.observations).group_sizes.max() < 2:
                 raise SpatialResError("Every group has one row, so no two rows can be correlated.")
         for term in model.random:
-            if term.levels == rows and not (correlation or variance or sigma):
+            own_noise = self.design.family and self.design.family.tells_nugget
+            if term.levels == rows and not (correlation or variance or sigma or own_noise):
                 raise SpatialResError(
                     f"{term.group} has a level for each row, so its variance cannot be told from "
                     "the residuals'. Take the term out of the formula."
@@ -137,6 +144,23 @@ class Study:
                 f"parameters of {model.name}. Simplify the model, or hold parameters."
             )
         return model
+
+    def _under_link(self, model: CovarianceModel, family: Family) -> CovarianceModel:
+        correlation = model.correlation
+        if correlation is None and model.sigma is not None:
+            raise SpatialResError("sigma is that of the latent field, so it needs a correlation.")
+        if correlation and not family.tells_nugget:
+            if correlation.free == ("rho",):
+                raise SpatialResError(
+                    f"These {family.label} data cannot tell rho from the latent variance. Write "
+                    "the groups as a random term instead, as in (1 | group)."
+                )
+            if "nugget" in correlation.free:
+                correlation = correlation.without_nugget()
+        # The first guess gives half of the scatter on the link's scale to the family.
+        size = np.clip(2 * len(self.sites) / self.design.factor[-1, -1] ** 2, 0.1, 1e5)
+        latent = Latent.of(model.sigma if correlation else 0.0, family.size_name, float(size))
+        return CovarianceModel(correlation, None, model.random, 1.0, latent)
 
     def rows(self, model: CovarianceModel) -> ModelRows:
         observations = self.observations

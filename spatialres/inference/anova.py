@@ -28,7 +28,7 @@ def anova(estimates: Estimates, kind: str, method: Method) -> pd.DataFrame:
         if not len(own):
             rows[term] = (0, np.nan, np.nan, np.nan)
             continue
-        ratio, df = np.mean(own[:, -1] ** 2) / solution.variance, float(solution.df)
+        ratio, df = np.mean(own[:, -1] ** 2) / solution.variance, float(solution.test_df)
         if method != "classical":
             df, inflation = Uncertainty.of(estimates).of_all(own[:, :-1], method == "adjusted")
             ratio /= inflation

@@ -38,9 +38,17 @@ def mean_nested(small: Aligned, large: Aligned) -> bool:
 
 def nested(small: Aligned, large: Aligned) -> bool:
     """Whether the larger fit was free to find the smaller one."""
-    checks = (_correlation_nested, _random_nested, _variance_nested, mean_nested)
+    checks = (_correlation_nested, _random_nested, _variance_nested, _family_nested, mean_nested)
     held = large.fit.template.sigma
     return held in (None, small.fit.template.sigma) and all(check(small, large) for check in checks)
+
+
+def _family_nested(small: Aligned, large: Aligned) -> bool:
+    inner, outer = (getattr(each.fit.design.family, "name", None) for each in (small, large))
+    own, held = (getattr(each.fit.template.latent, "sigma", None) for each in (small, large))
+    return held in (None, own) and (
+        inner == outer or (inner, outer) == ("poisson", "negative_binomial")
+    )
 
 
 def _within(fine: Ints, coarse: Ints) -> bool:

@@ -17,6 +17,7 @@ from spatialres.data.sites.targets import NewRows
 from spatialres.errors import SpatialResError
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.rows import ModelRows, RandomRows
+from spatialres.inference.scales import Scale
 from spatialres.inference.tables import critical
 from spatialres.inference.uncertainty import Uncertainty
 
@@ -58,18 +59,21 @@ def predict(estimates: Estimates, data: Any, alpha: float, random: bool) -> pd.D
     return _band(mean, se, critical(alpha, df), labels, complete)
 
 
-def krige(estimates: Estimates, data: Any, alpha: float, where: Where) -> pd.DataFrame:
+def krige(
+    estimates: Estimates, data: Any, alpha: float, where: Where, scale: Scale
+) -> pd.DataFrame:
     """A new observation at each row."""
     new = _read(estimates, data, where)
     rows, linear, complete = locate(estimates, new)
     mean, se = _kriged(estimates, rows, linear, True) if len(rows) else (linear.offset,) * 2
-    table = _band(mean, se, critical(alpha, estimates.solution.df), new.frame.index, complete)
+    table = _band(mean, se, critical(alpha, estimates.solution.test_df), new.frame.index, complete)
+    table = scale.expected(table)
     if (geometry := geometry_of(new.frame)) is not None:
         # Geometry without a CRS was taken to be in the given one, or the fit's.
         crs = where.get("crs") or (estimates.sites.space and estimates.sites.space.crs)
         crs = geometry.crs or (None if str(crs).lower() == "planar" else crs)
         table = type(new.frame)(table, geometry=geometry.array.copy(), crs=crs)
-    table.attrs = {"response": estimates.design.response}
+    table.attrs = {"response": scale.response}
     return table
 
 

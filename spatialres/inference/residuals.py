@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
 from spatialres.arrays import Floats
-from spatialres.errors import check_choice
+from spatialres.errors import SpatialResError, check_choice
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.fitting import conditional_mean
+from spatialres.inference import generalized
 from spatialres.parallel import serial_blas
 from spatialres.qr import r_factor
 
+WHITENED = ("normalized", "standardized")
 KINDS = ("response", "pearson", "normalized", "standardized", "conditional")
 
 
-def residuals(estimates: Estimates, kind: str, order: str = "sites") -> Floats:
+def named(estimates: Estimates, kind: str) -> str:
+    """Under a link, quantile residuals do the job of whitened ones."""
+    if estimates.design.family is None:
+        return check_choice("The kind of residual", kind, KINDS)
+    kind = check_choice("The kind of residual", kind, [*generalized.KINDS, *WHITENED])
+    return "quantile" if kind in WHITENED else kind
+
+
+def residuals(estimates: Estimates, kind: str, order: str = "sites", seed: Any = None) -> Floats:
     """One kind of residual at each site."""
-    kind = check_choice("The kind of residual", kind, KINDS)
+    kind = named(estimates, kind)
     by_rows = check_choice("order", order, ("sites", "rows")) == "rows"
+    if seed is not None and kind != "quantile":
+        raise SpatialResError("Only the quantile residuals of a fit by glm take a seed.")
+    if estimates.design.family:
+        work = partial(generalized.residuals, estimates, kind, by_rows, seed or 0)
+        return estimates.once((kind, by_rows), work) if seed is None else work()
     if kind == "response":
         return estimates.residuals
     if kind == "conditional":
@@ -44,7 +62,7 @@ def _split(estimates: Estimates, whitened: Floats) -> tuple[Floats, Floats]:
     with serial_blas():
         factor = r_factor(whitened)
         basis = solve_triangular(factor, whitened.T, trans="T", check_finite=False)
-    length = factor[-1, -1] * estimates.design.factor[-1, -1]
+    length = factor[-1, -1] * estimates.likelihood.back[-1, -1]
     leverage = np.einsum("ij,ij->j", basis[:-1], basis[:-1])
     return basis[-1] * (length / estimates.mean_sigma), leverage
 

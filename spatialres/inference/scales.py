@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,8 @@ class Scale:
 
     def undo(self, table: pd.DataFrame, centre: str) -> pd.DataFrame:
         """A table with `centre`, `lower` and `upper` taken back, and `se` by the delta method."""
+        if self.is_identity:
+            return table
         at = table[centre].to_numpy()
         with np.errstate(over="ignore"):
             limits = np.sort(self.inverse(table[["lower", "upper"]].to_numpy()), axis=1)
@@ -47,11 +49,34 @@ class Scale:
                 **{centre: self.inverse(at)}, se=se, lower=limits[:, 0], upper=limits[:, 1]
             )
 
+    def expected(self, table: pd.DataFrame) -> pd.DataFrame:
+        """As `undo`, but with the `mean` and `se` of a normal variable that is taken back."""
+        if self.is_identity:
+            return table
+        centre, se = table["mean"].to_numpy(), table["se"].to_numpy()
+        middle, first, second = self.inverse(centre), 0.0, 0.0
+        for node, weight in zip(*special.roots_hermitenorm(48), strict=True):
+            rise = self.inverse(centre + node * se) - middle
+            first, second = first + weight * rise, second + weight * rise**2
+        first, second = first / np.sqrt(2 * np.pi), second / np.sqrt(2 * np.pi)
+        spread = np.sqrt(np.maximum(second - first**2, 0))
+        return self.undo(table, "mean").assign(mean=middle + first, se=spread)
 
-def scale_of(design: Design, scale: str = "response") -> Scale:
-    """The way from the left side of the formula to `scale`: "response", or "link" to stay."""
+
+def scale_of(design: Design, scale: str | None = "response") -> Scale:
+    """The way from the linear scale to `scale`: "response", or "link" to stay.
+
+    None is the left side of the formula as it is written.
+    """
+    family, name = design.family, design.response
+    if scale is None:
+        scale = "response" if family else "link"
     if check_choice("scale", scale, ("link", "response")) == "link":
-        return Scale(design.response)
+        return Scale(f"{family.link}({name})" if family else name)
+    if family and family.link == "logit":
+        return replace(_logistic(name), ratio=Scale.log(f"the odds of {name}").ratio)
+    if family:
+        return Scale.log(name)
     if (found := _undone(design.left, design)) is None:
         raise SpatialResError(
             f"{design.response} cannot be undone. scale='response' undoes logs, roots, qlogis, "
@@ -115,11 +140,15 @@ def _step(call: Call, argument: Node, constants: list[float]) -> Scale | None:
     if name == "cbrt":
         return Scale(text, lambda x: x**3, lambda x: 3 * x**2)
     if name == "qlogis":
-        return Scale(text, special.expit, lambda x: special.expit(x) * special.expit(-x))
+        return _logistic(text)
     if name in ("asin", "arcsin"):
         end = np.pi / 2
         return Scale(text, lambda x: np.sin(x.clip(-end, end)), lambda x: np.cos(x.clip(-end, end)))
     return None
+
+
+def _logistic(text: str) -> Scale:
+    return Scale(text, special.expit, lambda x: special.expit(x) * special.expit(-x))
 
 
 def _line(text: str, factor: float, shift: float) -> Scale:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import pandas as pd
 
 from spatialres.display import number
 from spatialres.estimation.estimates import Estimates
+from spatialres.inference.generalized import family_of
 from spatialres.inference.tables import coefficients
 
 
@@ -49,10 +52,43 @@ def describe_model(estimates: Estimates) -> list[str]:
 def parts(estimates: Estimates) -> list[str | pd.DataFrame]:
     """The summary's title, lines and table of coefficients."""
     table = coefficients(estimates, 0.05, "satterthwaite")
-    table.insert(4, "t", table["estimate"] / table["se"])
+    table.insert(
+        4,
+        "t" if estimates.space.size or not estimates.model.latent else "z",
+        table["estimate"] / table["se"],
+    )
     table.insert(5, "df", table.pop("df"))
-    sigma = f"σ {number(estimates.sigma)}"
-    model = estimates.model
+    design, method = estimates.design, f"GLS by {'REML' if estimates.restricted else 'ML'}"
+    if design.family:
+        latent = estimates.model.correlation or estimates.model.random
+        method = f"GLM ({design.family.label}, {design.family.link} link) by "
+        method += "Laplace's approximation" if latent else "ML"
+    return [
+        f"{method}: {design.formula}",
+        estimates.sites.describe(),
+        *describe_model(estimates),
+        table if estimates.space.size else table.drop(columns="df"),
+        *(_describe_family(estimates) if design.family else [_describe_sigma(estimates)]),
+        f"log-likelihood {estimates.llf:.2f}, AIC {estimates.aic:.2f}, AICc {estimates.aicc:.2f}, "
+        f"BIC {estimates.bic:.2f}",
+        *(f"Note: {note}" for note in notes(estimates)),
+    ]
+
+
+def _describe_family(estimates: Estimates) -> Iterator[str]:
+    family, size = family_of(estimates)
+    if family.success is not None:
+        yield f"The probability is that of {family.success!r}"
+    if estimates.model.correlation:
+        held = estimates.template.latent and estimates.template.latent.sigma
+        yield f"σ {number(estimates.sigma)}{' (held)' * bool(held)}, the latent field's SD"
+    if family.size_name:
+        variance = "μ + μ²/theta" if family.discrete else "μ²/shape"
+        yield f"{family.size_name} {number(size)}; the variance is {variance}"
+
+
+def _describe_sigma(estimates: Estimates) -> str:
+    sigma, model = f"σ {number(estimates.sigma)}", estimates.model
     if model.sigma is not None:
         sigma += " (held)"
     elif model.plain:
@@ -61,13 +97,4 @@ def parts(estimates: Estimates) -> list[str | pd.DataFrame]:
         sigma += f"; a typical row's residual SD is {number(estimates.mean_sigma)}"
     elif model.random:
         sigma += ", the residual SD beside the random effects"
-    return [
-        f"GLS by {'REML' if estimates.restricted else 'ML'}: {estimates.design.formula}",
-        estimates.sites.describe(),
-        *describe_model(estimates),
-        table if estimates.space.size else table.drop(columns="df"),
-        sigma,
-        f"log-likelihood {estimates.llf:.2f}, AIC {estimates.aic:.2f}, AICc {estimates.aicc:.2f}, "
-        f"BIC {estimates.bic:.2f}",
-        *(f"Note: {note}" for note in notes(estimates)),
-    ]
+    return sigma

@@ -53,7 +53,7 @@ def estimate_table(
     """`estimate`, `se`, `lower`, `upper`, `p` and `df`, all NaN for what cannot be estimated."""
     solution = estimates.solution
     estimate, se = linear.x @ solution.beta + linear.offset, solution.errors(linear.x)
-    df = np.full(len(se), float(solution.df))
+    df = np.full(len(se), float(solution.test_df))
     if method != "classical":
         df, inflation = Uncertainty.of(estimates).of_each(linear.x, method == "adjusted")
         se = se * np.sqrt(inflation)

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 
 from spatialres.arrays import Floats, Ints
+from spatialres.estimation.curvature import FLATTEST, spread, stand_in
 from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.laplace import Laplace
 from spatialres.estimation.least_squares import LeastSquares
-from spatialres.estimation.nearby import stand_in
-from spatialres.estimation.objective import Objective
 from spatialres.parallel import serial_blas
 
-_BUDGET = 2e9
 _LEAST_DF = 6.0  # For what a range or a serial correlation takes away; set by simulation.
-_FLATTEST = 1e-3  # A curvature of the likelihood below this is rounding.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +31,7 @@ class Uncertainty:
     boundary_variances: Floats  # The same for random intercepts that are estimated as 0.
     shifts: Floats  # Parameters by coefficients.
     sigma_df: float  # Of σ, were the others known.
-    residual_df: int
+    residual_df: float
 
     @classmethod
     def of(cls, estimates: Estimates) -> Uncertainty:
@@ -46,27 +43,32 @@ class Uncertainty:
         sigma_df = solution.df if solution.held_sigma is None else np.inf
         if not estimates.space.size:
             none = np.zeros((0, size, size))
-            return cls(solution.root, none, none, none, none[:, 0], sigma_df, solution.df)
+            return cls(solution.root, none, none, none, none[:, 0], sigma_df, solution.test_df)
         with serial_blas():
-            hessian, centre, sides = _around(estimates)
+            hessian, centre, sides, step = estimates.curvature
             whitening = centre.factor[:-1, :-1] / np.sqrt(centre.variance)
-            variances, shifts = np.zeros((len(sides), size, size)), np.zeros((len(sides), size))
-            for k, (step, *pair) in enumerate(sides.values()):
+            variances = np.zeros((len(sides), size, size))
+            for k, pair in enumerate(sides.values()):
                 above, below = (whitening @ each.root for each in pair)
                 variances[k] = (above @ above.T - below @ below.T) / (2 * step)
-                shifts[k] = whitening @ (pair[0].beta - pair[1].beta) / (2 * step)
+            # Under a link, the plain errors have that term once already.
+            shifts = (
+                estimates.curvature.moves
+                @ whitening.T
+                * (0.5**0.5 if estimates.model.latent else 1)
+            )
             sizes = ~np.array(estimates.space.decays)[list(sides)]
-            spread, own_spread = _spread(hessian), _spread(hessian[np.ix_(sizes, sizes)])
+            steps, own_steps = spread(hessian), spread(hessian[np.ix_(sizes, sizes)])
             # The stand-in's factor may differ from the fit's in the signs of its rows.
             signs = np.sign(centre.factor.diagonal() * solution.factor.diagonal())[:-1]
             return cls(
                 solution.root * signs,
-                np.tensordot(spread, variances, 1),
-                np.tensordot(own_spread, variances[sizes], 1),
+                np.tensordot(steps, variances, 1),
+                np.tensordot(own_steps, variances[sizes], 1),
                 np.reshape(list(_at_zero(estimates, centre, whitening)), (-1, size, size)),
-                spread @ shifts,
+                steps @ shifts,
                 sigma_df,
-                solution.df,
+                solution.test_df,
             )
 
     def of_each(self, contrasts: Floats, adjusted: bool = False) -> tuple[Floats, Floats]:
@@ -113,11 +115,13 @@ class Uncertainty:
         and `moved` is the share that the contrast's moving with the parameters adds."""
 
         def satterthwaite(variances: Floats) -> Floats:
-            spread = np.full(len(moved), 2 / self.sigma_df)
+            scatter = np.full(len(moved), 2 / self.sigma_df)
             for each in variances:
-                spread += relative(each) ** 2
+                scatter += relative(each) ** 2
             with np.errstate(divide="ignore"):
-                return np.maximum(2 / spread, 1.0) if len(variances) else 0 * spread + self.sigma_df
+                return (
+                    np.maximum(2 / scatter, 1.0) if len(variances) else 0 * scatter + self.sigma_df
+                )
 
         df = satterthwaite(self.variances)
         if not adjusted:
@@ -150,10 +154,13 @@ def _at_zero(estimates: Estimates, centre: LeastSquares, whitening: Floats) -> I
     Without it, a stratum of few units would borrow the rows' degrees of freedom whenever its units
     happen to agree.
     """
-    likelihood, model = stand_in(estimates, _BUDGET), estimates.model
+    likelihood, model = stand_in(estimates.likelihood, estimates.model), estimates.model
     for k, term in enumerate(model.random):
         if len(term.names) > 1 or term.root.any():
             continue
+        if isinstance(likelihood, Laplace):
+            likelihood = likelihood.working(model)
+            centre = likelihood.solve(model)
         step, found = 1e-3, [centre]
         for variance in (step, 2 * step):
             moved = replace(term, deviations=np.array([term.resolution * np.sqrt(variance)]))
@@ -166,42 +173,4 @@ def _at_zero(estimates: Estimates, centre: LeastSquares, whitening: Floats) -> I
         share = rise / centre.df * (centre.held_sigma is None)  # What σ would take up.
         root = whitening @ found[1].root * np.sqrt(centre.variance / found[1].variance)
         change = (root @ root.T - np.eye(len(root))) / step - share * np.eye(len(root))
-        yield change / np.sqrt(max(-(bend + share * rise) / 2, _FLATTEST))
-
-
-def _spread(hessian: Floats) -> Floats:
-    """Rows that are independent steps of one standard error."""
-    values, vectors = np.linalg.eigh(hessian)
-    return (vectors / np.sqrt(np.maximum(np.abs(values), _FLATTEST))).T
-
-
-def _around(estimates: Estimates) -> tuple[Floats, LeastSquares, dict[int, tuple]]:
-    """The observed information, and the solutions a step each way, for parameters off a bound."""
-    likelihood, space = stand_in(estimates, _BUDGET), estimates.space
-    f, x = Objective(likelihood, space), space.locate(estimates.model)
-    step = 1e-3 if f.analytic else 1e-2
-    middle, centre = f(x), likelihood.least_squares(f.evaluation(x))
-    sides, slopes, values = {}, [], []
-    for axis, move in enumerate(step * np.eye(len(x))):
-        if not space.box[0, axis] <= x[axis] - step < x[axis] + step <= space.box[1, axis]:
-            continue
-        found = [
-            (f(at), likelihood.least_squares(f.evaluation(at)), f.gradient(at) if f.analytic else 0)
-            for at in (x + move, x - move)
-            if f(at) < np.inf
-        ]
-        if len(found) == 2:
-            (above, first, rise), (below, second, fall) = found
-            sides[axis] = step, first, second
-            slopes.append((rise - fall) / (2 * step))
-            values.append(above + below - 2 * middle)
-    axes = list(sides)
-    if f.analytic and axes:
-        hessian = np.array(slopes)[:, axes]
-        return (hessian + hessian.T) / 2, centre, sides
-    hessian = np.diag(values) / step**2
-    for i, j in combinations(range(len(axes)), 2):
-        move = step * np.isin(np.arange(len(x)), [axes[i], axes[j]])
-        mixed = f(x + move) + f(x - move) - 2 * middle - values[i] - values[j]
-        hessian[i, j] = hessian[j, i] = mixed / (2 * step**2) if np.isfinite(mixed) else 0.0
-    return hessian, centre, sides
+        yield change / np.sqrt(max(-(bend + share * rise) / 2, FLATTEST))

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from spatialres.arrays import Floats
 from spatialres.display import Displayed, number
 from spatialres.estimation.estimates import Estimates
+from spatialres.inference.generalized import family_of
+from spatialres.inference.scales import scale_of
 from spatialres.inference.tables import critical
 from spatialres.parallel import serial_blas
 
@@ -36,21 +39,36 @@ class CrossValidation(Displayed):
 
 def leave_one_out(estimates: Estimates, alpha: float) -> CrossValidation:
     """With P = V⁻¹ − V⁻¹X(XᵀV⁻¹X)⁻¹XᵀV⁻¹, row i's error is (Py)ᵢ / Pᵢᵢ."""
-    basis, (solved, diagonal) = estimates.study.basis, estimates.errors.precision()
+    likelihood, design = estimates.errors.likelihood, estimates.design
+    basis, (solved, diagonal) = likelihood.rows.columns, estimates.errors.precision()
     with serial_blas():
         gram = basis.T @ solved
         weights = np.linalg.solve(gram[:-1, :-1], solved[:, :-1].T).T
     projected = solved[:, -1] - weights @ gram[:-1, -1]
     precision = diagonal - np.einsum("ij,ij->i", weights, solved[:, :-1])
     precision[precision < 1e-9 * diagonal] = np.nan
-    residual = projected * estimates.design.factor[-1, -1] / precision
+    residual = projected * likelihood.back[-1, -1] / precision
     se = np.sqrt(estimates.solution.variance / precision)
-    observed = estimates.design.y + estimates.design.offset
+    observed = design.observed
+    if likelihood.rows.noise is not None:  # So far these are of the pseudo-data.
+        latent = np.sqrt(np.maximum(se**2 - likelihood.rows.noise, 0))
+        observed, residual, se = _under_link(
+            estimates, basis[:, -1] + design.offset - residual, latent
+        )
     table = pd.DataFrame(
         {"observed": observed, "predicted": observed - residual, "residual": residual, "se": se},
         index=estimates.sites.labels,
     ).assign(z=residual / se)
-    covered = table["z"].dropna().abs() <= critical(alpha, estimates.solution.df)
+    covered = table["z"].dropna().abs() <= critical(alpha, estimates.solution.test_df)
     return CrossValidation(
         table, float(np.nanmean(residual**2) ** 0.5), float(covered.mean()), alpha
     )
+
+
+def _under_link(estimates: Estimates, eta: Floats, se: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each row's value for one trial, its error of prediction, and that error's spread."""
+    family, size = family_of(estimates)
+    table = pd.DataFrame({"mean": eta, "se": se, "lower": eta, "upper": eta})
+    mean, se = scale_of(estimates.design).expected(table)[["mean", "se"]].to_numpy().T
+    own = family.distribution(family.linked(mean), size).std() / family.trials
+    return family.y / family.trials, family.y / family.trials - mean, np.hypot(se, own)

@@ -12,9 +12,10 @@ from typing import Any, Unpack
 import pandas as pd
 
 from spatialres.covariance.spatial import SpatialCorrelation
+from spatialres.data.formula.design import suited_family
 from spatialres.data.sites.sites import Where
 from spatialres.display import Displayed
-from spatialres.fit import Request
+from spatialres.fit import Request, family_name
 from spatialres.report import views
 from spatialres.report.evidence import Evidence
 from spatialres.report.finding import finding
@@ -68,10 +69,11 @@ def analyze(
     data: pd.DataFrame,
     correlation: Any = None,
     *,
+    family: str | None = None,
     variance: str | None = None,
     weights: Any = None,
     families: Sequence[str] | str | None = None,
-    method: str = "REML",
+    method: str | None = None,
     solver: str = "auto",
     outline: Any = None,
     seed: int = 0,
@@ -86,10 +88,19 @@ def analyze(
     `families` limits the correlation to some of "exponential", "gaussian", "spherical", "linear",
     "ratio" and "matern" in space, and "ar1", "arma" and "car1" in time.
 
+    `family` is one of `glm`'s, or "gaussian"; "poisson" tries the negative binomial too. Without
+    it, a response of 0/1 or two labels is binomial, and counts with many zeros are an error that
+    asks for it. `method` is by default "REML", and under a link "ML".
+
     `outline` is drawn behind the maps, `seed` fixes the envelopes and samples, and `executor` is a
     Dask client or `concurrent.futures` executor to run the fits on.
     """
-    request = Request(formula, where, correlation, variance, weights, method=method, solver=solver)
+    family = (
+        suited_family(formula, data, where) if family is None else family_name(family, ["gaussian"])
+    )
+    linked = None if family == "gaussian" else family
+    options = variance, weights, None, method or ("ML" if linked else "REML"), solver, None, linked
+    request = Request(formula, where, correlation, *options)
     choice = choose(request, data, families, executor)
     return examine(choice, outline, seed, executor)
 

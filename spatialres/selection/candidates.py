@@ -13,7 +13,7 @@ from spatialres.covariance.composite import Product
 from spatialres.covariance.correlation import Correlation
 from spatialres.errors import SpatialResError
 from spatialres.estimation.estimates import Estimates
-from spatialres.estimation.likelihood import Likelihood
+from spatialres.estimation.laplace import likelihood_of
 from spatialres.estimation.study import Study
 from spatialres.fit import Fit, Request
 from spatialres.inference.ranking import rankable
@@ -31,13 +31,14 @@ class Candidate(NamedTuple):
     correlation: Correlation | None
     strata: tuple[Stratum, ...]  # Beside those that are always kept.
     variance: str | None
+    family: str | None = None  # In place of the one that was asked for.
 
     @property
     def structure(self) -> Hashable:
         """What it has in common with those that differ only in a family or an order."""
         leaves = self.correlation.leaves if self.correlation else ()
         acting = tuple((leaf.domain, leaf.within, leaf.columns) for leaf in leaves)
-        return acting, isinstance(self.correlation, Product), self.strata, self.variance
+        return acting, isinstance(self.correlation, Product), self[1:]
 
 
 @dataclass
@@ -53,7 +54,7 @@ class Candidates:
 
     def __post_init__(self) -> None:
         study = self.layout.study
-        self._studies = {(self.request.formula, self.request.variance): study}
+        self._studies = {(self.request.formula, self.request.variance, self.request.family): study}
         self._shared = share(study, self.executor)  # Sent once, however many rounds follow.
         self._final: set[Candidate] = set()
         self._beaten: set[Candidate] = set()
@@ -73,7 +74,7 @@ class Candidates:
         if start is not None and start in self.fits:
             model = self.fits[start].estimates.model
             known += [model.correlation, *model.correlation.leaves] if model.correlation else []
-            known += [*model.random, model.variance]
+            known += [*model.random, model.variance, model.latent]
         self._fit({each: self._screening(each)._replace(known=known) for each in new})
 
     def finish(self) -> None:
@@ -106,6 +107,7 @@ class Candidates:
             formula=" + ".join([self.request.formula.rstrip(), *terms]),
             correlation=candidate.correlation,
             variance=candidate.variance,
+            family=candidate.family or self.request.family,
             solver=self.request.solver if in_space else "auto",
         )
 
@@ -114,22 +116,20 @@ class Candidates:
         if (
             candidate.correlation is None
             or request.solver == "exact"
-            or len(self.layout.sites) < 900
+            or len(self.layout.sites) < (400 if request.family else 900)
         ):
             return request
         try:
             study = self._study(request)
             model = study.model(candidate.correlation, None)
-            exact = Likelihood.of(study, model, True).with_neighbors(model, None)
+            exact = likelihood_of(study, model, True).with_neighbors(model, None)
         except SpatialResError:  # Which the fit will report.
             return request
-        costly = (
-            exact.solver.in_blocks and exact.solver.cost > _SCREENED_COST and exact.valid(model)
-        )
+        costly = exact.solver.in_blocks and exact.cost > _SCREENED_COST and exact.valid(model)
         return request._replace(neighbors=NEIGHBORHOODS[0]) if costly else request
 
     def _study(self, request: Request) -> Study:
-        if (key := (request.formula, request.variance)) not in self._studies:
+        if (key := (request.formula, request.variance, request.family)) not in self._studies:
             self._studies[key] = _reread(self.layout.study, request)
         return self._studies[key]
 
@@ -174,27 +174,30 @@ class Candidates:
         return abs(term.deviations[-1]) / term.resolution  # type: ignore[index]
 
     def name(self, candidate: Candidate) -> str:
+        family = f", {candidate.family.replace('_', ' ')}" if candidate.family else ""
         if candidate in self.fits:
-            return self.fits[candidate].name
+            return self.fits[candidate].name + family
         terms = [candidate.correlation.name] if candidate.correlation else []
         terms += [stratum.term for stratum in [*self.layout.kept, *candidate.strata]]
-        return ", ".join(terms + [f"variance {candidate.variance}"] * bool(candidate.variance))
+        return (
+            ", ".join(terms + [f"variance {candidate.variance}"] * bool(candidate.variance))
+            + family
+        )
 
     def table(self, independent: Fit) -> pd.DataFrame:
         """The fits by AICc. Those that may not be chosen have none if it is the lowest."""
         best, rows = self.fits[self.best], dict[str, list[Any]]()
-        ranked = [(fit, self.barred.get(each, "")) for each, fit in self.fits.items()]
-        if all(fit.name != independent.name for fit, _ in ranked):
-            ranked.append(
-                (independent, "It leaves out what was asked for, or what the design has.")
-            )
-        for fit, barred in sorted(ranked, key=lambda pair: (pair[0] is not best, pair[0].aicc)):
+        ranked = [(fit, self.name(c), self.barred.get(c, "")) for c, fit in self.fits.items()]
+        if all(name != independent.name for _, name, _ in ranked):
+            reason = "It leaves out what was asked for, or what the design has."
+            ranked.append((independent, independent.name, reason))
+        for fit, name, barred in sorted(
+            ranked, key=lambda pair: (pair[0] is not best, pair[0].aicc)
+        ):
             aicc, note = fit.aicc, " ".join(fit.notes)
             if aicc < best.aicc:
                 aicc, note = np.nan, f"AICc {fit.aicc:.2f}, but not chosen. {barred}"
-            rows.setdefault(
-                fit.name, [fit.estimates.parameters, fit.llf, fit.aic, aicc, fit.bic, note]
-            )
+            rows.setdefault(name, [fit.estimates.parameters, fit.llf, fit.aic, aicc, fit.bic, note])
         for each, reason in self.failed.items():
             rows.setdefault(self.name(each), [*[np.nan] * 5, reason])
         columns = ["k", "llf", "aic", "aicc", "bic", "note"]
@@ -206,10 +209,7 @@ class Candidates:
 def _reread(study: Study, request: Request) -> Study:
     """The same rows with other terms. They share their plans."""
     own = study.observations
-    columns = request.correlation.columns if request.correlation else ()
-    found = Study.read(
-        request.formula, own.frame, own.where, request.variance, request.weights, columns
-    )
+    found = request.read(own.frame)
     if not np.array_equal(found.sites.rows, study.sites.rows):
         raise SpatialResError("It would use other rows than the other models.")
     return replace(found, observations=own)

@@ -31,7 +31,7 @@ def rivals(candidates: Candidates) -> dict[str, Fit]:
         if fits[each].converged and fits[each].aicc < fits[best].aicc + margin:
             found[each] = fits[each]
             structures.add(each.structure)
-    return {fit.name: fit for fit in list(found.values())[:_MOST_RIVALS]}
+    return {candidates.name(each): fits[each] for each in list(found)[:_MOST_RIVALS]}
 
 
 def most_cautious(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

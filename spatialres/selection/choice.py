@@ -33,7 +33,7 @@ class Choice:
     @property
     def name(self) -> str:
         """The name of the best model in `table`."""
-        return self.best.name
+        return next(iter(self.rivals))
 
     @cached_property
     def coefficients(self) -> pd.DataFrame:
@@ -67,10 +67,7 @@ def choose(
 ) -> Choice:
     """`request` is the user's own model, all of which is kept."""
     request = request.checked()
-    columns = request.correlation.columns if request.correlation else ()
-    study = Study.read(
-        request.formula, data, request.where, request.variance, request.weights, columns
-    )
+    study = request.read(data)
     layout = Layout(study)
     placed = layout.located or layout.group_columns or layout.sites.clock.origin != "position"
     if not (placed or study.design.random or study.variance or request.correlation):
@@ -81,8 +78,8 @@ def choose(
     candidates = Candidates(request, layout, executor)
     stages = Stages(candidates, families)
     stages.run()
-    tried = {fit.name: each for each, fit in candidates.fits.items()}
-    tried[candidates.fits[candidates.best].name] = candidates.best
+    tried = {candidates.name(each): each for each in candidates.fits}
+    tried[candidates.name(candidates.best)] = candidates.best
     fits = {name: candidates.fits[each] for name, each in tried.items()}
     best, independent = (
         candidates.fits[candidates.best],
@@ -103,4 +100,6 @@ def _ols(study: Study, request: Request) -> Fit:
     """On the same rows, whatever the other terms made them drop."""
     formula = study.design.fixed_formula
     plain = replace(study, design=replace(study.design, formula=formula, random=()), variance=None)
-    return Fit.of(Request(formula, request.where, method=request.method), plain)
+    return Fit.of(
+        Request(formula, request.where, method=request.method, family=request.family), plain
+    )

@@ -63,7 +63,10 @@ class Stages:
                 self.candidates.add([plain._replace(correlation=correlation)], plain)
             if set(self.candidates.fits) - set(self.candidates.barred):
                 break
-        if request.variance is None:
+        if request.family == "poisson":
+            for leader in self._ranked()[:3]:
+                self.candidates.add([leader._replace(family="negative_binomial")], leader)
+        elif request.variance is None and request.family is None:
             self._variance()
         self._prune(kinds)
         if self.given is None:
@@ -71,6 +74,9 @@ class Stages:
             self._orders()
             self._extras()
         self.candidates.finish()
+
+    def _ranked(self) -> list[Candidate]:
+        return sorted(self.candidates.fits, key=lambda each: self.candidates.fits[each].aicc)
 
     def _kinds(self) -> list[Correlation]:
         """One simple structure for each way in which these rows could be correlated."""
@@ -115,10 +121,9 @@ class Stages:
                 self._try_extra(extra, best, _LEVEL_OF_VARIANCE / len(tests))
         if (found := self.candidates.best).variance is not None:
             # Uneven variance can pass for correlation, or hide it.
-            rivals = [
-                c for c in self.candidates.fits if c.variance is None and c.strata == best.strata
+            rivals = [c for c in self._ranked() if c.variance is None and c.strata == best.strata][
+                :3
             ]
-            rivals = sorted(rivals, key=lambda each: self.candidates.fits[each].aicc)[:3]
             self.candidates.add([each._replace(variance=found.variance) for each in rivals], found)
 
     def _try_extra(self, extra: Candidate, plain: Candidate, level: float) -> None:

@@ -52,7 +52,7 @@ class Kernel(NamedTuple):
             features[:, 3 * k : 3 * k + factor.features.shape[1]] = factor.features
         features[:, -1] = expansion.noise
         # A valid correlation's eigenvalues lie between the noise and the number of rows.
-        suspect = expansion.noise * WORST_CONDITION < 100 * rows or not expansion.valid
+        suspect = np.min(expansion.noise) * WORST_CONDITION < 100 * rows or not expansion.valid
         return cls(
             features,
             np.array([factor.kind for factor in factors], dtype=np.int64),

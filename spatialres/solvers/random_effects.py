@@ -6,6 +6,7 @@ What is left, the border, is one dense matrix.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -69,11 +70,11 @@ class Elimination:
         _back_substitute(self.sparsity.clusters, fronts, coupled)
         return fronts, coupled
 
-    def times_inverse(self, columns: Floats, fixed: bool, variance: float | None = None) -> Floats:
+    def times_inverse(self, columns: Floats, fixed: bool, outer: Sequence[Floats] = ()) -> Floats:
         """Rows that are laid out as A, times the inverse for the effects, and for X if `fixed`.
 
-        With a `variance`, the residual's outer product over it is added to the inverse. Applied
-        to A, that is half the derivative of −2·log-likelihood.
+        `outer` is two matrices that combine the last columns. The product of those combinations,
+        less their effects, is added to the inverse, as a likelihood's derivative needs.
         """
         size = len(self.border)
         lead, inverse = size - 1 if fixed else self.sparsity.bordering, np.zeros((size, size))
@@ -81,18 +82,16 @@ class Elimination:
             part = lapack.dpotri(self.border[:lead, :lead].T, lower=1)[0]
             inverse[:lead, :lead] = part
             _mirror(inverse)
-        residual = np.zeros(size)
-        if variance is not None:
-            residual[-1] = self.border[-1, -1] / np.sqrt(variance)
-            residual = lapack.dtrtrs(self.border.T, residual, lower=1, trans=1)[0]
-            _add_outer(inverse, residual)
-        slots, outer = self.sparsity.slots, self.sparsity.outer
+        if outer:
+            left, right = (np.vstack([-self._border_effects @ each, each]) for each in outer)
+            inverse += left @ right.T
+        slots, first = self.sparsity.slots, self.sparsity.outer
         if not slots:
             return columns @ inverse
         result = np.zeros(columns.shape)
-        result[:, slots:] = columns[:, slots:] @ inverse[outer:, outer:]
+        result[:, slots:] = columns[:, slots:] @ inverse[first:, first:]
         fronts, coupled = self._solved
-        across = -coupled @ inverse[outer:, outer:]
+        across = -coupled @ inverse[first:, first:]
         _multiply(self.sparsity.clusters, fronts, coupled, across, inverse, columns, result)
         return result
 
@@ -101,12 +100,17 @@ class Elimination:
         return self.sparsity.as_sparse(self._solved[0])
 
     @cached_property
+    def _border_effects(self) -> Floats:
+        first = self.sparsity.bordering
+        found = self.border[:first, first:]
+        if not first:
+            return found
+        return solve_triangular(self.border[:first, :first], found, check_finite=False)
+
+    @cached_property
     def effects(self) -> Floats:
         """The effects that best explain each of the last columns, in `sparsity`'s order."""
-        first, outer = self.sparsity.bordering, self.sparsity.outer
-        found = self.border[:first, first:]
-        if first:
-            found = solve_triangular(self.border[:first, :first], found, check_finite=False)
+        first, outer, found = self.sparsity.bordering, self.sparsity.outer, self._border_effects
         if not self.sparsity.inner:
             return found
         coupled = self._solved[1]
@@ -162,13 +166,6 @@ def _mirror(matrix: Floats) -> None:
     for i in range(len(matrix)):
         for j in range(i):
             matrix[j, i] = matrix[i, j]
-
-
-@kernel
-def _add_outer(matrix: Floats, vector: Floats) -> None:
-    for i in range(len(matrix)):
-        for j in range(len(matrix)):
-            matrix[i, j] += vector[i] * vector[j]
 
 
 @kernel

@@ -114,18 +114,19 @@ class CollapsedWhitener:
         return self._transposed(solved, contrasts), own * (1 - share) + share**2 * diagonal[cells]
 
     def sensitivity(self, columns: Floats, whitened: Floats, adjoint: Floats) -> Sensitivity:
-        """It holds for changes of the noise that are alike within a cell."""
-        firsts = self.repeats.firsts
-        used = firsts[self._kept]
-        inner = self._means.sensitivity(
-            self.split(columns)[0][self._kept], whitened[used], adjoint[used]
-        )
-        slopes = (1 - np.einsum("ij,ij->i", adjoint, whitened)) * self._roots[0] ** 2
-        slopes[firsts] = 0.0
+        used, (means, contrasts) = self.repeats.firsts[self._kept], self.split(columns)
+        inner = self._means.sensitivity(means[self._kept], whitened[used], adjoint[used])
 
         def change(other: CollapsedWhitener) -> float:
-            noises = other.matrix.features[:, -1] - self.matrix.features[:, -1]
-            return inner.change(other._means) + float(slopes @ noises)
+            total = inner.change(other._means)
+            if np.array_equal(other._roots[0], self._roots[0]):
+                return total
+            moved_means, moved = other.split(columns)
+            total += 2 * np.vdot(inner.transposed, (moved_means - means)[self._kept])
+            rows, cells = (
+                np.log(new / old).sum() for new, old in zip(other._roots, self._roots, strict=True)
+            )
+            return float(total + 2 * (np.vdot(adjoint, moved - contrasts) + cells - rows))
 
         return Sensitivity(self._transposed(inner.transposed, adjoint), change)
 

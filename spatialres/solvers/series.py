@@ -60,6 +60,7 @@ class SeriesWhitener:
 
     plan: SeriesPlan
     dynamics: Dynamics
+    noise: Floats  # One for all rows, or one for each in the plan's order.
 
     def whiten(self, columns: Floats) -> tuple[Floats, float]:
         gains, variances, logdet = self._gains
@@ -97,11 +98,11 @@ class SeriesWhitener:
     def interpolate(self, columns: Floats, observed: Mask) -> tuple[Floats, Floats]:
         """The mean of `columns`, and the variance, at each other row given the observed rows."""
         plan = self.plan
-        return _smooth(plan.order, plan.kinds, self.dynamics, observed, columns)
+        return _smooth(plan.order, plan.kinds, self.dynamics, self.noise, observed, columns)
 
     @cached_property
     def _gains(self) -> tuple[Floats, Floats, float]:
-        gains, variances, logdet = _gains(self.plan.kinds, self.dynamics)
+        gains, variances, logdet = _gains(self.plan.kinds, self.dynamics, self.noise)
         if np.isnan(logdet):
             raise SingularError(
                 "The correlation matrix is singular, or too ill-conditioned to trust: the "
@@ -134,9 +135,9 @@ def sandwich(outer: Floats, inner: Floats, result: Floats, work: Floats) -> None
 
 
 @kernel
-def _gains(kinds: Ints, dynamics: Dynamics) -> tuple[Floats, Floats, float]:
+def _gains(kinds: Ints, dynamics: Dynamics, own: Floats) -> tuple[Floats, Floats, float]:
     """Each row's gain and innovation variance, which do not depend on the data, and log|R|."""
-    transitions, noises, own_noise = dynamics
+    transitions, noises = dynamics
     size = transitions.shape[1]
     gains, variances = np.empty((len(kinds), size)), np.empty(len(kinds))
     spread, work = np.zeros((size, size)), np.empty((size, size))
@@ -161,7 +162,7 @@ def _gains(kinds: Ints, dynamics: Dynamics) -> tuple[Floats, Floats, float]:
                     for k in range(size):
                         total += work[i, k] * transitions[kind, j, k]
                     spread[i, j] = total
-            variances[t] = variance = spread[0, 0] + own_noise
+            variances[t] = variance = spread[0, 0] + own[min(t, len(own) - 1)]
             if not variance > _LEAST_VARIANCE:
                 return gains, variances, np.nan
             change, inverse = 0.0, 1 / variance
@@ -171,9 +172,9 @@ def _gains(kinds: Ints, dynamics: Dynamics) -> tuple[Floats, Floats, float]:
                     updated = spread[i, j] - gain * spread[j, 0]
                     change += abs(updated - previous[i, j])
                     previous[i, j] = previous[j, i] = updated
-            settled = change < 2e-15 * variance
+            settled = change < 2e-15 * variance and len(own) == 1
         product *= variances[t]
-        if product < 1e-200:  # One logarithm serves many rows.
+        if not 1e-200 < product < 1e200:  # One logarithm serves many rows.
             logdet, product = logdet + np.log(product), 1.0
     return gains, variances, logdet + np.log(product)
 
@@ -284,9 +285,9 @@ def _precision(
 
 @kernel
 def _smooth(
-    order: Ints, kinds: Ints, dynamics: Dynamics, observed: Mask, columns: Floats
+    order: Ints, kinds: Ints, dynamics: Dynamics, own: Floats, observed: Mask, columns: Floats
 ) -> tuple[Floats, Floats]:
-    transitions, noises, own_noise = dynamics
+    transitions, noises = dynamics
     size, width = transitions.shape[1], columns.shape[1]
     means, variances = np.empty_like(columns), np.empty(len(order))
     shared = np.empty((len(order), size))  # The covariance of the state with its first element.
@@ -299,7 +300,7 @@ def _smooth(
             for j in range(size):
                 spread[i, j] += noises[kinds[t], i, j]
             shared[t, i] = spread[i, 0]
-        variances[row] = shared[t, 0] + own_noise
+        variances[row] = shared[t, 0] + own[min(t, len(own) - 1)]
         for column in range(width):
             means[row, column] = state[0, column]
         if observed[row]:

@@ -58,7 +58,7 @@ class SeriesSolver(Solver):
         return self.plan.order
 
     def whitener(self, expansion: Expansion) -> SeriesWhitener:
-        return SeriesWhitener(self.plan, _dynamics(expansion, self.plan.gaps))
+        return _whitener(self.plan, expansion)
 
     def samples(self, least: int) -> list[Solver]:
         plans = [self.plan.thinned(max(size, least)) for size in (30_000, 2000)]
@@ -75,10 +75,15 @@ class SeriesSolver(Solver):
         groups, times = timed.groups, _times(timed)
         plan = SeriesPlan.of(np.lexsort((times, groups)), groups, times)
         padded = np.pad(columns, ((0, len(times) - count), (0, 0)))
-        whitener = SeriesWhitener(plan, _dynamics(both, plan.gaps))
-        means, left = whitener.interpolate(padded, np.arange(len(times)) < count)
+        means, left = _whitener(plan, both).interpolate(padded, np.arange(len(times)) < count)
         known = count + np.flatnonzero(np.isin(groups[count:], self.groups))
-        return Interpolation(known - count, groups[known], means[known], 1 - left[known])
+        explained = sum(weight for weight, _ in both.components) + both.noise - left
+        return Interpolation(known - count, groups[known], means[known], explained[known])
+
+
+def _whitener(plan: SeriesPlan, expansion: Expansion) -> SeriesWhitener:
+    noise = expansion.noise[plan.order] if np.ndim(expansion.noise) else [expansion.noise]
+    return SeriesWhitener(plan, _dynamics(expansion, plan.gaps), np.asarray(noise, dtype=float))
 
 
 def _timed(expansion: Expansion) -> Support:
@@ -95,7 +100,7 @@ def _dynamics(expansion: Expansion, gaps: Floats) -> Dynamics:
     parts = [pieces[0].leaf.dynamics(gaps) for _, pieces in expansion.components]
     weights = [weight for weight, _ in expansion.components]
     if len(parts) == 1:
-        return Dynamics(parts[0].transitions, weights[0] * parts[0].noises, float(expansion.noise))
+        return Dynamics(parts[0].transitions, weights[0] * parts[0].noises)
     ends = np.cumsum([part.transitions.shape[1] for part in parts])
     transitions, noises = np.zeros((2, len(gaps), ends[-1], ends[-1]))
     for part, weight, end in zip(parts, weights, ends, strict=True):
@@ -103,6 +108,4 @@ def _dynamics(expansion: Expansion, gaps: Floats) -> Dynamics:
         transitions[:, own, own], noises[:, own, own] = part.transitions, weight * part.noises
     summing, undoing = np.eye(ends[-1]), np.eye(ends[-1])
     summing[0, ends[:-1]], undoing[0, ends[:-1]] = 1.0, -1.0
-    return Dynamics(
-        summing @ transitions @ undoing, summing @ noises @ summing.T, float(expansion.noise)
-    )
+    return Dynamics(summing @ transitions @ undoing, summing @ noises @ summing.T)

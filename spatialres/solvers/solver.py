@@ -49,7 +49,7 @@ class Solver:
         return np.arange(self.size)
 
     def whitener(self, expansion: Expansion) -> Whitener:
-        return Independent()
+        return Independent(expansion.noise)
 
     def with_neighbors(self, expansion: Expansion, neighborhood: Neighborhood | None) -> Solver:
         """The Vecchia plan in this expansion's metric, or the exact plan for None."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -42,7 +42,6 @@ class Dynamics(NamedTuple):
 
     transitions: Floats
     noises: Floats
-    own_noise: float = 0.0
 
 
 class Decay(NamedTuple):
@@ -94,7 +93,7 @@ class Expansion(NamedTuple):
     """
 
     components: tuple[Component, ...]
-    noise: float
+    noise: Any  # One for all rows, or one for each.
     valid: bool = True  # Whether it is positive definite at any parameters.
 
     @property
@@ -108,7 +107,12 @@ class Expansion(NamedTuple):
             Component(weight, tuple(Piece(leaf, taken[support]) for leaf, support in pieces))
             for weight, pieces in self.components
         ]
-        return self._replace(components=tuple(components))
+        noise = self.noise[rows] if np.ndim(self.noise) else self.noise
+        return self._replace(components=tuple(components), noise=noise)
+
+    def scaled(self, variance: float) -> Expansion:
+        components = tuple(Component(variance * weight, own) for weight, own in self.components)
+        return self._replace(components=components, noise=variance * self.noise)
 
     def cells(self) -> Ints:
         """Codes that agree for rows that only the noise tells apart."""

@@ -34,16 +34,22 @@ class Whitener(Protocol):
 
 
 class Independent:
-    """R is the identity."""
+    """R is diagonal: the identity, unless each row has its own noise."""
+
+    def __init__(self, noise: Any) -> None:
+        self.noise = noise
+
+    def _times(self, columns: Floats, power: float) -> Floats:
+        return columns * (self.noise**power)[:, None] if np.ndim(self.noise) else columns
 
     def whiten(self, columns: Floats) -> tuple[Floats, float]:
-        return columns, 0.0
+        return self._times(columns, -0.5), float(np.log(self.noise).sum())
 
     def color(self, noise: Floats) -> Floats:
-        return noise
+        return self._times(noise, 0.5)
 
     def precision(self, columns: Floats) -> tuple[Floats, Floats]:
-        return columns, np.ones(len(columns))
+        return self._times(columns, -1.0), np.ones(len(columns)) / self.noise
 
     def sensitivity(self, columns: Floats, whitened: Floats, adjoint: Floats) -> Sensitivity:
-        return Sensitivity(adjoint, lambda other: 0.0)
+        return Sensitivity(self._times(adjoint, -0.5), lambda other: 0.0)

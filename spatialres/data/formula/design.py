@@ -15,6 +15,7 @@ from spatialres.data.formula.aliasing import Aliasing
 from spatialres.data.formula.bars import RandomDesign, read_grouping, split_bar
 from spatialres.data.formula.evaluation import check_functions, uses
 from spatialres.data.formula.matrix import INTERCEPT, ModelMatrix, check_defined
+from spatialres.data.formula.response import obvious_family, read_response, response_parts
 from spatialres.data.formula.syntax import Call, Name, Node, is_call, parse
 from spatialres.data.formula.terms import Terms
 from spatialres.data.formula.values import as_number, is_labelled
@@ -28,6 +29,7 @@ from spatialres.data.sites.notation import wkt_columns
 from spatialres.data.sites.sites import Sites, Where, read_sites
 from spatialres.display import counted
 from spatialres.errors import SpatialResError, listed
+from spatialres.families import Family
 from spatialres.qr import r_factor
 
 
@@ -52,6 +54,7 @@ class Design:
     variables: Variables  # At the fitted rows.
     random: tuple[RandomDesign, ...]
     missing: Any  # The codes for a missing value, which hold for new rows too.
+    family: Family | None = None  # With one, `y` is only a first guess at the linear predictor.
 
     @property
     def response(self) -> str:
@@ -76,6 +79,11 @@ class Design:
     def y(self) -> Floats:
         """The response, less the offset."""
         return self.columns[:, -1]
+
+    @property
+    def observed(self) -> Floats:
+        """The response as it was given."""
+        return self.family.y if self.family else self.y + self.offset
 
     @cached_property
     def names(self) -> list[str]:
@@ -135,7 +143,7 @@ class Design:
 
 
 def read_design(
-    text: str, frame: pd.DataFrame, where: Where, gaps: dict[str, Mask]
+    text: str, frame: pd.DataFrame, where: Where, gaps: dict[str, Mask], family: str | None = None
 ) -> tuple[Design, Sites]:
     """Evaluate a formula, and keep the rows that have all its variables and a site.
 
@@ -145,22 +153,27 @@ def read_design(
     response, terms = _sides(text, frame)
     bars = list(dict.fromkeys(term for bar in terms.bars for term in split_bar(bar)))
     predictors = [*terms.variables, *(v for effects, _ in bars for v in effects.variables)]
-    nodes = [response, *predictors]
-    roles = [(response, "numbers"), *((node, "any") for node in predictors)]
+    parts, labelled = response_parts(response, family), family == "binomial"
+    labelled &= parts == [response]
+    nodes = [*parts, *predictors]
+    roles = [(node, "numbers" if node in parts and not labelled else "any") for node in nodes]
     variables = Variables.read(frame, roles, packed_trend(nodes, frame, where))
     values, own_gaps = variables.evaluate(nodes)
     groupings = {grouping: read_grouping(grouping, frame) for _, grouping in bars}
     for each in (own_gaps, *(found[2] for found in groupings.values())):
         gaps = gaps | {name: gap | gaps.get(name, False) for name, gap in each.items()}
-    if not isinstance(values[response], pd.Series) or is_labelled(values[response]):
-        raise SpatialResError(f"The left side of {text!r} must be one numeric response.")
+    for value in (values[part] for part in parts):
+        if not isinstance(value, pd.Series) or (is_labelled(value) and not labelled):
+            raise SpatialResError(f"The left side of {text!r} must be one numeric response.")
     sites = read_sites(frame, where, gaps)
 
     check_defined(values, nodes, sites.rows, sites.labels)
     matrix = ModelMatrix.of(terms, values, sites.rows)
     columns = matrix.build(values, sites.rows)
     offset = columns[:, -1].copy()
-    columns[:, -1] = as_number(values[response]).to_numpy()[sites.rows] - offset
+    observed = None if family is None else read_response(response, family, values, sites)
+    y = observed.start if observed else as_number(values[response]).to_numpy()[sites.rows]
+    columns[:, -1] = y - offset
     factor = r_factor(columns)
     if len(sites) <= len(matrix.terms) + 1:
         raise _too_few(len(sites), len(matrix.names))
@@ -168,7 +181,7 @@ def read_design(
     if not aliasing.kept.all():
         kept = np.append(aliasing.kept, True)
         columns, factor = np.ascontiguousarray(columns[:, kept]), r_factor(factor[:, kept])
-    _check_residuals(columns, factor, response.text)
+    _check_residuals(columns, factor, response.text, observed)
     fitted = variables.at(sites.rows)
     random = tuple(
         RandomDesign.of(effects, grouping, values, *groupings[grouping][:2], sites.rows)
@@ -176,9 +189,19 @@ def read_design(
     )
     codes = where.get("missing")
     design = Design(
-        text, response, columns, offset, factor, matrix, aliasing, fitted, random, codes
+        text, response, columns, offset, factor, matrix, aliasing, fitted, random, codes, observed
     )
     return design, sites
+
+
+def suited_family(text: str, frame: pd.DataFrame, where: Where) -> str | None:
+    """Binomial for a response of 0/1 or two labels, and None for one that may be normal."""
+    frame = with_missing(as_frame(frame), where.get("missing"))
+    left = _sides(text, frame)[0]
+    if is_call(left, "cbind"):
+        return "binomial"
+    values = Variables.read(frame, [(left, "any")], {}).evaluate([left])[0][left]
+    return obvious_family(left, values.dropna()) if isinstance(values, pd.Series) else None
 
 
 def _sides(text: str, frame: pd.DataFrame) -> tuple[Node, Terms]:
@@ -187,8 +210,16 @@ def _sides(text: str, frame: pd.DataFrame) -> tuple[Node, Terms]:
     tree = parse(text) if "~" in text else None
     if not (isinstance(tree, Call) and is_call(tree, "~") and len(tree.arguments) == 2):
         raise SpatialResError(f"{text!r} is not of the form 'response ~ predictors'.")
-    check_functions(tree)
     response, right = tree.arguments
+    for side in (
+        *(
+            response.children
+            if isinstance(response, Call) and is_call(response, "cbind")
+            else [response]
+        ),
+        right,
+    ):
+        check_functions(side)
     if is_call(right, "|", "||"):
         raise SpatialResError("A random term goes in brackets, as in 'y ~ x + (1 | g)'.")
     taken = {find_column(frame, name) for name, _ in uses(response, frame.columns)}
@@ -233,13 +264,14 @@ def _too_few(rows: int, coefficients: int) -> SpatialResError:
     )
 
 
-def _check_residuals(columns: Floats, factor: Floats, response: str) -> None:
+def _check_residuals(columns: Floats, factor: Floats, response: str, family: Family | None) -> None:
     rows, width = columns.shape
     if rows <= width:
         raise _too_few(rows, width - 1)
-    if np.ptp(columns[:, -1]) == 0:
+    if np.ptp(columns[:, -1]) == 0 or (family and abs(family.pull.mean()) == 1):
         raise SpatialResError(f"The response {response} is constant; nothing varies.")
     if abs(factor[-1, -1]) <= 1e-14 * np.linalg.norm(factor[:, -1]):
         raise SpatialResError(
             f"The predictors fit {response} exactly, so there are no residuals to model."
+            + " That is complete separation." * bool(family and family.pull.any())
         )

@@ -24,11 +24,12 @@ class Observations:
     where: Where
     sites: Sites
     values: Floats | None = None
+    noisy: bool = False  # Whether each row has noise of its own, so that sites may repeat.
     found: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Plans are large, and quick to find again."""
-        return Observations, (self.frame, self.where, self.sites, self.values)
+        return Observations, (self.frame, self.where, self.sites, self.values, self.noisy)
 
     @classmethod
     def read(cls, data: Any, where: Where, columns: Iterable[Hashable]) -> Observations:

@@ -1,0 +1,87 @@
+"""The left side of a formula as counts, successes or positive amounts."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats, Mask
+from spatialres.data.formula.syntax import Call, Node, is_call
+from spatialres.data.formula.values import as_factor, as_number, is_labelled
+from spatialres.data.formula.variables import Values
+from spatialres.data.sites.columns import rows_named
+from spatialres.data.sites.sites import Sites
+from spatialres.errors import SpatialResError, listed
+from spatialres.families import FAMILIES, Family
+
+_OF_TRIALS = "For successes out of several trials, write cbind(successes, failures)."
+
+
+def response_parts(left: Node, family: str | None) -> list[Node]:
+    """The expressions on the left: two for cbind(successes, failures), and else one."""
+    if not (isinstance(left, Call) and is_call(left, "cbind")):
+        return [left]
+    if family != "binomial" or len(left.children) != 2:
+        raise SpatialResError(
+            "cbind takes the successes and the failures, in glm with family='binomial'."
+        )
+    return list(left.children)
+
+
+def read_response(left: Node, family: str, values: Values, sites: Sites) -> Family:
+    """Check that the family can have given these values."""
+
+    def refuse(faulty: Mask, problem: str, remedy: str) -> None:
+        if faulty.any():
+            raise SpatialResError(f"{problem} in {rows_named(sites.labels, faulty)}. {remedy}")
+
+    def counts(node: Node, fractions: str) -> Floats:
+        found = as_number(values[node]).to_numpy()[sites.rows]
+        more = node is not parts[0] and "There are more successes than trials."
+        refuse(found < -1e-8, f"{node.text} is negative", more or "A count cannot be.")
+        refuse(np.abs(found - np.rint(found)) > 1e-6, f"{node.text} is no whole number", fractions)
+        return np.rint(found)
+
+    parts, trials, success = response_parts(left, family), np.ones(len(sites)), None
+    if len(parts) == 2:
+        y, failures = (counts(part, "Give counts, not shares.") for part in parts)
+        trials = y + failures
+        refuse(trials == 0, f"{left.text} has no trials", "Leave those rows out.")
+    elif family == "binomial":
+        y, success = _zeros_and_ones(left, values[left].iloc[sites.rows])
+        refuse((y != 0) & (y != 1), f"{left.text} is neither 0 nor 1", _OF_TRIALS)
+    elif family == "gamma":
+        y = as_number(values[left]).to_numpy()[sites.rows]
+        refuse(y <= 0, f"{left.text} is not above 0", "The gamma family has only such values.")
+    else:
+        y = counts(left, "For a rate, give the count, and its effort as in offset(log(area)).")
+    return FAMILIES[family](y, trials, success)
+
+
+def _zeros_and_ones(left: Node, column: pd.Series) -> tuple[Floats, str | None]:
+    if not is_labelled(column):
+        return as_number(column).to_numpy(), None
+    factor = as_factor(column).cat.remove_unused_categories().cat
+    if len(factor.categories) != 2:
+        raise SpatialResError(
+            f"A binomial response has two labels, and {left.text} has "
+            f"{listed(map(repr, factor.categories))}. To pick one, write "
+            f"I({left.text} == {factor.categories[-1]!r})."
+        )
+    return factor.codes.to_numpy(dtype=float), str(factor.categories[1])
+
+
+def obvious_family(left: Node, column: pd.Series) -> str | None:
+    """Counts with many zeros have none, and must not pass for normal."""
+    if is_labelled(column):
+        return "binomial" if column.nunique() == 2 else None
+    y = as_number(column).to_numpy()
+    if set(np.unique(y)) == {0, 1}:
+        return "binomial"
+    if len(y) and y.min() == 0 and (zeros := np.mean(y == 0)) >= 0.1 and (y == np.rint(y)).all():
+        raise SpatialResError(
+            f"{left.text} looks like a count: whole numbers, of which {zeros:.0%} are 0. Choose "
+            "its family (--family): 'poisson', which tries the negative binomial too, or "
+            f"'gaussian' for normal errors. {_OF_TRIALS}"
+        )
+    return None

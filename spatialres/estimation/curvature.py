@@ -1,0 +1,78 @@
+"""The likelihood's curvature at a fit, and how the coefficients move with its parameters."""
+
+from __future__ import annotations
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from spatialres.arrays import Floats
+from spatialres.covariance.model import CovarianceModel
+from spatialres.covariance.parameters import ParameterSpace
+from spatialres.estimation.least_squares import LeastSquares
+from spatialres.estimation.likelihood import Likelihood
+from spatialres.estimation.objective import Objective
+from spatialres.solvers.plan import NEIGHBORHOODS
+
+FLATTEST = 1e-3  # A curvature below this is rounding.
+
+
+def stand_in(true: Likelihood, model: CovarianceModel, budget: float = 2e9) -> Likelihood:
+    """`budget` is the most that one evaluation should cost, in floating-point operations."""
+    if true.cost <= budget or not true.valid(model):
+        return true
+    # Never a thinned plan: its sampling noise would swamp a weakly determined range.
+    narrow = true.with_neighbors(model, NEIGHBORHOODS[0])
+    return narrow if narrow.cost < true.cost / 2 else true
+
+
+def spread(hessian: Floats, flattest: float = FLATTEST) -> Floats:
+    """Rows that are independent steps of one standard error."""
+    values, vectors = np.linalg.eigh(hessian)
+    return (vectors / np.sqrt(np.maximum(np.abs(values), flattest))).T
+
+
+class Curvature(NamedTuple):
+    """The observed information, and the solutions a step each way, for parameters off a bound."""
+
+    hessian: Floats
+    centre: LeastSquares
+    sides: dict[int, tuple[LeastSquares, LeastSquares]]
+    step: float
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, space: ParameterSpace, model: CovarianceModel) -> Curvature:
+        f, x = Objective(likelihood, space), space.locate(model)
+        step = likelihood.difference if f.analytic else 1e-2
+        middle, centre = f(x), likelihood.least_squares(f.evaluation(x))
+        sides, slopes, values = {}, [], []
+        for axis, move in enumerate(step * np.eye(len(x))):
+            if not space.box[0, axis] <= x[axis] - step < x[axis] + step <= space.box[1, axis]:
+                continue
+            found = [
+                (f(at), likelihood.least_squares(f.evaluation(at)), f.analytic and f.gradient(at))
+                for at in (x + move, x - move)
+                if f(at) < np.inf
+            ]
+            if len(found) == 2:
+                (above, first, rise), (below, second, fall) = found
+                sides[axis] = first, second
+                slopes.append((rise - fall) / (2 * step))
+                values.append(above + below - 2 * middle)
+        axes = list(sides)
+        if f.analytic and axes:
+            hessian = np.array(slopes)[:, axes]
+            return cls((hessian + hessian.T) / 2, centre, sides, step)
+        hessian = np.diag(values) / step**2
+        for i, j in combinations(range(len(axes)), 2):
+            move = step * np.isin(np.arange(len(x)), [axes[i], axes[j]])
+            mixed = f(x + move) + f(x - move) - 2 * middle - values[i] - values[j]
+            hessian[i, j] = hessian[j, i] = mixed / (2 * step**2) if np.isfinite(mixed) else 0.0
+        return cls(hessian, centre, sides, step)
+
+    @property
+    def moves(self) -> Floats:
+        """The coefficients' derivatives, a row for each parameter."""
+        rises = [above.beta - below.beta for above, below in self.sides.values()]
+        return np.reshape(rises, (-1, len(self.centre.beta))) / (2 * self.step)

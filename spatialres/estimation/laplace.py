@@ -1,0 +1,249 @@
+"""The Laplace approximation, by iterating the Gaussian solve on pseudo-data.
+
+Around a linear predictor η, each row is like a normal reading z = η + score / weight, with noise of
+variance 1 / weight. With K the latent covariance, V is K plus that noise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from spatialres.arrays import Floats
+from spatialres.covariance.model import CovarianceModel
+from spatialres.errors import SingularError
+from spatialres.estimation.least_squares import LeastSquares
+from spatialres.estimation.likelihood import Evaluation, Likelihood
+from spatialres.estimation.study import Study
+from spatialres.families import Family, Taylor
+from spatialres.optimize import positive
+
+_MOST_STEPS, _LONGEST_STEP = 60, 2.0
+_PASSES = 10  # What one evaluation costs, in Gaussian ones.
+# Where the data leave a typical row's η vaguer than this, the approximation has broken down.
+_VAGUEST = 4.0
+
+FALSE_MAXIMUM = (
+    "The Laplace likelihood has no proper maximum: it rises towards a huge latent variance, where "
+    "the approximation fails, as it can with sparse counts or 0/1 data. Hold the range or sigma, "
+    "drop a random term, or pool rows into larger counts."
+)
+
+
+class Step(NamedTuple):
+    """Newton's step from `eta`. β counts in the orthonormal basis of X."""
+
+    eta: Floats
+    taylor: Taylor
+    working: Likelihood  # The Gaussian one of the pseudo-data.
+    solved: Floats  # V⁻¹·[X z]
+    variances: Floats  # Of each η, given the data and β.
+    shift: Floats  # Added to z, it lets β feel the determinant too.
+    beta: Floats
+    step: Floats
+
+    def score(self, beta: Floats) -> Floats:
+        columns = self.working.rows.columns
+        return self.solved[:, :-1].T @ (columns[:, -1] + self.shift - columns[:, :-1] @ beta)
+
+    @property
+    def information(self) -> Floats:
+        return self.working.rows.columns[:, :-1].T @ self.solved[:, :-1]
+
+    @property
+    def dual(self) -> Floats:
+        """K⁻¹ times the latent values."""
+        return self.solved[:, -1] - self.solved[:, :-1] @ self.beta
+
+
+class Mode(NamedTuple):
+    model: CovarianceModel
+    last: Step
+    gaussian: Likelihood  # Of the residual pseudo-data and the shift.
+    at: Evaluation
+    llf: float
+
+
+@dataclass(frozen=True, eq=False)
+class LaplaceSolution(LeastSquares):
+    """Its factor gives β and their covariance, as a least-squares one does."""
+
+    eta: Floats = field(kw_only=True)
+    maximum: float = field(kw_only=True)
+
+    @property
+    def test_df(self) -> float:
+        return np.inf
+
+    def llf(self, restricted: bool) -> float:
+        return self.maximum
+
+    def with_information(self, beta: Floats, information: Floats, back: Floats) -> LaplaceSolution:
+        """`back` turns the coordinates of these two into the coefficients'."""
+        factor, upper = np.eye(len(beta) + 1), np.linalg.cholesky(information).T
+        factor[:-1, :-1], factor[:-1, -1] = upper @ back, upper @ beta
+        return replace(self, factor=factor)
+
+
+@dataclass(frozen=True, eq=False)
+class Laplace(Likelihood):
+    """β is at its best for each covariance. `memory` holds the last mode, to start the next."""
+
+    family: Family = field(kw_only=True)
+    offset: Floats = field(kw_only=True)
+    memory: dict[str, Any] = field(default_factory=dict, kw_only=True)
+
+    difference = 2e-2
+
+    @property
+    def cost(self) -> float:
+        return _PASSES * super().cost
+
+    @property
+    def small(self) -> bool:
+        return self.solver.small and self.cost < 2e10
+
+    def samples(self, model: CovarianceModel) -> list[Likelihood]:
+        """The mode needs every row, so none is thinned."""
+        solvers = [each for each in self.solver.samples(len(self.rows)) if each.weights is None]
+        return [replace(self, solver=solver) for solver in solvers[:1]]
+
+    def working(self, model: CovarianceModel, eta: Floats | None = None) -> Likelihood:
+        """The Gaussian likelihood of the pseudo-data at `eta`, or else at the mode."""
+        if eta is None:
+            return self.evaluate(model).last.working
+        return self._pseudo(eta, self.family.around(eta, _size(model)))
+
+    def _pseudo(self, eta: Floats, taylor: Taylor) -> Likelihood:
+        columns = self.rows.columns.copy()
+        columns[:, -1] = eta - self.offset + taylor.score / taylor.weight
+        return self.with_columns(columns, 1 / taylor.weight)
+
+    def newton(self, model: CovarianceModel, eta: Floats) -> Step:
+        taylor = self.family.around(eta, _size(model))
+        working, noise = self._pseudo(eta, taylor), 1 / taylor.weight
+        columns, (solved, diagonal) = working.rows.columns, working.precision(model)
+        variances = np.maximum(1 - diagonal * noise, 0) * noise
+        shift = -taylor.skew * variances / 2
+        try:
+            x = solved[:, :-1].T
+            beta = np.linalg.solve(x @ columns[:, :-1], x @ (columns[:, -1] + shift))
+        except np.linalg.LinAlgError:
+            raise SingularError(FALSE_MAXIMUM) from None
+        step = (taylor.score - solved[:, -1] + solved[:, :-1] @ beta) * noise
+        return Step(eta, taylor, working, solved, variances, shift, beta, step)
+
+    def iterate(self, model: CovarianceModel, eta: Floats) -> tuple[Step, bool]:
+        """The last of Newton's steps, and whether they came to rest."""
+        precision = 1e-5 if self.solver.neighborhood is None else 5e-4
+        start, pull, earlier = self.family.start, self.family.pull, list[Step]()
+        for _ in range(_MOST_STEPS):
+            found = self.newton(model, eta)
+            size = np.abs(found.step).max()
+            if not size > precision:
+                return found, bool(size <= precision)
+            earlier = [*earlier[-4:], found] if size < _LONGEST_STEP else []
+            # A step can overshoot only away from the row's own value.
+            lowest = np.where(pull < 0, -np.inf, np.minimum(eta - _LONGEST_STEP, start))
+            highest = np.where(pull > 0, np.inf, np.maximum(eta + _LONGEST_STEP, start))
+            eta = np.clip(_accelerated(earlier or [found]), lowest, highest)
+        return found, False
+
+    def evaluate(self, model: CovarianceModel) -> Mode:  # type: ignore[override]
+        key = self.solver.neighborhood, self.solver.metric, model.terms
+        if self.memory.get("key") == key:
+            return self.memory["mode"]
+        last, rested = self.iterate(model, self.memory.get("eta", self.family.start))
+        if not rested:
+            raise SingularError(FALSE_MAXIMUM)
+        columns, taylor, dual = last.working.rows.columns, last.taylor, last.dual
+        residuals = columns[:, -1] - columns[:, :-1] @ last.beta
+        gaussian = self.with_columns(np.column_stack([residuals, last.shift]), 1 / taylor.weight)
+        at = gaussian.evaluate(model, factor_all=False)
+        latent = last.eta + last.step - self.offset - columns[:, :-1] @ last.beta
+        # The terms in the last step leave an error of the second order in it.
+        slope = (taylor.score + dual) / 2 + last.shift * taylor.weight
+        llf = taylor.value.sum() + slope @ last.step - dual @ latent / 2
+        llf -= (at.logdet + np.log(taylor.weight).sum()) / 2
+        mode = Mode(model, last, gaussian, at, float(llf))
+        self.memory.update(key=key, mode=mode, eta=last.eta + last.step)
+        return mode
+
+    def value(self, at: Mode) -> float:  # type: ignore[override]
+        return -at.llf
+
+    def objection(self, model: CovarianceModel) -> str | None:
+        vague = np.median(self.evaluate(model).last.variances) > _VAGUEST**2
+        return FALSE_MAXIMUM if vague else None
+
+    def least_squares(self, at: Mode) -> LaplaceSolution:  # type: ignore[override]
+        last = at.last
+        found = LaplaceSolution(
+            self.back, at.at.logdet, len(self.rows), 1.0, eta=last.eta + last.step, maximum=at.llf
+        )
+        return found.with_information(last.beta, positive(last.information, 0), self.back[:-1, :-1])
+
+    def linearized(self, at: Mode) -> Callable[[CovarianceModel], float]:  # type: ignore[override]
+        """With r the residual pseudo-data and c the shift, K enters as it does in
+        log|V| + (r + c)ᵀV⁻¹(r + c) − cᵀV⁻¹c, which allows for the mode's moving."""
+        last, elimination, mixing = at.last, at.at.elimination, np.array([[1.0, 1.0], [1.0, 0.0]])
+        adjoint = elimination.times_inverse(elimination.columns, False, (np.eye(2), mixing))
+        transposed, by_covariance = at.gaussian.pulled_back(at.at, adjoint)
+        by_score = last.shift - (transposed[:, -2] - transposed[:, -1]) / last.taylor.weight
+
+        def change(other: CovarianceModel) -> float:
+            total, old = by_covariance(other), last.taylor
+            if _size(other) != _size(at.model):
+                new = self.family.around(last.eta, _size(other))
+                total -= 2 * float(
+                    np.sum(new.value - old.value + by_score * (new.score - old.score))
+                )
+                total += float(last.variances @ (new.weight - old.weight))
+            return total
+
+        return change
+
+    def covariance(self, model: CovarianceModel) -> Floats:
+        """The inverse of the likelihood's curvature in the coefficients."""
+        last = self.evaluate(model).last
+        root = np.linalg.inv(np.linalg.cholesky(positive(last.information, 0))).T
+        rises = []
+        for move in self.difference * root.T:
+            eta = last.eta + last.solved[:, :-1] @ move / last.taylor.weight
+            rises.append(-self.newton(model, eta).score(last.beta + move) @ root / self.difference)
+        curvature = positive((np.array(rises) + np.transpose(rises)) / 2, 0.05)
+        root = solve_triangular(self.back[:-1, :-1], root)
+        return root @ np.linalg.solve(curvature, root.T)
+
+
+def likelihood_of(
+    study: Study, model: CovarianceModel, restricted: bool, eta: Floats | None = None
+) -> Likelihood:
+    """Gaussian, or Laplace's from `eta` on if the study has a family."""
+    found, family = Likelihood.of(study, model, restricted), study.design.family
+    if family is None:
+        return found
+    back = found.back.copy()
+    back[:, -1] = np.eye(len(back))[-1]
+    offset, memory = study.design.offset, {} if eta is None else {"eta": eta}
+    parts = found.rows, back, found.solver, found.in_blocks, False
+    return Laplace(*parts, family=family, offset=offset, memory=memory)
+
+
+def _size(model: CovarianceModel) -> float:
+    assert model.latent is not None and model.latent.size is not None
+    return model.latent.size
+
+
+def _accelerated(steps: list[Step]) -> Floats:
+    """Where the steps lead: by Anderson's mixing, once they shrink slowly."""
+    last = steps[-1]
+    if len(steps) < 2 or np.abs(last.step).max() < 0.05 * np.abs(steps[-2].step).max():
+        return last.eta + last.step
+    changes = np.diff([each.step for each in steps], axis=0)
+    weights = np.linalg.lstsq(changes @ changes.T, changes @ last.step, rcond=1e-12)[0]
+    return last.eta + last.step - weights @ np.diff([s.eta + s.step for s in steps], axis=0)

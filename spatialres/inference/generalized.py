@@ -1,0 +1,99 @@
+"""Residuals and simulation for a response that is not normal."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from spatialres.arrays import Floats
+from spatialres.covariance.correlation import draw_noise
+from spatialres.errors import SpatialResError
+from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.fitted_errors import FittedErrors
+from spatialres.estimation.laplace import Laplace
+from spatialres.families import Family
+from spatialres.parallel import serial_blas
+
+KINDS = ("quantile", "response", "conditional", "pearson", "deviance")
+_JITTER = 1e-6  # Lets a smooth field without a nugget be drawn.
+
+
+def family_of(estimates: Estimates) -> tuple[Family, float]:
+    """The response's family, and its fitted size."""
+    family, latent = estimates.design.family, estimates.model.latent
+    if family is None or latent is None or latent.size is None:
+        raise SpatialResError("This needs a fit by glm.")
+    return family, latent.size
+
+
+def residuals(estimates: Estimates, kind: str, by_rows: bool, seed: Any) -> Floats:
+    family, size = family_of(estimates)
+    if kind == "quantile":
+        return _quantile(estimates, by_rows, np.random.default_rng(seed))
+    eta = estimates.fitted if kind == "response" else estimates.conditional
+    left = family.y / family.trials - family.mean(eta)
+    if kind == "pearson":
+        return left * family.trials / np.maximum(family.distribution(eta, size).std(), 1e-300)
+    return np.sign(left) * np.sqrt(family.deviance(eta, size)) if kind == "deviance" else left
+
+
+def simulate(estimates: Estimates, size: int | None, seed: Any) -> Floats:
+    random, (family, own) = np.random.default_rng(seed), family_of(estimates)
+    eta = estimates.fitted + _latent(estimates, random, size).T
+    return family.distribution(eta, own).rvs(eta.shape, random_state=random).T
+
+
+def drawn_predictor(estimates: Estimates, random: np.random.Generator) -> Floats:
+    """One draw of η given the data. Unlike its mode, that is as rough as the true one."""
+    laplace, model = estimates.likelihood, estimates.model
+    assert isinstance(laplace, Laplace)
+    if not (model.correlation or model.random):
+        return estimates.conditional
+    with serial_blas():
+        last = laplace.newton(model, estimates.conditional)
+        noise = 1 / last.taylor.weight
+        # The error of predicting simulated pseudo-data; the shift moves the mode to the mean.
+        own = draw_noise(laplace.solver.order, random, None)[:, 0] * np.sqrt(noise) + last.shift
+        both = _latent(estimates, random, None) + own[:, None]
+        solved = laplace.with_columns(both, noise).precision(model)[0][:, 0]
+    return estimates.conditional + own - noise * solved
+
+
+def _latent(estimates: Estimates, random: np.random.Generator, size: int | None) -> Floats:
+    """New fields and random effects at the fitted rows, a column for each draw."""
+    rows, model = estimates.likelihood.rows, estimates.model
+    expansion = rows.expansion(model)
+    expansion = expansion._replace(noise=expansion.noise + _JITTER)
+    solver = rows.solvers.choose(expansion)
+    found = estimates.sigma * solver.whitener(expansion).color(
+        draw_noise(solver.order, random, size)
+    )
+    for k, term in enumerate(model.random):
+        effects = random.standard_normal((len(term.names), term.levels, found.shape[1]))
+        for loading, effect in zip(rows.loadings(model, k, None).T, effects, strict=True):
+            found += loading[:, None] * effect[rows.random[k].levels]
+    return found
+
+
+def _quantile(estimates: Estimates, by_rows: bool, random: np.random.Generator) -> Floats:
+    """Under the model, the drawn latent values and Dunn and Smyth's residuals given them are
+    independent and normal. Added up, they are like a normal response, which is whitened."""
+    (family, size), laplace = family_of(estimates), estimates.likelihood
+    eta = drawn_predictor(estimates, random)
+    law, share = (
+        family.distribution(eta, size),
+        draw_noise(laplace.solver.order, random, None)[:, 0],
+    )
+    mass = law.pmf(family.y) if family.discrete else 0.0
+    below = law.cdf(family.y - family.discrete) + mass * special.ndtr(share)
+    above = law.sf(family.y) + mass * special.ndtr(-share)
+    scores = np.sign(above - below) * special.ndtri(np.clip(np.minimum(below, above), 1e-300, 1))
+    # Their weight in the sum must not depend on the row's own value.
+    usual = replace(family, y=family.trials * family.mean(estimates.fitted))
+    noise = 1 / usual.around(estimates.fitted, size).weight
+    normal = eta - estimates.fitted + np.sqrt(noise) * scores
+    errors = FittedErrors(laplace.with_columns(normal[:, None], noise), estimates.model)
+    return (errors.in_row_order() if by_rows else errors).whitened[:, 0]

@@ -1,0 +1,242 @@
+"""Counts, presence and amounts: against glmmTMB, and against Laplace's formula written out."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import plain
+import pytest
+from numpy.testing import assert_allclose
+from plain import XY
+from scipy import optimize, special, stats
+
+import spatialres as sr
+from spatialres.estimation.objective import Objective
+
+R = json.loads((Path(__file__).parent / "reference" / "glm.json").read_text())
+MAP, SERIES = {"coords": ["x", "y"]}, {"time": "visit", "groups": "Mare"}
+
+
+def survey(rows=80, family="poisson", seed=0, scale=0.2):
+    random = np.random.default_rng(seed)
+    data = pd.DataFrame(random.random((rows, 2)), columns=XY["coords"])
+    root = np.linalg.cholesky(plain.matrix(plain.points(data), "Exponential", scale, 0))
+    data = data.assign(x=random.standard_normal(rows), g=np.arange(rows) % 5, t=np.arange(rows))
+    eta = 0.3 + 0.4 * data["x"] + 1.2 * root @ random.standard_normal(rows)
+    draws = {
+        "poisson": lambda: random.poisson(np.exp(eta)),
+        "binomial": lambda: random.binomial(1, special.expit(eta)),
+        "negative_binomial": lambda: random.poisson(np.exp(eta) * random.gamma(2, 0.5, rows)),
+        "gamma": lambda: np.exp(eta) * random.gamma(4, 0.25, rows),
+    }
+    return data.assign(y=draws[family]())
+
+
+def dense_poisson(y, mean, covariance):
+    """Laplace's log-likelihood, the latent mode and the pseudo-data's covariance."""
+    latent = np.zeros(len(y))
+    for _ in range(60):
+        weights = np.exp(mean + latent)
+        both = covariance + np.diag(1 / weights)
+        dual = np.linalg.solve(both, latent + y / weights - 1)
+        latent += np.clip(covariance @ dual - latent, -1, 1)
+    logdet = np.linalg.slogdet(np.eye(len(y)) + covariance * weights)[1]
+    return stats.poisson.logpmf(y, weights).sum() - (dual @ latent + logdet) / 2, dual, both
+
+
+@pytest.mark.parametrize(
+    ("case", "formula", "correlation", "family", "where"),
+    [
+        ("plain", "follicles ~ Time + offset(log(visit))", None, "poisson", {}),
+        ("series", "follicles ~ Time", sr.AR1(), "poisson", SERIES),
+        ("slopes", "cbind(follicles, 25 - follicles) ~ Time + (Time | Mare)", None, "binomial", {}),
+        ("presence", "I(follicles > 11) ~ Time + (1 | Mare)", None, "binomial", {}),
+        ("counts", "copper ~ dist + (1 | landuse)", sr.Exponential(nugget=0), "poisson", MAP),
+        ("spread", "lead ~ dist", sr.Exponential(), "Negative binomial", MAP),
+        ("amounts", "zinc ~ dist + (1 | landuse)", None, "gamma", {}),
+    ],
+)
+def test_against_r(ovary, meuse, case, formula, correlation, family, where):
+    data, want = ovary if "follicles" in formula else meuse[:70], R[case]
+    fit = sr.glm(formula, data, correlation, family=family, **where)
+    assert fit.converged and fit.llf == pytest.approx(want["llf"], abs=2e-3)
+    assert fit.aic == pytest.approx(want["aic"], abs=4e-3)
+    assert (np.abs(fit.params - want["params"]) < 0.02 * np.array(want["bse"])).all()
+    assert_allclose(fit.bse, want["bse"], rtol=0.02)
+
+
+def test_a_plain_glm_has_rs_tests_residuals_and_means(ovary):
+    fit = sr.glm("follicles ~ Time + offset(log(visit))", ovary, family="poisson")
+    assert_allclose(np.log(fit.pvalues.iloc[1]), np.log(R["plain"]["p"][1]), rtol=1e-4)
+    for kind in ("deviance", "pearson"):
+        assert_allclose(fit.residuals(kind)[:6], R["plain"][kind], rtol=1e-5)
+    data = ovary.assign(many=np.where(ovary["follicles"] > 11, "yes", "no"))
+    fit = sr.glm(
+        "many ~ phase",
+        data.assign(phase=pd.cut(ovary["visit"], [0, 10, 20, 40])),
+        family="binomial",
+    )
+    assert "that of 'yes'" in str(fit)
+    means, want = fit.marginal_means("phase", scale="response"), R["odds"]["means"]
+    assert_allclose(
+        means[["mean", "se", "lower"]].T, [want[k] for k in ("prob", "SE", "asymp.LCL")], rtol=1e-4
+    )
+    pairs, want = fit.contrasts("phase", scale="response"), R["odds"]["pairs"]
+    assert_allclose(pairs[["ratio", "p"]].T, [want["odds.ratio"], want["p.value"]], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("random", "correlation", "where"),
+    [
+        ("", sr.Exponential(), XY),
+        (" + (1 | g)", sr.Gaussian() * sr.AR1(), XY | {"time": "t"}),
+        (" + (x | g)", sr.AR1(), {"time": "t"}),
+        ("", sr.Exponential(), {"coords": ["g", "h"]}),  # Revisited sites.
+    ],
+)
+def test_the_likelihood_is_laplaces_and_at_its_best_in_the_coefficients(random, correlation, where):
+    data = survey(60).assign(h=lambda d: d["t"] % 3)
+    fit = sr.glm(f"y ~ x{random}", data, correlation, family="poisson", **where)
+    covariance, x = fit.covariance().to_numpy(), np.column_stack([np.ones(60), data["x"]])
+
+    def llf(beta):
+        return dense_poisson(data["y"].to_numpy(), x @ beta, covariance)[0]
+
+    assert fit.llf == pytest.approx(llf(fit.params.to_numpy()), abs=1e-6)
+    assert np.abs(optimize.approx_fprime(fit.params.to_numpy(), llf, 1e-6)).max() < 2e-3
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial", "negative_binomial", "gamma"])
+@pytest.mark.parametrize(
+    ("correlation", "where"),
+    [(sr.Exponential(), XY), (sr.AR1(), {"time": "t"}), (sr.Ratio(), {"coords": ["g", "h"]})],
+)
+def test_the_gradient_is_the_likelihoods(family, correlation, where):
+    data = survey(50, family).assign(h=lambda d: d["t"] % 3, k=lambda d: d["t"] // 10)
+    found = sr.glm("y ~ x + (1 | k)", data, correlation, family=family, **where).estimates
+    f = Objective(found.likelihood, found.space)
+    x = found.space.scatter(np.random.default_rng(0).uniform(0.3, 0.7, found.space.size))
+    differences = [(f(x + step) - f(x - step)) / 2e-3 for step in 1e-3 * np.eye(len(x))]
+    assert_allclose(f.gradient(x), differences, rtol=2e-3, atol=2e-4)
+
+
+def test_kriging_gives_the_lognormal_mean_of_the_latent_prediction():
+    data = survey(70)
+    old, new = data[:60], data[60:]
+    fit = sr.glm("y ~ x", old, sr.Exponential(), family="poisson", **XY)
+    whole, x = (
+        fit.sigma**2 * fit.correlation.matrix(data, **XY).to_numpy(),
+        np.c_[np.ones(70), data["x"]],
+    )
+    mean = x @ fit.params
+    _, dual, both = dense_poisson(old["y"].to_numpy(), mean[:60], whole[:60, :60])
+    weights = np.linalg.solve(both, whole[:60, 60:]).T
+    left = x[60:] - weights @ x[:60]
+    variance = np.diag(
+        whole[60:, 60:] - weights @ whole[:60, 60:] + left @ fit.cov_params().to_numpy() @ left.T
+    )
+    eta = mean[60:] + whole[60:, :60] @ dual
+    assert_allclose(fit.krige(new, scale="link")[["mean", "se"]].T, [eta, variance**0.5], atol=1e-4)
+    assert_allclose(fit.krige(new)["mean"], np.exp(eta + variance / 2), rtol=1e-4)
+    assert_allclose(fit.predict(new)["mean"], np.exp(mean[60:]))
+
+
+def test_probabilities_stay_between_0_and_1():
+    data = survey(120, "binomial")
+    fit = sr.glm("y ~ x", data, sr.Exponential() + sr.Gaussian(), family="binomial", **XY)
+    assert fit.correlation.nugget == 0
+    for table in (
+        fit.krige(data.assign(x=8 * data["x"])),
+        fit.predict(data.assign(x=8 * data["x"])),
+    ):
+        assert table[["mean", "lower", "upper"]].stack().between(0, 1).all()
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_neighbours_come_close_to_the_dense_fit(family):
+    data = survey(700, family, scale=0.1)
+    exact = sr.glm("y ~ x + east", data, sr.Exponential(), family=family, **XY)
+    near = exact.refit(solver="vecchia")
+    assert (exact.solver, near.solver) == ("exact", "vecchia")
+    assert (np.abs(near.params - exact.params) < 0.25 * exact.bse).all()
+    assert_allclose(near.bse, exact.bse, rtol=0.05)
+
+
+def test_quantile_residuals_lie_between_the_counts_own_quantiles():
+    data = survey()
+    fit = sr.glm("y ~ x", data, family="poisson")
+    shares, law = special.ndtr(fit.residuals()), stats.poisson(fit.fittedvalues)
+    assert ((law.cdf(data["y"] - 1) <= shares + 1e-9) & (shares <= law.cdf(data["y"]) + 1e-9)).all()
+    assert fit.residuals(seed=0).equals(fit.residuals()) and not fit.residuals(seed=1).equals(
+        fit.residuals()
+    )
+
+
+def test_residuals_show_a_field_only_until_it_is_fitted():
+    data = survey(300, scale=0.1)
+    naive = sr.glm("y ~ x", data, family="poisson", **XY)
+    fit = naive.refit(sr.Exponential())
+    assert sr.moran(naive).pvalue < 1e-6 < 0.01 < sr.moran(fit).pvalue
+    assert sr.dispersion_test(naive).pvalue < 1e-6 < 0.01 < sr.dispersion_test(fit).pvalue
+    assert sr.zero_test(naive).pvalue < 1e-6 < 0.01 < sr.zero_test(fit).pvalue
+    assert sr.shapiro(fit).pvalue > 0.01 and abs(fit.residuals().std() - 1) < 0.15
+    shuffled = fit.refit(data=data.sample(frac=1, random_state=0))
+    assert_allclose(shuffled.residuals().sort_index(), fit.residuals(), atol=0.02)
+
+
+def test_simulated_counts_have_the_lognormal_mean():
+    fit = sr.glm(
+        "y ~ x + (1 | g)", survey(), sr.Exponential(0.1, 0), family="poisson", sigma=0.5, **XY
+    )
+    want = fit.fittedvalues * np.exp(fit.components()["variance"].sum() / 2)
+    assert_allclose(fit.simulate(size=4000, seed=0).mean(axis=1), want, rtol=0.12)
+
+
+def test_poisson_is_tested_against_the_negative_binomial():
+    data = survey(family="negative_binomial")
+    small, large = (sr.glm("y ~ x", data, family=name) for name in ("poisson", "negative_binomial"))
+    assert sr.compare(small, large)["p"].iloc[1] == pytest.approx(
+        stats.chi2.sf(2 * (large.llf - small.llf), 1)
+    )
+    with pytest.raises(sr.SpatialResError, match="density"):
+        sr.compare(small, sr.gls("y ~ x", data, method="ML"))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "cause"),
+    [
+        ("I(x > 0) ~ x", "binomial", "separation"),
+        ("I(y > 0) ~ y", "binomial", "separation"),
+        ("I(y * (g != 2)) ~ factor(g)", "poisson", r"factor\(g\)\[T.2\] would be infinite"),
+        ("I(y - 1) ~ x", "poisson", "negative"),
+        ("I(y / 2) ~ x", "negative_binomial", "no whole number"),
+        ("cbind(y, 2 - y) ~ x", "binomial", "more successes than trials"),
+        ("cbind(y, g) ~ x", "poisson", "family='binomial'"),
+        ("y ~ x", "binomial", "neither 0 nor 1"),
+        ("factor(g) ~ x", "binomial", "two labels"),
+        ("y ~ x + offset(log(g))", "poisson", "log of 0"),
+        ("I(0 * y) ~ x + offset(x^2)", "poisson", "constant"),
+        ("y ~ x", "gamma", "not above 0"),
+        ("y ~ x", "beta", "beta"),
+    ],
+)
+def test_hard_inputs_name_their_cause(formula, family, cause):
+    with pytest.raises(sr.SpatialResError, match=cause):
+        sr.glm(formula, survey(), sr.Exponential(), family=family, **XY)
+
+
+def test_a_huge_latent_variance_is_no_fit():
+    data = pd.DataFrame({"pair": np.arange(160) // 2, "y": np.arange(160) < 25})
+    with pytest.raises(sr.SpatialResError, match="huge latent variance"):
+        sr.glm("y ~ 1 + (1 | pair)", data, family="binomial")
+
+
+def test_analyze_reads_the_family_from_the_response():
+    data = survey(100, "negative_binomial")
+    assert sr.analyze("I(y > 0) ~ x", data, families="exponential", **XY).best.family == "binomial"
+    with pytest.raises(sr.SpatialResError, match="looks like a count"):
+        sr.analyze("y ~ x", data, **XY)
+    assert sr.analyze("y ~ x", data, family="gaussian", groups="g").best.method == "REML"
+    found = sr.analyze("y ~ x", data, family="poisson", groups="g")
+    assert (found.name, found.best.family) == ("(1 | g), negative binomial", "negative_binomial")
