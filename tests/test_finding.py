@@ -126,7 +126,10 @@ def test_counts_and_presences_are_pointed_out():
     counts = np.random.default_rng(0).poisson(1.5, 50)
     for y, words in ((counts, "looks like a count"), (1 * (counts > 1), "only the values 0 and 1")):
         assert (
-            words in sr.analyze("y ~ x", data.assign(y=y), **XY, families="exponential").finding[-3]
+            words
+            in sr.analyze(
+                "y ~ x", data.assign(y=y), family="gaussian", **XY, families="exponential"
+            ).finding[-3]
         )
 
 
