@@ -27,7 +27,7 @@ BLOCK = re.compile(
     re.DOTALL,
 )
 SECTIONS = {
-    "The whole loop": "analyze Analysis read",
+    "The whole loop": "analyze Analysis read grid",
     "Regression": "gls Fit compare select_order",
     "Correlation structures": "Exponential Gaussian Spherical Linear Ratio Matern AR1 ARMA CAR1 "
     "CompoundSymmetry Unstructured Sum Product",

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from spatialres.covariance.temporal import CAR1 as CAR1
     from spatialres.covariance.temporal import CompoundSymmetry as CompoundSymmetry
     from spatialres.covariance.unstructured import Unstructured as Unstructured
+    from spatialres.data.cell_grid import grid as grid
     from spatialres.data.files.reading import read as read
     from spatialres.diagnostics.autocorrelation import acf as acf
     from spatialres.diagnostics.autocorrelation import pacf as pacf
@@ -71,6 +72,7 @@ _HOMES = {
     "diagnostics.moran": ["correlogram", "moran"],
     "diagnostics.envelope": ["envelope"],
     "multiplicity": ["bonferroni", "familywise_error", "sidak"],
+    "data.cell_grid": ["grid"],
     "data.files.reading": ["read"],
     "report.analysis": ["Analysis", "analyze"],
 }

@@ -1,0 +1,108 @@
+"""A regular grid of cell centres over an area."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spatialres.data.sites.coordinates import shapes_of
+from spatialres.data.sites.crs import parse_crs
+from spatialres.data.sites.frames import as_frame
+from spatialres.display import number
+from spatialres.errors import SpatialResError, TooLargeError
+
+if TYPE_CHECKING:
+    from geopandas import GeoDataFrame
+
+_MOST_CELLS = 5_000_000  # Each is a shapely point of about 250 bytes.
+_MOST_TESTED = 50_000_000  # Cells of the bounding box.
+
+
+def grid(area: Any, cell: float | Sequence[float], *, crs: Any = None) -> GeoDataFrame:
+    """The centres of the cells that cover an area, as points with the columns `x` and `y`.
+
+    `area` is a shapely geometry, a layer or its path, or bounds (west, south, east, north).
+    Polygons keep the centres inside them; points and lines stand for their bounding box. `cell`
+    is a side, or a width and a height, in the coordinates' unit. Cells start at the south-west
+    corner, and rows run from the north, as a raster's do. `crs` is for an area that has none.
+    """
+    import geopandas
+    import shapely
+
+    shape, system = read_area(area, crs)
+    sides = np.atleast_1d(cell)
+    numeric = sides.dtype.kind in "iuf" and sides.shape in ((1,), (2,))
+    if not (numeric and (np.isfinite(sides) & (sides > 0)).all()):
+        raise SpatialResError(f"cell is a positive length, or a width and a height, not {cell!r}.")
+    low, high = np.reshape(shape.bounds, (2, 2))
+    counts = np.floor((high - low) / sides + 0.5 + 1e-9)
+    unit = system.axis_info[0].unit_name if system else "the coordinates' unit"
+    extent = f"The area is {' by '.join(map(number, high - low))}, and cell is in {unit}."
+    inside = shape.area / np.prod(sides * np.ones(2))
+    if inside > _MOST_CELLS or max(*counts, counts.prod()) > _MOST_TESTED:
+        raise TooLargeError(
+            f"This grid has about {inside:,.0f} cells, of {counts.prod():,.0f} in its bounding "
+            f"box, and the limits are {_MOST_CELLS:,} and {_MOST_TESTED:,}. {extent} Use a larger "
+            "cell, or take the area in parts."
+        )
+    x = low[0] + (np.arange(counts[0]) + 0.5) * sides[0]
+    y = low[1] + (np.arange(counts[1])[::-1] + 0.5) * sides[-1]
+    shapely.prepare(shape)
+    row, column = np.nonzero(shapely.intersects_xy(shape, x[None, :], y[:, None]))
+    if not len(row):
+        raise SpatialResError(f"No cell's centre is in the area. {extent} Use a smaller cell.")
+    x, y = x[column], y[row]
+    return geopandas.GeoDataFrame({"x": x, "y": y}, geometry=shapely.points(x, y), crs=system)
+
+
+def read_area(area: Any, crs: Any = None) -> tuple[Any, Any]:
+    """An area as one polygon or multipolygon, and its CRS."""
+    import shapely
+
+    shapes, own = _shapes(area)
+    system = None if isinstance(crs, str) and crs.lower() == "planar" else parse_crs(crs)
+    if system is not None and own is not None and not own.equals(system, True):
+        raise SpatialResError(
+            f"The area's CRS is {own.name!r}, but crs says {system.name!r}. Leave crs out, or "
+            "reproject the area first."
+        )
+    shapes = shapes[~(shapely.is_missing(shapes) | shapely.is_empty(shapes))]
+    filled = shapely.get_dimensions(shapes) == 2
+    if not len(shapes) or not np.isfinite(bounds := shapely.total_bounds(shapes)).all():
+        raise SpatialResError("The area has no geometry, or one that is infinite.")
+    if filled.any() and not filled.all():
+        raise SpatialResError("The area mixes polygons with points or lines. Keep one kind.")
+    shape = shapely.union_all(shapely.make_valid(shapes)) if filled.any() else shapely.box(*bounds)
+    if not shape.area:
+        raise SpatialResError("The area has no width or no height. Buffer it, or give bounds.")
+    return shape, own or system
+
+
+def _shapes(area: Any) -> tuple[Any, Any]:
+    import shapely
+
+    if isinstance(area, str | os.PathLike):
+        from spatialres.data.files.reading import read
+
+        area = read(area)
+    if isinstance(area, shapely.Geometry):
+        return np.array([area]), None
+    if isinstance(area, list | tuple | np.ndarray):
+        given = np.asarray(area)
+        if given.ndim == 1 and shapely.is_geometry(given).all():
+            return given.astype(object), None
+        if given.shape != (4,) or given.dtype.kind not in "iuf" or (given[:2] >= given[2:]).any():
+            raise SpatialResError(
+                "Bounds are four numbers, west, south, east and north, with west < east and "
+                "south < north."
+            )
+        return np.array([shapely.box(*given)]), None
+    if (geometry := shapes_of(as_frame(area), None)) is None:
+        raise SpatialResError(
+            "This table has no geometry. Pass polygons, a GeoDataFrame, or bounds as (west, south, "
+            "east, north)."
+        )
+    return np.array(geometry.to_numpy(), dtype=object), geometry.crs
