@@ -19,6 +19,12 @@ from spatialres.errors import SpatialResError
 @shared.in_time
 @shared.in_groups
 @click.option(
+    "--family", help="The response's distribution. By default 0/1 is binomial.",
+    type=click.Choice(
+        ["gaussian", "binomial", "poisson", "negative_binomial", "gamma"], case_sensitive=False
+    ),
+)  # fmt: skip
+@click.option(
     "--correlation", metavar="TEXT",
     help="Keep this one, such as 'exponential * ar1' or 'ar1(along=row) * ar1(along=col)'.",
 )  # fmt: skip
@@ -51,7 +57,10 @@ from spatialres.errors import SpatialResError
 )  # fmt: skip
 @click.option("--krige-layer", metavar="NAME", help="The layer or sheet of NEW.")
 @shared.outline_file
-@click.option("--method", type=click.Choice(["REML", "ML"], case_sensitive=False), default="REML")
+@click.option(
+    "--method", type=click.Choice(["REML", "ML"], case_sensitive=False),
+    help="By default REML, and ML for a family other than gaussian.",
+)  # fmt: skip
 @click.option(
     "--solver",
     type=click.Choice(["auto", "exact", "vecchia"], case_sensitive=False),
@@ -83,7 +92,7 @@ def analyze(file: Path, formula: str, **given: Any) -> None:
     )
     if folder is not None and folder.exists() and not folder.is_dir():
         raise SpatialResError(f"{folder} is a file; --export takes a folder.")
-    choices = shared.only_given(given, "variance", "weights", "method", "solver", "seed")
+    choices = shared.only_given(given, "family", "variance", "weights", "method", "solver", "seed")
     if given["correlation"] is not None:
         choices["correlation"] = parse_correlation(given["correlation"])
     if given["families"]:

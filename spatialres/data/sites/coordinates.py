@@ -19,6 +19,7 @@ from spatialres.data.sites.notation import (
     read_shapes,
     wkt_columns,
 )
+from spatialres.data.sites.rasters import cells_of
 from spatialres.errors import SpatialResError, listed
 
 if TYPE_CHECKING:
@@ -62,10 +63,27 @@ def shapes_of(frame: pd.DataFrame, coords: str | Sequence[str] | None) -> Any:
     return _defined(read_shapes(values))
 
 
+def with_cells(frame: pd.DataFrame, coords: Any, crs: Any) -> tuple[Any, Any]:
+    """`coords` and `crs`, which for a raster's cells are by default its own."""
+    cells = cells_of(frame)
+    if cells is None or (coords is not None and tuple(coords)[:2] != cells.coords):
+        return coords, crs
+    own = parse_crs(cells.crs)
+    if own is not None and crs is not None and str(crs).lower() != "planar":
+        given = parse_crs(crs)
+        if given is not None and not own.equals(given, True):
+            raise SpatialResError(
+                f"The raster's CRS is {own.name!r}, but crs says {given.name!r}. Leave crs out, "
+                "or reproject the raster first."
+            )
+    return coords or cells.coords, own if crs is None else crs
+
+
 def read_coordinates(
     frame: pd.DataFrame, coords: str | Sequence[str] | None, crs: Any
 ) -> Coordinates | None:
     """The frame's coordinates, checked against their CRS; None if it has none."""
+    coords, crs = with_cells(frame, coords, crs)
     if coords is not None or crs is not None or geometry_of(frame) is not None:
         return locate(frame, shapes_of(frame, coords), coords, crs)
     # WKT that nobody asked for must not stop a job, or cost it rows.

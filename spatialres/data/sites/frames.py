@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from spatialres.data.sites.rasters import is_xarray, xarray_frame
 from spatialres.errors import SpatialResError
 
 
 def as_frame(data: Any, axes: Sequence[str] = ("x", "y", "height")) -> pd.DataFrame:
     """The data as a frame with rows. `axes` name the columns of an array of coordinates."""
-    if hasattr(type(data), "collect_schema") and hasattr(data, "lazy"):  # polars, eager or not
+    if is_xarray(data):
+        data = xarray_frame(data)
+    elif hasattr(type(data), "collect_schema") and hasattr(data, "lazy"):  # polars, eager or not
         data = _from_polars(data.lazy().collect())
     elif hasattr(type(data), "__arrow_c_stream__") and hasattr(type(data), "schema"):
         data = _from_arrow(data)
@@ -24,7 +27,7 @@ def as_frame(data: Any, axes: Sequence[str] = ("x", "y", "height")) -> pd.DataFr
     if not isinstance(data, pd.DataFrame):
         raise SpatialResError(
             "The data must be a DataFrame (pandas, GeoPandas or polars), an Arrow table, a "
-            f"GeoSeries or an array of coordinates, not {type(data).__name__}."
+            f"GeoSeries, a raster or an array of coordinates, not {type(data).__name__}."
         )
     if not len(data):
         raise SpatialResError("The data have no rows.")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from spatialres.arrays import Floats, Ints
 from spatialres.data.sites.columns import blank, find_column, rows_named, with_missing
-from spatialres.data.sites.coordinates import geometry_of, locate, shapes_of
+from spatialres.data.sites.coordinates import geometry_of, locate, shapes_of, with_cells
 from spatialres.data.sites.crs import reproject
 from spatialres.data.sites.dates import PLAIN
 from spatialres.data.sites.frames import as_frame
@@ -49,7 +49,10 @@ class NewRows(NamedTuple):
         import shapely
 
         new, given = self
-        space, coords, crs = sites.located()[0], given.get("coords"), given.get("crs")
+        space = sites.located()[0]
+        coords, crs = with_cells(new, given.get("coords"), given.get("crs"))
+        if coords is not None and given.get("coords") is None:  # A raster may have the height too.
+            coords = [*coords, *(n for n in space.axes[2:] if find_column(new, n) is not None)]
         active, own = geometry_of(new), fitted.get("coords")
         reprojectable = active is not None and active.crs is not None and space.crs is not None
         if coords is None and own is not None and not reprojectable:

@@ -1,0 +1,308 @@
+"""An xarray object as a raster: its axes, its CRS and its values."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats
+from spatialres.data.sites.columns import find_column
+from spatialres.data.sites.crs import parse_crs
+from spatialres.errors import SpatialResError, listed
+
+if TYPE_CHECKING:
+    from pyproj import CRS
+
+# In the attrs of a frame that was made from a raster: its `Cells`.
+CELLS = "spatialres_cells"
+ROTATED = (
+    "is rotated or curved, so its rows and columns do not follow x and y. Warp it first, as with "
+    "gdalwarp or .rio.reproject(crs)"
+)
+
+# How CF, and then custom, mark each axis.
+_SIGNS = {
+    "X": ("degrees?_?e(ast)?", "longitude|projection_x_coordinate", "x|lon|long|longitude|easting"),
+    "Y": ("degrees?_?n(orth)?", "latitude|projection_y_coordinate", "y|lat|latitude|northing"),
+}
+_METRES = {"m": 1.0, "km": 1000.0, "kilometer": 1000.0, "kilometers": 1000.0, "kilometre": 1000.0}
+_NO_DATA, _PACKING = ("_FillValue", "missing_value", "nodata"), ("scale_factor", "add_offset")
+
+
+class Cells(NamedTuple):
+    """The columns that locate a raster's cells in a frame, and their CRS as WKT."""
+
+    coords: tuple[str, str]
+    crs: str | None
+
+
+def is_xarray(data: Any) -> bool:
+    """Whether this is a DataArray or a Dataset."""
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(data, xarray.DataArray | xarray.Dataset)
+
+
+def cells_of(frame: pd.DataFrame) -> Cells | None:
+    """How a frame that was made from a raster is located."""
+    found = frame.attrs.get(CELLS)
+    return found if found and all(name in frame.columns for name in found.coords) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Raster:
+    """`x` and `y` are the centres of the columns and rows as they are stored, in the CRS's unit."""
+
+    layers: Any  # A Dataset of the variables on the grid, not yet decoded. A band is a variable.
+    axes: tuple[str, str]  # The names of the x and y dimensions.
+    x: Floats
+    y: Floats
+    crs: CRS | None
+
+    @classmethod
+    def find(cls, data: Any) -> Raster | None:
+        """None for anything but an xarray object with an x and a y dimension."""
+        if not is_xarray(data):
+            return None
+        x, y = _dimension(data, "X"), _dimension(data, "Y")
+        if x is None or y is None or x == y:
+            return None
+        unlabelled = x not in data.coords or y not in data.coords
+        if unlabelled and any({x, y} <= set(each.dims) for each in data.coords.values()):
+            return None
+        layers = _as_dataset(data)
+        mapping = _grid_mapping(layers)
+        if any(float(term) for term in str(mapping.get("GeoTransform", "")).split()[2::2]):
+            return None
+        crs = _crs(data, mapping, x, y)
+        layers = layers[[name for name, each in layers.items() if {x, y} <= set(each.dims)]]
+        if not layers.data_vars:
+            layers = layers.assign_coords({x: data[x], y: data[y]})
+        return cls(layers, (x, y), _centres(data[x], crs), _centres(data[y], crs), crs)
+
+    @classmethod
+    def of(cls, data: Any) -> Raster:
+        if (found := cls.find(data)) is not None:
+            return found
+        if any(each.ndim == 2 for each in data.coords.values()):
+            raise SpatialResError(
+                f"This grid {ROTATED}; or name its two-dimensional coordinates in coords."
+            )
+        raise SpatialResError(
+            f"The dimensions ({listed(data.dims)}) do not tell which are x and y. Rename those, as "
+            "in .rename(col='x', row='y'), or name the coordinates in coords."
+        )
+
+    @property
+    def names(self) -> list[Hashable]:
+        """The variables."""
+        return list(self.layers.data_vars)
+
+    @property
+    def others(self) -> tuple[Hashable, ...]:
+        """The dimensions beside x and y that have several steps, such as time."""
+        return tuple(d for d, n in self.layers.sizes.items() if d not in self.axes and n > 1)
+
+    @property
+    def dims(self) -> tuple[Hashable, ...]:
+        """The order of the axes in `values`, and of the rows in `frame`."""
+        return *self.others, self.axes[1], self.axes[0]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.layers.sizes[name] for name in self.dims)
+
+    @property
+    def steps(self) -> tuple[float, float] | None:
+        """The signed steps of x and y; None unless both are even, with two cells or more."""
+        dx, dy = _step(self.x), _step(self.y)
+        return None if dx is None or dy is None else (dx, dy)
+
+    def name(self, wanted: Hashable | None = None) -> Hashable:
+        """The variable that was named, or the only one."""
+        if wanted is None and len(self.names) == 1:
+            return self.names[0]
+        if (found := find_column(pd.DataFrame(columns=self.names), wanted)) is None:
+            problem = "several variables" if wanted is None else f"no variable {wanted!r}"
+            raise SpatialResError(
+                f"The raster has {problem}. Name one of {listed(map(repr, self.names), 20)}."
+            )
+        return found
+
+    def values(self, name: Hashable | None = None) -> Floats:
+        """A variable along `dims`, unpacked, with NaN for no data. It may be the user's array."""
+        return np.asarray(self._spread(decoded(self.layers[self.name(name)])), dtype=float)
+
+    def frame(self) -> pd.DataFrame:
+        """A row for every cell, with its coordinates and variables."""
+        x, y = self.axes
+        layers = self.layers.assign_coords({x: self.x, y: self.y})
+        steps = (layers[name] for name in layers.sizes)
+        columns = {each.name: each for each in (layers[x], layers[y], *steps)}
+        columns |= {n: c for n, c in layers.coords.items() if c.ndim or c.dtype.kind == "M"}
+        columns |= {name: decoded(each) for name, each in layers.items()}
+        frame = pd.DataFrame(
+            {name: self._spread(_dated(each)).ravel() for name, each in columns.items()}
+        )
+        frame.attrs[CELLS] = Cells(self.axes, self.crs and self.crs.to_wkt())
+        return frame
+
+    def holding(self, table: pd.DataFrame) -> Any:
+        """A Dataset on this grid, of a table with a row for each row of `frame`."""
+        import xarray
+
+        variables = {
+            name: (self.dims, values.to_numpy().reshape(self.shape))
+            for name, values in table.items()
+        }
+        own = self.layers.coords
+        coords = {name: own[name].variable for name in self.others if name in own}
+        coords |= dict(zip(self.axes, (self.x, self.y), strict=True))
+        return georeferenced(xarray.Dataset(variables, coords, table.attrs), self.axes, self.crs)
+
+    def _spread(self, array: Any) -> np.ndarray:
+        single = {name: 0 for name in array.dims if name not in self.dims}
+        sizes = dict(zip(self.dims, self.shape, strict=True))
+        return getattr(array, "variable", array).isel(single).set_dims(sizes).to_numpy()
+
+
+def xarray_frame(data: Any) -> pd.DataFrame:
+    """A raster's cells; or the rows of any other xarray object, such as one of stations."""
+    if (raster := Raster.find(data)) is not None:
+        return raster.frame()
+    layers = _as_dataset(data)
+    return layers.map(decoded).to_dataframe().reset_index()
+
+
+def georeferenced(data: Any, axes: tuple[str, str], crs: CRS | None) -> Any:
+    """A Dataset with its axes and CRS marked as CF does, which rioxarray and GDAL read."""
+    marks = {each.get("axis"): each for each in crs.cs_to_cf()} if crs else {}
+    for name, axis in zip(axes, "XY", strict=True):
+        data[name].attrs = marks.get(axis, {"axis": axis})
+    if crs is not None:
+        data = data.assign_coords(spatial_ref=((), 0, {"crs_wkt": crs.to_wkt()}))
+        for each in data.data_vars.values():
+            each.encoding["grid_mapping"] = "spatial_ref"
+    return data
+
+
+def decoded(array: Any) -> Any:
+    """A DataArray with the no-data value, scale and offset in its attrs applied."""
+    attrs, stored = array.attrs, array.to_numpy()
+    if stored.dtype.kind not in "iuf":
+        return array
+    codes = [
+        code for key in _NO_DATA if attrs.get(key) is not None for code in np.ravel(attrs[key])
+    ]
+    scale, offset = attrs.get("scale_factor", 1), attrs.get("add_offset", 0)
+    if not codes and scale == 1 and offset == 0:
+        return array
+    with np.errstate(over="ignore"):
+        absent = np.isin(
+            stored, np.array(codes, stored.dtype if stored.dtype.kind == "f" else float)
+        )
+    values = stored if scale == 1 and offset == 0 else stored.astype(float) * scale + offset
+    found = array.copy(deep=False, data=np.where(absent, np.nan, values))
+    found.attrs = {key: value for key, value in attrs.items() if key not in _NO_DATA + _PACKING}
+    return found
+
+
+def band_names(descriptions: Any, numbers: Any) -> list[str]:
+    """The bands' own names if each has another, and otherwise band_1, band_2 and so on."""
+    own = list(descriptions) if isinstance(descriptions, tuple | list) else []
+    if all(own) and len(set(own)) == len(numbers):
+        return own
+    return [each if isinstance(each, str) else f"band_{each}" for each in numbers]
+
+
+def _as_dataset(data: Any) -> Any:
+    if hasattr(data, "data_vars"):
+        return data
+    if data.sizes.get("band", 1) == 1:
+        return data.to_dataset(name="values" if data.name is None else data.name)
+    numbers = data["band"].to_numpy().tolist()
+    names = band_names(data.attrs.get("long_name"), numbers)
+    bands = {name: data.isel(band=k, drop=True) for k, name in enumerate(names)}
+    return bands[names[0]].to_dataset(name=names[0]).assign(bands)
+
+
+def _dimension(data: Any, axis: str) -> Any:
+    units, standard, usual = _SIGNS[axis]
+    marks = {name: data[name].attrs for name in data.dims}
+    for found in (
+        [name for name, attrs in marks.items() if attrs.get("axis") == axis],
+        [name for name, attrs in marks.items() if _is(standard, attrs.get("standard_name"))],
+        [name for name, attrs in marks.items() if _is(units, attrs.get("units"))],
+        [name for name in marks if _is(usual, name)],
+    ):
+        if len(found) == 1:
+            return found[0]
+    return None
+
+
+def _is(pattern: str, text: Any) -> bool:
+    return re.fullmatch(pattern, str(text), re.IGNORECASE) is not None
+
+
+def _grid_mapping(layers: Any) -> dict[str, Any]:
+    named = [(each.attrs | each.encoding).get("grid_mapping") for each in layers.data_vars.values()]
+    found = (name for name in (*named, "spatial_ref", "crs") if name in layers.variables)
+    return next((layers[name].attrs for name in found), {})
+
+
+def _crs(data: Any, mapping: dict[str, Any], x: str, y: str) -> CRS | None:
+    from pyproj import CRS
+    from pyproj.exceptions import CRSError
+
+    if text := mapping.get("crs_wkt") or mapping.get("spatial_ref"):
+        return parse_crs(text)
+    if "grid_mapping_name" in mapping:
+        try:
+            return CRS.from_cf(mapping)
+        except (CRSError, KeyError) as error:
+            raise SpatialResError(
+                f"The raster's grid mapping is not a known CRS ({error}). Set one with "
+                ".rio.write_crs(crs)."
+            ) from None
+    if data.attrs.get("crs") is not None:
+        return parse_crs(data.attrs["crs"])
+    units = (_is(_SIGNS[axis][0], data[n].attrs.get("units")) for n, axis in ((x, "X"), (y, "Y")))
+    return CRS(4326) if all(units) else None
+
+
+def _centres(axis: Any, crs: CRS | None) -> Floats:
+    stored = axis.to_numpy()
+    if stored.dtype.kind not in "iuf":
+        raise SpatialResError(f"The raster's axis {axis.name!r} holds {stored.dtype}, not numbers.")
+    values = stored.astype(float)
+    if stored.dtype == np.float32 and len(values) > 1:  # Its rounding would make the steps uneven.
+        even = np.linspace(float(str(stored[0])), float(str(stored[-1])), len(values))
+        values = even if np.ptp(even - values) <= 2 * np.spacing(np.abs(stored).max()) else values
+    if crs is not None and crs.is_projected and (metres := _METRES.get(axis.attrs.get("units"))):
+        values = values * (metres / crs.axis_info[0].unit_conversion_factor)
+    return values
+
+
+def _step(centres: Floats) -> float | None:
+    if len(centres) < 2:
+        return None
+    step = float(centres[-1] - centres[0]) / (len(centres) - 1)
+    return step if step and np.abs(np.diff(centres) / step - 1).max() < 1e-6 else None
+
+
+def _dated(array: Any) -> Any:
+    """A model calendar's times as dates; as days from the first, if some are no real dates."""
+    first = array.to_numpy().flat[0] if array.dtype.kind == "O" and array.size else None
+    if not hasattr(first, "calendar"):
+        return array
+    times = array.to_numpy().ravel()
+    try:
+        found = np.array([time.isoformat() for time in times], dtype="datetime64[us]")
+    except ValueError:
+        found = np.array([(time - first).total_seconds() / 86400 for time in times])
+    return array.variable.to_base_variable().copy(data=found.reshape(array.shape))
