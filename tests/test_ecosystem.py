@@ -60,7 +60,7 @@ def test_scikit_gstats_binning_rules(rule):
     assert_allclose(ours.table["upper"], theirs.bins, rtol=0.05 if rule == "kmeans" else 1e-9)
 
 
-@pytest.mark.parametrize("options", [{"estimator": "dowd"}, {"bins": "uniform"}])
+@pytest.mark.parametrize("options", [{"estimator": "genton"}, {"bins": "uniform"}])
 def test_the_limit_on_pairs(options):
     data = pd.DataFrame(
         np.random.default_rng(0).random((50_000, 3)), columns=["east", "north", "y"]

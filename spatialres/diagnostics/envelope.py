@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -16,8 +15,9 @@ from spatialres.display import Displayed, p_equals
 from spatialres.errors import SpatialResError, check_count, check_memory, check_share
 from spatialres.fit import Fit
 from spatialres.parallel import serial_blas
-from spatialres.variography.bins import Bins
-from spatialres.variography.empirical import Variogram, lag_sites, tabulate, variogram_sample
+from spatialres.variography.bins import Binning, Bins, Directions
+from spatialres.variography.empirical import Variogram, bin_table, tabulate
+from spatialres.variography.pairing import default_residuals, read_pairing
 from spatialres.variography.products import replicate_sums
 
 
@@ -53,8 +53,8 @@ def envelope(
     seed: int | None = 0,
     alpha: float = 0.05,
     cutoff: float | None = None,
-    bins: int | Sequence[float] = 15,
-    directions: float | Sequence[float] | None = None,
+    bins: Binning = 15,
+    directions: Directions | None = None,
     tolerance: float | None = None,
     bandwidth: float | None = None,
     residuals: str | None = None,
@@ -63,15 +63,15 @@ def envelope(
     """The variogram with a global envelope. It takes the binning arguments of `variogram`.
 
     For a fit, errors are simulated from it, by permuting its whitened residuals, and the
-    coefficients are refitted. Other values are permuted within groups. The test's
-    statistic is the largest standardised deviation of any bin.
+    coefficients are refitted. Other values are permuted within groups and times. The
+    test's statistic is the largest standardised deviation of any bin.
     """
     check_share("alpha", alpha)
     count = check_count("simulations", simulations)
     if (outside := int(alpha * (count + 1) + 1e-9)) < 1:
         raise SpatialResError(f"alpha={alpha} needs at least {1 / alpha - 1:.0f} simulations.")
-    sample = variogram_sample(source, values, residuals, where)
-    sites = lag_sites(sample.sites, where)
+    pairing = read_pairing(source, values, default_residuals(source, residuals), where)
+    sample, sites = pairing.sample, pairing.sites
     binning = Bins.of(sites, cutoff, bins, directions, tolerance, bandwidth)
     check_memory(32.0 * len(sites) * count, "This envelope", "Use fewer simulations or rows.")
     order = sample.settled_order(sites)
@@ -87,14 +87,14 @@ def envelope(
             )
     sums = replicate_sums(sites, columns, binning)
     gammas = sums[..., 2:] / np.maximum(2 * sums[..., :1], 1)
-    empirical = tabulate(sample, sites, binning, sums, gammas[..., 0], "matheron")
+    empirical = tabulate(pairing, binning, [bin_table(binning, sums, gammas[..., 0])], "matheron")
 
     # The cube root makes a bin with few pairs about as symmetric as one with many.
     curves = np.cbrt(gammas[sums[..., 0] > 0])
     centre, spread = curves.mean(axis=1), np.maximum(curves.std(axis=1), 1e-9 * curves.max())
     deviations = np.abs((curves.T - centre) / spread).max(axis=1)
     limit = np.sort(deviations[1:])[-outside]
-    table = empirical.table[["lag", "gamma", "pairs", "direction"]].assign(
+    table = empirical.table.drop(columns=["lower", "upper"]).assign(
         expected=(curves[:, 1:] ** 3).mean(axis=1),
         lower=np.maximum(centre - limit * spread, 0) ** 3,
         upper=(centre + limit * spread) ** 3,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -19,8 +18,9 @@ from spatialres.diagnostics.serial_tests import Verdict
 from spatialres.display import Displayed, number
 from spatialres.errors import SpatialResError, check_choice, check_share
 from spatialres.multiplicity import level_of_each
-from spatialres.variography.bins import Bins
-from spatialres.variography.empirical import lag_sites, tabulate
+from spatialres.variography.bins import Binning, Bins
+from spatialres.variography.empirical import bin_table, tabulate
+from spatialres.variography.pairing import in_space, read_pairing
 from spatialres.variography.products import neighbor_products
 
 
@@ -53,20 +53,25 @@ def moran(
     Each site's neighbours are its `neighbors` nearest, those within `distance` (a limit, or a
     pair of them), or as in `weights`: libpysal's or a DataFrame, matched by label, or a matrix in
     the rows' order. Rows of weights are standardised. For a fit, the moments are those of
-    regression residuals.
+    regression residuals. Where sites share their times, neighbours are those of the same time.
     """
     sample = read_sample(source, values, residuals, where).varying()
     if weights is not None and distance is not None:
         raise SpatialResError("Give distance or weights, not both.")
+    # Given weights say themselves which rows are linked, unless a time is named too.
+    as_given = weights is not None and where.get("time") is None
+    sites = sample.sites if as_given else in_space(source, sample, where).sites
     if weights is not None:
-        links = spatial_weights.given_weights(sample.sites, weights, sample.labelled)
+        links = spatial_weights.given_weights(sites, weights, sample.labelled)
         method = "given weights"
     elif distance is not None:
-        links = spatial_weights.band_weights(sample.sites, distance)
+        links = spatial_weights.band_weights(sites, distance)
         method = f"neighbours within {' to '.join(map(number, np.atleast_1d(distance)))}"
     else:
-        links = spatial_weights.nearest_weights(sample.sites, neighbors)
+        links = spatial_weights.nearest_weights(sites, neighbors)
         method = f"{neighbors} nearest neighbours"
+    if sites is not sample.sites:
+        method += f" within one {sites.clock.name}"
     totals = links.sum(axis=1)
     if not totals.any():
         raise SpatialResError("No site has a neighbour. Widen the distance, or check groups.")
@@ -108,7 +113,7 @@ def correlogram(
     values: Any = None,
     *,
     cutoff: float | None = None,
-    bins: int | Sequence[float] = 15,
+    bins: Binning = 15,
     alpha: float = 0.05,
     adjust: str | None = "bonferroni",
     residuals: str | None = None,
@@ -117,12 +122,14 @@ def correlogram(
     """Moran's I among the pairs in each bin of distance, with a band corrected for the bins."""
     check_share("alpha", alpha)
     adjust = check_choice("adjust", adjust, BANDS)
-    sample = read_sample(source, values, residuals, where).varying()
-    sites = lag_sites(sample.sites, where)
+    pairing = read_pairing(source, values, residuals, where)
+    sample, sites = pairing.sample, pairing.sites
     binning = Bins.of(sites, cutoff, bins)
     basis, residual = _residualized(sample)
     sums, inner = neighbor_products(sites, np.column_stack([basis, residual]), binning)
-    binned = tabulate(sample, sites, binning, sums[None], inner[None, :, -1, -1], "")
+    binned = tabulate(
+        pairing, binning, [bin_table(binning, sums[None], inner[None, :, -1, -1])], ""
+    )
     table, df = binned.table.drop(columns="direction"), len(residual) - basis.shape[1]
     held = np.flatnonzero(sums[:, 0])
     moments = [_moments(inner[k, :-1, :-1], sums[k, 2], 2 * sums[k, 0], df) for k in held]

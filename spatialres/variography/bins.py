@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spatialres.arrays import Floats
-from spatialres.data.sites.sites import Sites
+from spatialres.data.sites.sites import BY_TIME, Sites
 from spatialres.display import with_unit
 from spatialres.errors import SpatialResError, check_count
 
 MOST_BINS = 10_000
+Binning = int | Sequence[float] | str | tuple[str, int]
+Directions = float | Sequence[float] | Sequence[tuple[float, float]]
 
 
 class Bins(NamedTuple):
@@ -21,6 +23,7 @@ class Bins(NamedTuple):
     edges: Floats
     limits: Floats  # The edges, moved out by the rounding error of a distance.
     azimuths: Floats  # Degrees; empty for all directions at once.
+    dips: Floats  # Degrees below level; empty if only the azimuths count.
     tolerance: float  # Radians.
     bandwidth: float
     rounding: float
@@ -31,8 +34,8 @@ class Bins(NamedTuple):
         cls,
         sites: Sites,
         cutoff: float | None = None,
-        bins: int | Sequence[float] | Floats = 15,
-        directions: float | Sequence[float] | None = None,
+        bins: Binning | Floats = 15,
+        directions: Directions | None = None,
         tolerance: float | None = None,
         bandwidth: float | None = None,
     ) -> Bins:
@@ -41,11 +44,11 @@ class Bins(NamedTuple):
         limits = edges + sites.rounding
         if edges[0] == 0:
             limits[0] = -1.0
-        azimuths = _azimuths(sites, directions)
+        azimuths, dips = _directions(sites, directions)
         if not len(azimuths) and (tolerance is not None or bandwidth is not None):
             raise SpatialResError("tolerance and bandwidth apply only with directions=.")
         if tolerance is None:
-            tolerance = 90 / len(azimuths) if len(azimuths) > 1 else 22.5
+            tolerance = 90 / len(azimuths) if len(azimuths) > 1 and not len(dips) else 22.5
         if not 0 <= tolerance <= 90:
             raise SpatialResError(f"tolerance is a half-angle from 0 to 90°, not {tolerance!r}.")
         if bandwidth is not None and not bandwidth >= 0:
@@ -54,11 +57,19 @@ class Bins(NamedTuple):
             edges,
             limits,
             azimuths,
+            dips,
             float(np.radians(tolerance)),
             np.inf if bandwidth is None else float(bandwidth),
             sites.rounding,
             space.polar_stretch if space.curved else 0.0,
         )
+
+    def with_zero_bin(self) -> Bins:
+        """With the pairs at one site in a bin of their own, if the bins start from 0."""
+        if self.edges[0] > 0:
+            return self
+        limits = np.insert(self.limits, 1, self.rounding)
+        return self._replace(edges=np.append(0.0, self.edges), limits=limits)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -67,7 +78,8 @@ class Bins(NamedTuple):
 
 def no_pairs(sites: Sites, bins: Bins) -> SpatialResError:
     """The error for bins that are all empty."""
-    which = " of one group" if sites.group_names is not None else ""
+    names = sites.group_names
+    which = "" if names is None else " of one time" if names.name == BY_TIME else " of one group"
     which += " in these directions" if len(bins.azimuths) else ""
     cutoff = with_unit(bins.edges[-1], sites.located()[0].unit.name)
     return SpatialResError(f"No pairs{which} lie within the cutoff of {cutoff}. Give a larger one.")
@@ -84,8 +96,29 @@ def default_cutoff(sites: Sites, cutoff: float | None) -> float:
     return float(cutoff)
 
 
-def _edges(sites: Sites, cutoff: float | None, bins: int | Sequence[float] | Floats) -> Floats:
-    count = check_count("bins", bins) if np.ndim(bins) == 0 else np.size(bins) - 1  # type: ignore[arg-type]
+def named_rule(bins: Any) -> tuple[str, int] | None:
+    """The rule and the count, if the bins are given by a rule's name."""
+    if isinstance(bins, str):
+        return bins.lower(), 15
+    if not (isinstance(bins, tuple | list) and bins and isinstance(bins[0], str)):
+        return None
+    if len(bins) != 2:
+        raise SpatialResError("A rule for bins is a name, or a name and a count: ('log', 20).")
+    return bins[0].lower(), check_count("bins", bins[1])
+
+
+def log_edges(nearest: float, cutoff: float, count: int) -> Floats:
+    """Edges in one ratio, after a first bin that holds the nearest neighbours."""
+    first = min(1.2 * nearest, cutoff / count)  # On a grid, short of the diagonal ones.
+    return np.append(0.0, np.geomspace(cutoff, first, count)[::-1])
+
+
+def _edges(sites: Sites, cutoff: float | None, bins: Any) -> Floats:
+    if (rule := named_rule(bins)) is not None:
+        if rule[0] != "log":
+            raise SpatialResError(f"bins is {rule[0]!r}; give a count, the edges, or 'log'.")
+        bins = log_edges(sites.spacing.nearest[1], default_cutoff(sites, cutoff), rule[1])
+    count = check_count("bins", bins) if np.ndim(bins) == 0 else np.size(bins) - 1
     if count > MOST_BINS:
         raise SpatialResError(f"A variogram takes at most {MOST_BINS:,} bins, not {count:,}.")
     if np.ndim(bins) == 0:
@@ -99,14 +132,44 @@ def _edges(sites: Sites, cutoff: float | None, bins: int | Sequence[float] | Flo
     return edges
 
 
-def _azimuths(sites: Sites, directions: float | Sequence[float] | None) -> Floats:
+def _directions(sites: Sites, directions: Directions | None) -> tuple[Floats, Floats]:
+    """The azimuths, and their dips if they have any."""
     if directions is None:
-        return np.zeros(0)
-    if sites.points.shape[1] == 1:
+        return np.zeros(0), np.zeros(0)
+    axes = sites.located()[1].shape[1]
+    if axes == 1:
         raise SpatialResError("Directions need two or three coordinates.")
-    azimuths = np.array(directions, dtype=float).ravel()
-    if not 0 < len(azimuths) <= 180 or not np.isfinite(azimuths).all():
-        raise SpatialResError("directions takes 1 to 180 azimuths, in degrees from north.")
-    if len(np.unique(azimuths % 180)) < len(azimuths):
+    try:
+        angles = np.array(directions, dtype=float, ndmin=1)
+    except (TypeError, ValueError):
+        angles = np.zeros(0)
+    shaped = 0 < len(angles) <= 180 and angles.shape[1:] in ((), (1,), (2,))
+    if not shaped or not np.isfinite(angles).all():
+        raise SpatialResError(
+            "directions takes 1 to 180 azimuths, in degrees from north, or as many pairs "
+            "(azimuth, dip)."
+        )
+    if angles.shape[1:] == (2,):
+        return _dipping(angles, axes)
+    if axes == 3 and isinstance(directions, tuple) and len(angles) == 2:
+        raise SpatialResError(
+            f"directions={directions} could be two azimuths, or an azimuth and a dip. Write "
+            f"{list(directions)} for the first, or [{directions}] for the second."
+        )
+    if len(np.unique(angles % 180)) < len(angles):
         raise SpatialResError("Two directions are the same: a pair at 0° is also at 180°.")
-    return azimuths
+    return angles.ravel(), np.zeros(0)
+
+
+def _dipping(angles: Floats, axes: int) -> tuple[Floats, Floats]:
+    if axes < 3:
+        raise SpatialResError(
+            "A direction (azimuth, dip) needs three coordinates. In two, list the azimuths alone."
+        )
+    if np.abs(angles[:, 1]).max() > 90:
+        raise SpatialResError("A dip is from -90 to 90, in degrees below level.")
+    azimuth, dip = np.radians(angles.T)
+    lines = np.array([np.sin(azimuth) * np.cos(dip), np.cos(azimuth) * np.cos(dip), np.sin(dip)])
+    if (np.abs(np.triu(lines.T @ lines, 1)) > 1 - 1e-14).any():
+        raise SpatialResError("Two directions are the same: a pair has no head or tail.")
+    return angles[:, 0].copy(), angles[:, 1].copy()

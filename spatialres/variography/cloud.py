@@ -10,8 +10,8 @@ import pandas as pd
 from spatialres.data.sites.sites import Where
 from spatialres.display import Displayed
 from spatialres.variography.bins import Bins
-from spatialres.variography.empirical import lag_sites, variogram_sample
 from spatialres.variography.listing import list_pairs
+from spatialres.variography.pairing import default_residuals, read_pairing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,8 +36,8 @@ def variogram_cloud(
     **where: Unpack[Where],
 ) -> VariogramCloud:
     """Half the squared difference of each pair within `cutoff`, for up to five million pairs."""
-    sample = variogram_sample(source, values, residuals, where)
-    sites = lag_sites(sample.sites, where)
+    pairing = read_pairing(source, values, default_residuals(source, residuals), where)
+    sample, sites = pairing.sample, pairing.sites
     one, other, lag = list_pairs(sites, Bins.of(sites, cutoff), "The cloud")
     gamma = (sample.values[one] - sample.values[other]) ** 2 / 2
     labels = sites.labels.to_flat_index()
@@ -45,4 +45,4 @@ def variogram_cloud(
         {"first": labels[one], "second": labels[other], "lag": lag, "gamma": gamma}
     )
     table = table.sort_values(["gamma", "lag"], ascending=[False, True], ignore_index=True)
-    return VariogramCloud(table, sample.label, sites.located()[0].unit.name)
+    return VariogramCloud(table, sample.label, pairing.unit.name)

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Ints
+from spatialres.data.sites.occasions import later_groups
 from spatialres.data.sites.sites import Sites, Where
-from spatialres.data.sites.sources import Model, Sample, read_sample
 from spatialres.data.sites.space import Unit
+from spatialres.data.sites.steps import Step
 from spatialres.display import Displayed, with_unit
-from spatialres.errors import check_choice, check_count
-from spatialres.variography.bins import Bins, no_pairs
-from spatialres.variography.pairs import pair_sums
+from spatialres.errors import SpatialResError, check_choice, check_count
+from spatialres.variography.bins import Binning, Bins, Directions, named_rule, no_pairs
+from spatialres.variography.estimators import ESTIMATORS, estimate_pairs
+from spatialres.variography.pairing import Pairing, default_residuals, read_pairing, read_space_time
+from spatialres.variography.pairs import Leaves
 
 if TYPE_CHECKING:
     from spatialres.variography.model import VariogramModel
 
-ESTIMATORS = ("matheron", "cressie", "dowd", "genton", "genton_signed")
+_MOST_TIME_LAGS = 1000
 _GENTON = (
     "scikit-gstat's Genton estimator takes absolute differences, which makes γ about 0.3 of its "
     "true size. Use estimator='genton_signed' for the right sill."
@@ -34,6 +37,7 @@ class Variogram(Displayed):
 
     `table` has a row for each bin that holds pairs, by direction and then lag: `lag` (the pairs'
     mean distance), `gamma`, `pairs`, the edges `lower` and `upper`, and `direction` (NaN for all).
+    Where they are asked for, it also has `dip`, `group`, and `time_lag` in steps of `time_step`.
     """
 
     table: pd.DataFrame
@@ -47,6 +51,22 @@ class Variogram(Displayed):
     in_time: bool
     rows: str
     notes: tuple[str, ...] = ()
+    dips: tuple[float, ...] = ()  # One for each of `directions`, or none.
+    time_step: Step | None = None
+
+    def split(self) -> dict[Hashable, Variogram]:
+        """Each group's own variogram by its name, from a result of `by_group=True`."""
+        if "group" not in self.table:
+            raise SpatialResError("This variogram pools its groups. Ask for by_group=True.")
+        return {
+            name: replace(
+                self,
+                table=table.drop(columns="group").reset_index(drop=True),
+                label=f"{self.label}, {name}",
+                rows=f"one group of {self.rows}",
+            )
+            for name, table in self.table.groupby("group", sort=False)
+        }
 
     def fit(
         self,
@@ -90,94 +110,133 @@ def variogram(
     values: Any = None,
     *,
     cutoff: float | None = None,
-    bins: int | Sequence[float] | str | tuple[str, int] = 15,
-    directions: float | Sequence[float] | None = None,
+    bins: Binning = 15,
+    directions: Directions | None = None,
     tolerance: float | None = None,
     bandwidth: float | None = None,
+    time_lags: int | Sequence[int] | None = None,
+    by_group: bool = False,
     estimator: str = "matheron",
     residuals: str | None = None,
     executor: Any = None,
     **where: Unpack[Where],
 ) -> Variogram:
-    """The empirical semivariogram of a fit's residuals, or of `values` at the rows of a frame.
+    """The empirical semivariogram of a fit's residuals, of `values` in a frame, or of a raster.
 
-    `bins` is a count or the edges; `cutoff` is by default a third of the bounding box's diagonal.
-    `directions` are azimuths in degrees clockwise from north, `tolerance` is the half-angle about
-    each, and `bandwidth` the greatest distance from its axis. `estimator` is "matheron" or
-    "cressie". With `time=` and no `coords=`, lags are in time. `executor` is a Dask client or a
+    `bins` is a count, the edges, or "log" or `("log", count)` for edges in one ratio; `cutoff` is
+    by default a third of the bounding box's diagonal. `directions` are azimuths in degrees
+    clockwise from north, or in three dimensions pairs `(azimuth, dip)` with the dip below level.
+    `tolerance` is the half-angle about each, and `bandwidth` the greatest distance from its axis.
+    `estimator` is "matheron", "cressie" or "dowd". `executor` is a Dask client or a
     `concurrent.futures` executor to run on.
 
-    For up to five million pairs, scikit-gstat adds the estimators "dowd", "genton" and
-    "genton_signed", and rules for `bins`: "sturges", "scott", "fd", "sqrt" and "doane"; or
-    "uniform", "kmeans", "ward" and "stable_entropy", which take a count as in `("uniform", 10)`.
+    Where sites share their times, pairs lie within one time, and `time_lags=5` adds the pairs 1 to
+    5 steps apart. Otherwise, with `time=` and no `coords=`, lags are in time. Pairs never cross
+    `groups`; `by_group=True` gives each group its own rows of the table.
+
+    For up to five million pairs, scikit-gstat adds the estimators "genton" and "genton_signed",
+    and rules for `bins`: "sturges", "scott", "fd", "sqrt" and "doane"; or "uniform", "kmeans",
+    "ward" and "stable_entropy", which take a count as in `("uniform", 10)`.
     """
-    sample = variogram_sample(source, values, residuals, where)
-    sites = lag_sites(sample.sites, where)
-    estimator = check_choice("estimator", estimator, ESTIMATORS)
+    estimator, lags = check_choice("estimator", estimator, ESTIMATORS), _time_lags(time_lags)
+    if lags and estimator.startswith("genton"):
+        raise SpatialResError("Genton's estimator takes no time_lags. Use 'dowd' or 'cressie'.")
+    read = read_space_time if lags else read_pairing
+    pairing = read(source, values, default_residuals(source, residuals), where)
     edges: Any = bins
-    if isinstance(bins, str) or (isinstance(bins, tuple) and bins and isinstance(bins[0], str)):
+    if (rule := named_rule(bins)) is not None and rule[0] != "log":
         from spatialres.variography.skgstat_bridge import edges_by_rule
 
-        rule, count = (edges, 15) if isinstance(edges, str) else edges
-        edges, cutoff = edges_by_rule(sites, rule, cutoff, check_count("bins", count)), None
-    binning = Bins.of(sites, cutoff, edges, directions, tolerance, bandwidth)
-    if estimator not in ("matheron", "cressie"):
+        edges, cutoff = edges_by_rule(pairing.sites, rule[0], cutoff, rule[1]), None
+    binning = Bins.of(pairing.sites, cutoff, edges, directions, tolerance, bandwidth)
+    binning = binning.with_zero_bin() if lags else binning
+    later = {lag: later_groups(pairing.sample.sites, pairing.sites, lag) for lag in lags}
+    tables = []
+    for group, sites, own in _groups(pairing, by_group):
+        for lag, sums, gamma in _estimates(sites, own, binning, later, estimator, executor):
+            table = bin_table(binning, sums, gamma)
+            if lags:
+                table["time_lag"] = lag
+            if by_group:
+                table["group"] = [group] * len(table)
+            tables += [table] if len(table) else []
+    return replace(
+        tabulate(pairing, binning, tables, estimator),
+        notes=(_GENTON,) if estimator == "genton" else (),
+        time_step=pairing.sample.sites.clock.step if lags else None,
+    )
+
+
+def _time_lags(time_lags: Any) -> list[int]:
+    """The lags in steps, from 0; none if none are asked for."""
+    if time_lags is None:
+        return []
+    lags = time_lags if np.ndim(time_lags) else range(check_count("time_lags", time_lags, 0) + 1)
+    if len(lags) > _MOST_TIME_LAGS + 1:
+        raise SpatialResError(
+            f"A variogram takes at most {_MOST_TIME_LAGS:,} time lags. List those that you want."
+        )
+    return sorted({0, *(check_count("Each time lag", lag, 0) for lag in lags)})
+
+
+def _groups(pairing: Pairing, by_group: bool) -> Iterator[tuple[Any, Sites, Floats]]:
+    """The name, sites and values of each group that gets a variogram of its own."""
+    values, named = pairing.sample.values, pairing.sample.sites
+    if not by_group:
+        yield None, pairing.sites, values
+        return
+    if named.group_names is None:
+        raise SpatialResError("by_group needs groups. Name their column with groups=.")
+    parts = np.split(np.argsort(named.groups, kind="stable"), np.cumsum(named.group_sizes)[:-1])
+    for name, rows in zip(named.group_names, parts, strict=False):
+        if len(rows) > 1:
+            yield name, pairing.sites.subset(rows), values[rows]
+
+
+def _estimates(
+    sites: Sites, values: Floats, bins: Bins, later: dict[int, Ints], estimator: str, executor: Any
+) -> Iterator[tuple[int, Floats, Floats]]:
+    """For each time lag: each direction's and bin's pairs and summed distance, and its γ."""
+    if estimator.startswith("genton"):
         from spatialres.variography.skgstat_bridge import estimate
 
-        sums, gamma = estimate(sites, sample.values, binning, estimator)
-        result = tabulate(sample, sites, binning, sums, gamma, estimator)
-        return replace(result, notes=(_GENTON,) if estimator == "genton" else ())
-    sums = pair_sums(sites, sample.values, binning, estimator == "cressie", executor)
-    pairs = np.maximum(sums[..., 0], 1)
-    gamma = sums[..., 2] / pairs / 2
-    if estimator == "cressie":
-        gamma = (2 * gamma) ** 4 / (2 * (0.457 + 0.494 / pairs))
-    return tabulate(sample, sites, binning, sums, gamma, estimator)
+        yield 0, *estimate(sites, values, bins, estimator)
+        return
+    leaves = Leaves.of(sites)
+    for lag in later or [0]:
+        paired = leaves.lagged(later[lag]) if lag else leaves
+        yield lag, *estimate_pairs(paired, values, bins, estimator, executor)
 
 
-def variogram_sample(source: Any, values: Any, residuals: str | None, where: Where) -> Sample:
-    """An independent fit gives response residuals, so that the sill has the response's units."""
-    if isinstance(source, Model) and getattr(source, "correlation", ...) is None:
-        residuals = residuals or "response"
-    return read_sample(source, values, residuals, where).varying()
-
-
-def lag_sites(sites: Sites, where: Where) -> Sites:
-    """The sites themselves, or their times if those are asked for or are all that there is."""
-    asked = where.get("time") is not None and where.get("coords") is None
-    if asked or (sites.space is None and sites.clock.origin != "position"):
-        return sites.along_time()
-    return sites
-
-
-def tabulate(
-    sample: Sample, sites: Sites, bins: Bins, sums: Floats, gamma: Floats, estimator: str
-) -> Variogram:
-    """The result, from each direction's and bin's pair count, summed distance and γ."""
-    unit = sites.located()[0].unit
+def bin_table(bins: Bins, sums: Floats, gamma: Floats) -> pd.DataFrame:
+    """A row for each direction and bin with pairs, from their count, summed distance and γ."""
     direction, lag_bin = np.nonzero(sums[..., 0])
-    if not len(lag_bin):
-        raise no_pairs(sites, bins)
     pairs, distances = sums[direction, lag_bin, :2].T
-    table = pd.DataFrame(
-        {
-            "lag": np.where(distances > pairs * bins.rounding, distances / pairs, 0.0),
-            "gamma": gamma[direction, lag_bin],
-            "pairs": pairs.astype(np.int64),
-            "lower": bins.edges[lag_bin],
-            "upper": bins.edges[lag_bin + 1],
-            "direction": bins.azimuths[direction] if len(bins.azimuths) else np.nan,
-        }
-    )
+    columns = {
+        "lag": np.where(distances > pairs * bins.rounding, distances / pairs, 0.0),
+        "gamma": gamma[direction, lag_bin],
+        "pairs": pairs.astype(np.int64),
+        "lower": bins.edges[lag_bin],
+        "upper": bins.edges[lag_bin + 1],
+        "direction": bins.azimuths[direction] if len(bins.azimuths) else np.nan,
+    }
+    return pd.DataFrame(columns | ({"dip": bins.dips[direction]} if len(bins.dips) else {}))
+
+
+def tabulate(pairing: Pairing, bins: Bins, tables: list[pd.DataFrame], estimator: str) -> Variogram:
+    """The result that holds these tables of bins."""
+    if not any(map(len, tables)):
+        raise no_pairs(pairing.sites, bins)
     return Variogram(
-        table=table,
-        label=sample.label,
-        unit=unit,
+        table=pd.concat(tables, ignore_index=True),
+        label=pairing.sample.label,
+        unit=pairing.unit,
         cutoff=float(bins.edges[-1]),
         estimator=estimator,
         directions=tuple(bins.azimuths.tolist()),
         tolerance=float(np.degrees(bins.tolerance)) if len(bins.azimuths) else None,
-        dimensions=sites.dimensions,
-        in_time=sites is not sample.sites,
-        rows=sites.describe(),
+        dimensions=pairing.sites.dimensions,
+        in_time=pairing.in_time,
+        rows=pairing.rows,
+        dips=tuple(bins.dips.tolist()),
     )

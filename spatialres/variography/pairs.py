@@ -24,12 +24,18 @@ _MOST_PASSES = 12  # With more bins in reach, looking each pair up is quicker.
 
 
 class Leaves(NamedTuple):
-    """Leaf i holds the points `bounds[i]:bounds[i + 1]`; its group ends at leaf `group_end[i]`."""
+    """Leaf i holds the points `bounds[i]:bounds[i + 1]`.
+
+    It is paired with the leaves `first_partner[i]:partner_end[i]`: the rest of its own group,
+    unless the leaves are `lagged`.
+    """
 
     order: Ints
     axes: Floats  # (3, n)
     bounds: Ints
-    group_end: Ints
+    groups: Ints
+    first_partner: Ints
+    partner_end: Ints
     low: Floats
     high: Floats
 
@@ -42,23 +48,33 @@ class Leaves(NamedTuple):
             tree.order,
             np.ascontiguousarray(tree.points.T),
             np.append(tree.first[leaves], len(sites)),
+            groups,
+            np.arange(len(groups)),
             np.searchsorted(groups, groups, side="right"),
             tree.low[leaves],
             tree.high[leaves],
         )
 
+    def lagged(self, later: Ints) -> Leaves:
+        """The same leaves, with group g paired with the `later[g]`, or with none for −1."""
+        wanted = later[self.groups]
+        return self._replace(
+            first_partner=np.searchsorted(self.groups, wanted),
+            partner_end=np.searchsorted(self.groups, wanted, side="right"),
+        )
+
     def tiles(self, work_per_pair: float = 1.0) -> list[tuple[int, int]]:
         """Runs of leaves with about equal numbers of pairs."""
-        pairs = np.diff(self.bounds) * (self.bounds[self.group_end] - self.bounds[:-1] + 50.0)
+        partners = self.bounds[self.partner_end] - self.bounds[self.first_partner]
+        pairs = np.diff(self.bounds) * (partners + 50.0)
         starts = np.cumsum(pairs) - pairs
         share = min(_TILE_PAIRS, max(pairs.sum() / 32, _TILE_PAIRS / 20)) / work_per_pair
         cuts = np.flatnonzero(np.diff(starts // share)) + 1
         return list(pairwise([0, *cuts.tolist(), len(pairs)]))
 
 
-def pair_sums(sites: Sites, values: Floats, bins: Bins, roots: bool, executor: Any) -> Floats:
+def pair_sums(leaves: Leaves, values: Floats, bins: Bins, roots: bool, executor: Any) -> Floats:
     """For each direction and bin: pairs, Σ distance, and Σ difference² or Σ |difference|^½."""
-    leaves = Leaves.of(sites)
     shared = (leaves, np.ascontiguousarray(values[leaves.order]), bins, roots)
     tiles = map_tiles(_sum_tile, shared, leaves.tiles(), executor=executor, label="Variogram")
     return sum(tiles, np.zeros((*bins.shape, 3)))
@@ -117,12 +133,17 @@ def orient(
 
 @kernel
 def sectors(bins: Bins) -> Floats:
-    """For each direction: the sine and cosine of its azimuth and of the tolerance."""
-    table = np.empty((len(bins.azimuths), 4))
+    """For each direction: the sine and cosine of its azimuth, the tolerance and its dip.
+
+    The last column is 1 for a cone, and 0 where only the azimuth counts.
+    """
+    table = np.zeros((len(bins.azimuths), 7))
     for k in range(len(table)):
         azimuth = bins.azimuths[k] * (np.pi / 180)
         table[k, 0], table[k, 1] = np.sin(azimuth), np.cos(azimuth)
         table[k, 2], table[k, 3] = np.sin(bins.tolerance), np.cos(bins.tolerance)
+        dip = bins.dips[k] * (np.pi / 180) if len(bins.dips) else 0.0
+        table[k, 4], table[k, 5], table[k, 6] = np.sin(dip), np.cos(dip), len(bins.dips) > 0
     return table
 
 
@@ -135,6 +156,17 @@ def keep_sector(
     sine, cosine = table[direction, 0], table[direction, 1]
     rise, run = table[direction, 2], table[direction, 3]
     widest, found = (bandwidth + rounding) ** 2, 0
+    if table[direction, 6]:
+        down, level = table[direction, 4], table[direction, 5]
+        for j in range(np.uint64(count)):
+            ahead = offsets[0, j] * sine + offsets[1, j] * cosine
+            aside = offsets[0, j] * cosine - offsets[1, j] * sine
+            along = abs(ahead * level - offsets[2, j] * down)
+            square = aside * aside + (ahead * down + offsets[2, j] * level) ** 2
+            inside = (np.sqrt(square) * run <= along * rise + rounding) & (square <= widest)
+            kept[j] = distances[j] if inside else -2.0
+            found += inside
+        return found
     for j in range(np.uint64(count)):
         along = abs(offsets[0, j] * sine + offsets[1, j] * cosine)
         across = abs(offsets[0, j] * cosine - offsets[1, j] * sine)
@@ -157,6 +189,17 @@ def bin_of(limits: Floats, distance: float) -> int:
         else:
             high = middle
     return low - 1
+
+
+@kernel
+def bins_in_reach(leaves: Leaves, i: int, leaf: int, limits: Floats) -> tuple[int, int]:
+    """The first and the last bin that point i's pairs with a leaf can fall in."""
+    axes, low, high, square = leaves.axes, leaves.low, leaves.high, 0.0
+    nearest = np.sqrt(box_gap(low, high, leaf, axes[0, i], axes[1, i], axes[2, i]))
+    for axis in range(3):
+        square += max(axes[axis, i] - low[leaf, axis], high[leaf, axis] - axes[axis, i]) ** 2
+    last = bin_of(limits, np.sqrt(square) * (1 + 1e-12))
+    return max(bin_of(limits, nearest * (1 - 1e-12)), 0), min(last, len(limits) - 2)
 
 
 @summing_kernel
@@ -189,25 +232,17 @@ def _add_pairs(
 def _sum_leaves(
     leaves: Leaves, values: Floats, bins: Bins, roots: bool, first: int, last: int, sums: Floats
 ) -> None:
-    axes, bounds, low, high = leaves.axes, leaves.bounds, leaves.low, leaves.high
-    limits, table = bins.limits, sectors(bins)
+    axes, bounds, limits, table = leaves.axes, leaves.bounds, bins.limits, sectors(bins)
     distances, terms, kept = np.zeros(LEAF), np.zeros(LEAF), np.zeros(LEAF)
     offsets = np.zeros((3, LEAF))
     for one in range(first, last):
-        for other in range(one, leaves.group_end[one]):
+        for other in range(leaves.first_partner[one], leaves.partner_end[one]):
             if not leaves_within(leaves, one, other, limits[-1]):
                 continue
             for i in range(bounds[one], bounds[one + 1]):
-                nearest = np.sqrt(box_gap(low, high, other, axes[0, i], axes[1, i], axes[2, i]))
-                first_bin = max(bin_of(limits, nearest * (1 - 1e-12)), 0)
-                if first_bin == len(limits) - 1:
+                first_bin, last_bin = bins_in_reach(leaves, i, other, limits)
+                if first_bin > last_bin:
                     continue
-                square = 0.0
-                for axis in range(3):
-                    own = axes[axis, i]
-                    square += max(own - low[other, axis], high[other, axis] - own) ** 2
-                last_bin = min(bin_of(limits, np.sqrt(square) * (1 + 1e-12)), len(limits) - 2)
-
                 start = max(bounds[other], i + 1)
                 count, value, source = bounds[other + 1] - start, values[i], np.uint64(start)
                 measure(axes, i, start, count, distances)

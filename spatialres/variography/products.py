@@ -42,7 +42,7 @@ def _sum_replicates(
     axes, bounds, limits, table = leaves.axes, leaves.bounds, bins.limits, sectors(bins)
     distances, kept, offsets = np.zeros(LEAF), np.zeros(LEAF), np.zeros((3, LEAF))
     for one in range(first, last):
-        for other in range(one, leaves.group_end[one]):
+        for other in range(one, leaves.partner_end[one]):
             if not leaves_within(leaves, one, other, limits[-1]):
                 continue
             for i in range(bounds[one], bounds[one + 1]):
@@ -69,7 +69,7 @@ def neighbor_products(sites: Sites, columns: Floats, bins: Bins) -> tuple[Floats
     """With U a bin's 0/1 matrix and B the columns: pairs, Σ distance, |U·B[:, :-1]|²; and BᵀUB."""
     leaves = Leaves.of(sites)
     shared = (leaves, np.ascontiguousarray(columns[leaves.order]), bins)
-    tiles = [(k, min(k + 4, len(leaves.group_end))) for k in range(0, len(leaves.group_end), 4)]
+    tiles = [(k, min(k + 4, len(leaves.partner_end))) for k in range(0, len(leaves.partner_end), 4)]
     sums, inner = np.zeros((bins.shape[1], 3)), np.zeros((bins.shape[1], *columns.shape[1:] * 2))
     for more_sums, more_inner in map_tiles(_neighbor_tile, shared, tiles, label="Correlogram"):
         sums, inner = sums + more_sums, inner + more_inner
@@ -94,8 +94,8 @@ def _sum_neighbors(
 ) -> None:  # fmt: skip
     bounds, distances = leaves.bounds, np.zeros(LEAF)
     for one in range(first, last):
-        other = leaves.group_end[one] - 1
-        while other >= 0 and leaves.group_end[other] == leaves.group_end[one]:
+        other = leaves.partner_end[one] - 1
+        while other >= 0 and leaves.partner_end[other] == leaves.partner_end[one]:
             start, count = bounds[other], bounds[other + 1] - bounds[other]
             if leaves_within(leaves, one, other, limits[-1]):
                 for i in range(bounds[one], bounds[one + 1]):

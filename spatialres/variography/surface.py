@@ -11,11 +11,12 @@ import pandas as pd
 from spatialres.arrays import Floats
 from spatialres.compiled import kernel
 from spatialres.data.sites.sites import Where
+from spatialres.data.sites.sources import read_sample
 from spatialres.display import Displayed, with_unit
 from spatialres.errors import SpatialResError, check_count
 from spatialres.parallel import map_tiles
 from spatialres.variography.bins import Bins, no_pairs
-from spatialres.variography.empirical import variogram_sample
+from spatialres.variography.pairing import default_residuals, in_space
 from spatialres.variography.pairs import LEAF, Leaves, leaves_within, orient
 
 
@@ -46,8 +47,8 @@ def variogram_map(
     **where: Unpack[Where],
 ) -> VariogramMap:
     """The semivariance in cells of lag: `bins` each way from the central one, out to `cutoff`."""
-    sample = variogram_sample(source, values, residuals, where)
-    sites, side = sample.sites, check_count("bins", bins)
+    sample = read_sample(source, values, default_residuals(source, residuals), where).varying()
+    sites, side = in_space(source, sample, where).sites, check_count("bins", bins)
     if sites.points.shape[1] == 1 or side > 200:
         raise SpatialResError("A variogram map needs two or three coordinates, and 1 to 200 bins.")
     binning, leaves = Bins.of(sites, cutoff, side), Leaves.of(sites)
@@ -80,7 +81,7 @@ def _sum_cells(
     side, width = len(sums) // 2, bins.edges[1]
     reach = (side + 0.5) * width * np.sqrt(2.0) + 2 * bins.rounding
     for one in range(first, last):
-        for other in range(one, leaves.group_end[one]):
+        for other in range(one, leaves.partner_end[one]):
             if not leaves_within(leaves, one, other, reach):
                 continue
             for i in range(bounds[one], bounds[one + 1]):
