@@ -11,7 +11,7 @@ from scipy import sparse, special
 
 from spatialres.arrays import Floats
 from spatialres.data.sites.sites import Where
-from spatialres.data.sites.sources import Sample, read_sample
+from spatialres.data.sites.sources import Sample
 from spatialres.diagnostics import weights as spatial_weights
 from spatialres.diagnostics.autocorrelation import BANDS, ENOUGH_PAIRS
 from spatialres.diagnostics.serial_tests import Verdict
@@ -20,8 +20,10 @@ from spatialres.errors import SpatialResError, check_choice, check_share
 from spatialres.multiplicity import level_of_each
 from spatialres.variography.bins import Binning, Bins
 from spatialres.variography.empirical import bin_table, tabulate
-from spatialres.variography.pairing import in_space, read_pairing
+from spatialres.variography.pairing import Pairing, in_space, read_layers, read_pairing
 from spatialres.variography.products import neighbor_products
+from spatialres.variography.raster_cells import read_grid
+from spatialres.variography.rings import ring_products
 
 
 def _residualized(sample: Sample) -> tuple[Floats, Floats]:
@@ -55,7 +57,7 @@ def moran(
     the rows' order. Rows of weights are standardised. For a fit, the moments are those of
     regression residuals. Where sites share their times, neighbours are those of the same time.
     """
-    sample = read_sample(source, values, residuals, where).varying()
+    sample, where = read_layers(source, values, residuals, where)
     if weights is not None and distance is not None:
         raise SpatialResError("Give distance or weights, not both.")
     # Given weights say themselves which rows are linked, unless a time is named too.
@@ -108,6 +110,23 @@ class Correlogram(Displayed):
         return [f"Correlogram of {self.label}", band, self.table]
 
 
+def _columns(pairing: Pairing) -> tuple[Floats, int]:
+    """The basis and then the residuals along the last axis, and the number of values."""
+    if pairing.grid is None:
+        return np.column_stack(_residualized(pairing.sample)), len(pairing.sites)
+    residual = pairing.values - np.nanmean(pairing.values)
+    count = int(np.count_nonzero(~np.isnan(residual)))
+    residual /= np.sqrt(np.nansum(residual**2))
+    return np.stack([0 * residual + count**-0.5, residual], axis=-1), count
+
+
+def _products(pairing: Pairing, columns: Floats, bins: Bins) -> tuple[Floats, Floats]:
+    if (grids := pairing.grids(columns, bins.limits[-1])) is None:
+        return neighbor_products(pairing.sites, columns, bins)
+    sums, inner = zip(*(ring_products(grid, bins) for grid in grids), strict=True)
+    return np.sum(sums, axis=0), np.sum(inner, axis=0)
+
+
 def correlogram(
     source: Any,
     values: Any = None,
@@ -122,19 +141,19 @@ def correlogram(
     """Moran's I among the pairs in each bin of distance, with a band corrected for the bins."""
     check_share("alpha", alpha)
     adjust = check_choice("adjust", adjust, BANDS)
-    pairing = read_pairing(source, values, residuals, where)
-    sample, sites = pairing.sample, pairing.sites
-    binning = Bins.of(sites, cutoff, bins)
-    basis, residual = _residualized(sample)
-    sums, inner = neighbor_products(sites, np.column_stack([basis, residual]), binning)
+    arguments = source, values, residuals, where
+    pairing = read_grid(*arguments) or read_pairing(*arguments)
+    binning = pairing.bins(cutoff, bins)
+    columns, count = _columns(pairing)
+    sums, inner = _products(pairing, columns, binning)
     binned = tabulate(
         pairing, binning, [bin_table(binning, sums[None], inner[None, :, -1, -1])], ""
     )
-    table, df = binned.table.drop(columns="direction"), len(residual) - basis.shape[1]
+    table, df = binned.table.drop(columns="direction"), count - (columns.shape[-1] - 1)
     held = np.flatnonzero(sums[:, 0])
     moments = [_moments(inner[k, :-1, :-1], sums[k, 2], 2 * sums[k, 0], df) for k in held]
     mean, variance = np.transpose(moments)
-    scale, tested = len(residual) / (2 * table["pairs"]), table["pairs"] >= ENOUGH_PAIRS
+    scale, tested = count / (2 * table["pairs"]), table["pairs"] >= ENOUGH_PAIRS
     each = level_of_each(adjust, alpha, int(tested.sum()))
     table = table.rename(columns={"gamma": "value"}).assign(
         value=scale * table["gamma"],
@@ -143,4 +162,4 @@ def correlogram(
         pointwise=-special.ndtri(alpha / 2) * scale * np.sqrt(variance),
         tested=tested,
     )
-    return Correlogram(table, sample.label, binned.unit.name, alpha, adjust)
+    return Correlogram(table, binned.label, binned.unit.name, alpha, adjust)

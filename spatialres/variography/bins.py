@@ -38,9 +38,12 @@ class Bins(NamedTuple):
         directions: Directions | None = None,
         tolerance: float | None = None,
         bandwidth: float | None = None,
+        *,
+        nearest: float | None = None,
     ) -> Bins:
+        """`nearest` is the usual distance to the next site, if `sites` cannot tell it."""
         space = sites.located()[0]
-        edges = _edges(sites, cutoff, bins)
+        edges = _edges(sites, cutoff, bins, nearest)
         limits = edges + sites.rounding
         if edges[0] == 0:
             limits[0] = -1.0
@@ -107,17 +110,18 @@ def named_rule(bins: Any) -> tuple[str, int] | None:
     return bins[0].lower(), check_count("bins", bins[1])
 
 
-def log_edges(nearest: float, cutoff: float, count: int) -> Floats:
+def _log_edges(nearest: float, cutoff: float, count: int) -> Floats:
     """Edges in one ratio, after a first bin that holds the nearest neighbours."""
     first = min(1.2 * nearest, cutoff / count)  # On a grid, short of the diagonal ones.
     return np.append(0.0, np.geomspace(cutoff, first, count)[::-1])
 
 
-def _edges(sites: Sites, cutoff: float | None, bins: Any) -> Floats:
+def _edges(sites: Sites, cutoff: float | None, bins: Any, nearest: float | None) -> Floats:
     if (rule := named_rule(bins)) is not None:
         if rule[0] != "log":
             raise SpatialResError(f"bins is {rule[0]!r}; give a count, the edges, or 'log'.")
-        bins = log_edges(sites.spacing.nearest[1], default_cutoff(sites, cutoff), rule[1])
+        nearest = nearest or sites.spacing.nearest[1]
+        bins = _log_edges(nearest, default_cutoff(sites, cutoff), rule[1])
     count = check_count("bins", bins) if np.ndim(bins) == 0 else np.size(bins) - 1
     if count > MOST_BINS:
         raise SpatialResError(f"A variogram takes at most {MOST_BINS:,} bins, not {count:,}.")

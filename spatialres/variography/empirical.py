@@ -11,15 +11,22 @@ import pandas as pd
 
 from spatialres.arrays import Floats, Ints
 from spatialres.data.sites.occasions import later_groups
-from spatialres.data.sites.sites import Sites, Where
+from spatialres.data.sites.sites import Where
 from spatialres.data.sites.space import Unit
 from spatialres.data.sites.steps import Step
 from spatialres.display import Displayed, with_unit
 from spatialres.errors import SpatialResError, check_choice, check_count
 from spatialres.variography.bins import Binning, Bins, Directions, named_rule, no_pairs
-from spatialres.variography.estimators import ESTIMATORS, estimate_pairs
+from spatialres.variography.estimators import (
+    ESTIMATORS,
+    MOST_ROBUST_PAIRS,
+    estimate_by_sampling,
+    estimate_grids,
+    estimate_pairs,
+)
 from spatialres.variography.pairing import Pairing, default_residuals, read_pairing, read_space_time
 from spatialres.variography.pairs import Leaves
+from spatialres.variography.raster_cells import read_grid
 
 if TYPE_CHECKING:
     from spatialres.variography.model import VariogramModel
@@ -141,19 +148,26 @@ def variogram(
     estimator, lags = check_choice("estimator", estimator, ESTIMATORS), _time_lags(time_lags)
     if lags and estimator.startswith("genton"):
         raise SpatialResError("Genton's estimator takes no time_lags. Use 'dowd' or 'cressie'.")
+    rule = named_rule(bins)
+    listed = estimator.startswith("genton") or (rule is not None and rule[0] != "log")
+    if not (lags or by_group or listed) and (cells := read_grid(source, values, residuals, where)):
+        binning = cells.bins(cutoff, bins, directions, tolerance, bandwidth)
+        if (result := _of_raster(cells, binning, estimator, executor)) is not None:
+            return result
+        bins, cutoff, rule = binning.edges.tolist(), None, None
     read = read_space_time if lags else read_pairing
     pairing = read(source, values, default_residuals(source, residuals), where)
     edges: Any = bins
-    if (rule := named_rule(bins)) is not None and rule[0] != "log":
+    if rule is not None and rule[0] != "log":
         from spatialres.variography.skgstat_bridge import edges_by_rule
 
         edges, cutoff = edges_by_rule(pairing.sites, rule[0], cutoff, rule[1]), None
-    binning = Bins.of(pairing.sites, cutoff, edges, directions, tolerance, bandwidth)
+    binning = pairing.bins(cutoff, edges, directions, tolerance, bandwidth)
     binning = binning.with_zero_bin() if lags else binning
     later = {lag: later_groups(pairing.sample.sites, pairing.sites, lag) for lag in lags}
     tables = []
-    for group, sites, own in _groups(pairing, by_group):
-        for lag, sums, gamma in _estimates(sites, own, binning, later, estimator, executor):
+    for group, own in _groups(pairing, by_group):
+        for lag, sums, gamma in _estimates(own, binning, later, estimator, executor):
             table = bin_table(binning, sums, gamma)
             if lags:
                 table["time_lag"] = lag
@@ -165,6 +179,19 @@ def variogram(
         notes=(_GENTON,) if estimator == "genton" else (),
         time_step=pairing.sample.sites.clock.step if lags else None,
     )
+
+
+def _of_raster(cells: Pairing, bins: Bins, estimator: str, executor: Any) -> Variogram | None:
+    """None if a robust estimator can take all the pairs one by one."""
+    assert cells.grid is not None
+    sums, gamma = estimate_grids([cells.grid], bins, executor)
+    notes = []
+    if estimator != "matheron":
+        if sums[..., 0].sum() <= MOST_ROBUST_PAIRS:
+            return None
+        gamma, *notes = estimate_by_sampling(cells.grid, bins, sums[..., 0], estimator, executor)
+    result = tabulate(cells, bins, [bin_table(bins, sums, gamma)], estimator)
+    return replace(result, notes=tuple(notes))
 
 
 def _time_lags(time_lags: Any) -> list[int]:
@@ -179,24 +206,29 @@ def _time_lags(time_lags: Any) -> list[int]:
     return sorted({0, *(check_count("Each time lag", lag, 0) for lag in lags)})
 
 
-def _groups(pairing: Pairing, by_group: bool) -> Iterator[tuple[Any, Sites, Floats]]:
-    """The name, sites and values of each group that gets a variogram of its own."""
-    values, named = pairing.sample.values, pairing.sample.sites
+def _groups(pairing: Pairing, by_group: bool) -> Iterator[tuple[Any, Pairing]]:
+    """The name and the rows of each group that gets a variogram of its own."""
+    named = pairing.sample.sites
     if not by_group:
-        yield None, pairing.sites, values
+        yield None, pairing
         return
     if named.group_names is None:
         raise SpatialResError("by_group needs groups. Name their column with groups=.")
     parts = np.split(np.argsort(named.groups, kind="stable"), np.cumsum(named.group_sizes)[:-1])
     for name, rows in zip(named.group_names, parts, strict=False):
         if len(rows) > 1:
-            yield name, pairing.sites.subset(rows), values[rows]
+            sample, sites = pairing.sample.subset(rows), pairing.sites.subset(rows)
+            yield name, replace(pairing, sample=sample, sites=sites)
 
 
 def _estimates(
-    sites: Sites, values: Floats, bins: Bins, later: dict[int, Ints], estimator: str, executor: Any
+    pairing: Pairing, bins: Bins, later: dict[int, Ints], estimator: str, executor: Any
 ) -> Iterator[tuple[int, Floats, Floats]]:
     """For each time lag: each direction's and bin's pairs and summed distance, and its γ."""
+    sites, values = pairing.sites, pairing.values
+    if estimator == "matheron" and not later and (grids := pairing.grids(values, bins.limits[-1])):
+        yield 0, *estimate_grids(grids, bins, executor)
+        return
     if estimator.startswith("genton"):
         from spatialres.variography.skgstat_bridge import estimate
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from spatialres.arrays import Floats
 from spatialres.variography.bins import Bins
+from spatialres.variography.grid_sums import grid_sums, sampled_differences
+from spatialres.variography.lattice import Grid
 from spatialres.variography.medians import pair_medians
 from spatialres.variography.pairs import Leaves, pair_sums
 
 ESTIMATORS = ("matheron", "cressie", "dowd", "genton", "genton_signed")
+MOST_ROBUST_PAIRS = 5e8  # Of a raster; beyond that they are sampled.
+_SAMPLED_IN_A_BIN, _SAMPLED_IN_ALL = 1e6, 3e7
 
 
 def semivariance(estimator: str, typical: Floats, pairs: Floats) -> Floats:
@@ -32,3 +37,24 @@ def estimate_pairs(
     else:
         typical = sums[..., 2] / np.maximum(pairs, 1)
     return sums, semivariance(estimator, typical, pairs)
+
+
+def estimate_grids(grids: Iterable[Grid], bins: Bins, executor: Any) -> tuple[Floats, Floats]:
+    """The same for grids, by Matheron's estimator."""
+    sums = sum((grid_sums(grid, bins, executor) for grid in grids), np.zeros(1))
+    pairs = sums[..., 0]
+    return sums, semivariance("matheron", sums[..., 2] / np.maximum(pairs, 1), pairs)
+
+
+def estimate_by_sampling(
+    grid: Grid, bins: Bins, pairs: Floats, estimator: str, executor: Any
+) -> tuple[Floats, str]:
+    """A robust γ from a random sample of each bin's `pairs`, and a note that says so."""
+    size = min(_SAMPLED_IN_A_BIN, _SAMPLED_IN_ALL // np.count_nonzero(pairs))
+    drawn = sampled_differences(grid, bins, size / np.maximum(pairs, size), executor)
+    average = np.median if estimator == "dowd" else lambda sizes: np.sqrt(sizes).mean()
+    typical = np.reshape([average(each) if len(each) else 0.0 for each in drawn], bins.shape)
+    return semivariance(estimator, typical, pairs), (
+        f"Of the raster's {pairs.sum():.1e} pairs, γ uses about {size:,.0f} in each bin, drawn at "
+        f"random. That moves it by about {2.5 / size**0.5:.2%}."
+    )

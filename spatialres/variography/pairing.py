@@ -2,28 +2,64 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from spatialres.arrays import Floats
 from spatialres.data.sites.occasions import shared_time, split_by, within_times
+from spatialres.data.sites.rasters import Raster, is_xarray
 from spatialres.data.sites.sites import Sites, Where
 from spatialres.data.sites.sources import Model, Sample, read_sample
 from spatialres.data.sites.space import Unit
-from spatialres.errors import SpatialResError
+from spatialres.errors import SpatialResError, TooLargeError
+from spatialres.variography.bins import Bins
+from spatialres.variography.lattice import Grid, find_grids
+
+_MOST_CELL_PAIRS = 1e12
 
 
 @dataclass(frozen=True, eq=False)
 class Pairing:
-    """A sample, and its `sites` as they are paired: within their groups, by their coordinates."""
+    """A sample, and its `sites` as they are paired: within their groups, by their coordinates.
+
+    For a raster that is read as a `grid`, the sample holds only the cells of its outline.
+    """
 
     sample: Sample
     sites: Sites
     rows: str  # A line for summaries.
     in_time: bool = False
+    grid: Grid | None = None
+    from_raster: bool = False
 
     @property
     def unit(self) -> Unit:
         return self.sites.located()[0].unit
+
+    def bins(self, *options: Any) -> Bins:
+        """The bins that these arguments of `Bins.of` give."""
+        return Bins.of(self.sites, *options, nearest=self.grid and self.grid.lattice.nearest())
+
+    def grids(self, values: Floats, reach: float) -> Iterator[Grid] | None:
+        """The values as grids, if that is the quicker way to their pairs within `reach`."""
+        if self.grid is not None:
+            return iter([self.grid._replace(values=values)])
+        found = find_grids(self.sites, values, reach)
+        if found is None and self.from_raster:
+            near = min(3 * (reach / (self.sites.diagonal or reach)) ** 2, 0.5)
+            if (pairs := near * sum(self.sites.group_sizes**2.0)) > _MOST_CELL_PAIRS:
+                raise TooLargeError(
+                    f"This raster has about {pairs:.0e} pairs, which must be taken one by one, "
+                    "as its cells are uneven or its projection distorts distances by over 2%. "
+                    "Use a shorter cutoff, reproject it to longitude and latitude, or give "
+                    "crs='planar' to accept the distortion."
+                )
+        return found
+
+    @property
+    def values(self) -> Floats:
+        return self.sample.values if self.grid is None else self.grid.values
 
 
 def default_residuals(source: Any, residuals: str | None) -> str | None:
@@ -33,19 +69,38 @@ def default_residuals(source: Any, residuals: str | None) -> str | None:
     return residuals
 
 
+def read_layers(
+    source: Any, values: Any, residuals: str | None, where: Where
+) -> tuple[Sample, Where]:
+    """The sample, and the keywords with a raster's own time. Its layers are never mixed unasked."""
+    raster = Raster.find(source)
+    for name in raster.others if raster else ():
+        named = [where.get(key) for key in ("coords", "groups", "time")]
+        if any(name in (each if isinstance(each, list | tuple) else [each]) for each in named):
+            continue
+        dated = source[name].dtype.kind in "mM" or str(name).lower() == "time"
+        if not dated or where.get("time") is not None:
+            raise SpatialResError(
+                f"The raster has several layers along {name!r}. Pick one with .sel(), or name "
+                "that dimension in time=, groups= or coords=."
+            )
+        where = Where(time=str(name)) | where
+    return read_sample(source, values, residuals, where).varying(), where
+
+
 def in_space(source: Any, sample: Sample, where: Where) -> Pairing:
     """Pairs in space, which lie within one time where rows share their times."""
-    own = sample.sites
+    sites = own = sample.sites
     # A bare sample is already grouped as its maker wants.
-    sites = own if sample is source else within_times(own, where.get("time") is not None)
-    if sites is own:
-        return Pairing(sample, own, own.describe())
-    return Pairing(sample, sites, f"{own.describe()}; pairs within one {own.clock.name}")
+    if sample is not source and where.get("time", ...) is not None:
+        sites = within_times(own, asked="time" in where)
+    rows = own.describe() + ("" if sites is own else f"; pairs within one {own.clock.name}")
+    return Pairing(sample, sites, rows, from_raster=is_xarray(source))
 
 
 def read_pairing(source: Any, values: Any, residuals: str | None, where: Where) -> Pairing:
     """Pairs in space; or in time, if that is all there is, or is asked for and parts the sites."""
-    sample = read_sample(source, values, residuals, where).varying()
+    sample, where = read_layers(source, values, residuals, where)
     sites = sample.sites
     if sites.space is None:
         in_time = sites.clock.origin != "position"
@@ -59,7 +114,7 @@ def read_pairing(source: Any, values: Any, residuals: str | None, where: Where) 
 
 def read_space_time(source: Any, values: Any, residuals: str | None, where: Where) -> Pairing:
     """Pairs in space, with a group for each step of time."""
-    sample = read_sample(source, values, residuals, where).varying()
+    sample, where = read_layers(source, values, residuals, where)
     sites = sample.sites
     if sites.space is None or sites.clock.origin == "position":
         raise SpatialResError(

@@ -121,8 +121,10 @@ def orient(
         dx, dy, dz = axes[0, first + j] - x, axes[1, first + j] - y, axes[2, first + j] - z
         mx, my, mz = x + dx / 2, y + dy / 2, (z + dz / 2) * polar_stretch
         off_axis = np.sqrt(mx * mx + my * my)
-        # A pair straight across a pole runs north to south.
-        across_pole = off_axis < 1e-9 * abs(mz) + 1e-300
+        # A pair straight across a pole runs north to south, and so do antipodes.
+        across_pole = off_axis < 1e-9 * (abs(mz) + abs(dx) + abs(dy)) + 1e-300
+        if across_pole:
+            off_axis, mz = 0.0, 1.0 if mz >= 0 else -1.0
         east = 0.0 if across_pole else (mx * dy - my * dx) / off_axis
         outward = np.sqrt(dx * dx + dy * dy) if across_pole else (mx * dx + my * dy) / off_axis
         inverse = 1 / np.sqrt(off_axis * off_axis + mz * mz + 1e-300)

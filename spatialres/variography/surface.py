@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,13 +13,15 @@ import pandas as pd
 from spatialres.arrays import Floats
 from spatialres.compiled import kernel
 from spatialres.data.sites.sites import Where
-from spatialres.data.sites.sources import read_sample
 from spatialres.display import Displayed, with_unit
 from spatialres.errors import SpatialResError, check_count
 from spatialres.parallel import map_tiles
 from spatialres.variography.bins import Bins, no_pairs
-from spatialres.variography.pairing import default_residuals, in_space
+from spatialres.variography.lattice import Lattice, place_lags
+from spatialres.variography.pairing import default_residuals, in_space, read_layers
 from spatialres.variography.pairs import LEAF, Leaves, leaves_within, orient
+from spatialres.variography.raster_cells import read_grid
+from spatialres.variography.spectra import Patch, sweep
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,13 +51,23 @@ def variogram_map(
     **where: Unpack[Where],
 ) -> VariogramMap:
     """The semivariance in cells of lag: `bins` each way from the central one, out to `cutoff`."""
-    sample = read_sample(source, values, default_residuals(source, residuals), where).varying()
-    sites, side = in_space(source, sample, where).sites, check_count("bins", bins)
+    if (pairing := read_grid(source, values, residuals, where)) is None:
+        residuals = default_residuals(source, residuals)
+        pairing = in_space(source, *read_layers(source, values, residuals, where))
+    sites, side = pairing.sites, check_count("bins", bins)
     if sites.points.shape[1] == 1 or side > 200:
         raise SpatialResError("A variogram map needs two or three coordinates, and 1 to 200 bins.")
-    binning, leaves = Bins.of(sites, cutoff, side), Leaves.of(sites)
-    shared = (leaves, sample.values[leaves.order], binning)
-    sums = sum(map_tiles(_map_tile, shared, leaves.tiles(3), label="Variogram map"), np.zeros(1))
+    binning = pairing.bins(cutoff, side)
+    reach = (side + 0.5) * binning.edges[1] * np.sqrt(2.0) + 2 * binning.rounding
+    if (grids := pairing.grids(pairing.values, reach)) is not None:
+        parts: Iterable[Floats] = (
+            sweep(grid, reach, partial(_map_patch, grid.lattice, binning, reach)) for grid in grids
+        )
+    else:
+        leaves = Leaves.of(sites)
+        shared = (leaves, pairing.values[leaves.order], binning, reach)
+        parts = map_tiles(_map_tile, shared, leaves.tiles(3), label="Variogram map")
+    sums = sum(parts, np.zeros(1))
     sums = sums + sums[::-1, ::-1]
     sums[side, side] /= 2
     east, north = np.nonzero(sums[..., 0])
@@ -63,23 +77,52 @@ def variogram_map(
     width = float(binning.edges[1])
     table = pd.DataFrame({"dx": (east - side) * width, "dy": (north - side) * width})
     table = table.assign(gamma=squares / pairs / 2, pairs=pairs.astype(np.int64))
-    return VariogramMap(table, sample.label, sites.located()[0].unit.name, width)
+    return VariogramMap(table, pairing.sample.label, pairing.unit.name, width)
 
 
-def _map_tile(shared: tuple[Leaves, Floats, Bins], tile: tuple[int, int]) -> Floats:
-    size = 2 * shared[2].shape[1] + 1
-    sums = np.zeros((size, size, 2))
-    _sum_cells(*shared, *tile, sums)
+def _no_cells(bins: Bins) -> Floats:
+    return np.zeros((2 * bins.shape[1] + 1, 2 * bins.shape[1] + 1, 2))
+
+
+def _map_tile(shared: tuple[Leaves, Floats, Bins, float], tile: tuple[int, int]) -> Floats:
+    sums = _no_cells(shared[2])
+    _sum_pairs(*shared, *tile, sums)
+    return sums
+
+
+def _map_patch(lattice: Lattice, bins: Bins, reach: float, patch: Patch) -> Floats:
+    sums = _no_cells(bins)
+    _sum_lags(lattice, bins, reach, patch, sums)
     return sums
 
 
 @kernel
-def _sum_cells(
-    leaves: Leaves, values: Floats, bins: Bins, first: int, last: int, sums: Floats
-) -> None:
-    bounds, offsets = leaves.bounds, np.zeros((3, LEAF))
+def _add_to_cells(
+    bins: Bins, reach: float, offsets: Floats, pairs: Floats, squares: Floats, count: int,
+    sums: Floats,
+) -> None:  # fmt: skip
     side, width = len(sums) // 2, bins.edges[1]
-    reach = (side + 0.5) * width * np.sqrt(2.0) + 2 * bins.rounding
+    for j in range(count):
+        dx, dy, dz = offsets[0, j], offsets[1, j], offsets[2, j]
+        # A lag on a cell's edge goes to the inner cell.
+        east = np.ceil((abs(dx) - bins.rounding) / width - 0.5)
+        north = np.ceil((abs(dy) - bins.rounding) / width - 0.5)
+        if max(east, north) <= side and dx * dx + dy * dy + dz * dz <= reach * reach and pairs[j]:
+            x, y = side + int(east if dx > 0 else -east), side + int(north if dy > 0 else -north)
+            sums[x, y, 0] += pairs[j]
+            sums[x, y, 1] += squares[j]
+
+
+@kernel
+def _sum_pairs(
+    leaves: Leaves, values: Floats, bins: Bins, reach: float, first: int, last: int, sums: Floats
+) -> None:
+    bounds, offsets, ones, squares = (
+        leaves.bounds,
+        np.zeros((3, LEAF)),
+        np.ones(LEAF),
+        np.zeros(LEAF),
+    )
     for one in range(first, last):
         for other in range(one, leaves.partner_end[one]):
             if not leaves_within(leaves, one, other, reach):
@@ -89,12 +132,15 @@ def _sum_cells(
                 count = bounds[other + 1] - start
                 orient(leaves.axes, i, start, count, bins.polar_stretch, offsets)
                 for j in range(count):
-                    dx, dy, dz = offsets[0, j], offsets[1, j], offsets[2, j]
-                    # A lag on a cell's edge goes to the inner cell.
-                    east = np.ceil((abs(dx) - bins.rounding) / width - 0.5)
-                    north = np.ceil((abs(dy) - bins.rounding) / width - 0.5)
-                    if max(east, north) <= side and dx * dx + dy * dy + dz * dz <= reach * reach:
-                        x = side + int(east if dx > 0 else -east)
-                        y = side + int(north if dy > 0 else -north)
-                        sums[x, y, 0] += 1.0
-                        sums[x, y, 1] += (values[start + j] - values[i]) ** 2
+                    squares[j] = (values[start + j] - values[i]) ** 2
+                _add_to_cells(bins, reach, offsets, ones, squares, count, sums)
+
+
+@kernel
+def _sum_lags(lattice: Lattice, bins: Bins, reach: float, patch: Patch, sums: Floats) -> None:
+    count = patch.curve.shape[1]
+    offsets = np.empty((3, count))
+    for row in range(len(patch.heads)):
+        axes = place_lags(lattice, patch.curve, patch.heads[row], patch.tails[row])
+        orient(axes, count, np.int64(0), count, bins.polar_stretch, offsets)
+        _add_to_cells(bins, reach, offsets, patch.pairs[row], patch.squares[row], count, sums)

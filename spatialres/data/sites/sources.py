@@ -13,6 +13,7 @@ from spatialres.arrays import Floats, Ints
 from spatialres.data.sites.columns import column, numbers, rows_named, with_missing
 from spatialres.data.sites.frames import as_frame
 from spatialres.data.sites.observations import Observations
+from spatialres.data.sites.rasters import Raster, is_xarray
 from spatialres.data.sites.sites import Sites, Where, read_sites
 from spatialres.data.sites.statsmodels_bridge import read_residuals
 from spatialres.errors import SpatialResError
@@ -69,11 +70,13 @@ class Model(Protocol):
 
 
 def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -> Sample:
-    """Resolve `(fit)`, `(frame, values)`, or a bare array, Series or statsmodels result."""
+    """Resolve `(fit)`, `(frame, values)`, or a bare raster, array, Series or statsmodels result."""
     if isinstance(source, Model):
         if values is not None:
             raise SpatialResError("A fit brings its own values; choose their kind with residuals=.")
         return source.sample(residuals, where)
+    if is_xarray(source):
+        values = _raster_values(source, values)
     frame, codes = None, where.get("missing")
     if values is not None:
         frame = with_missing(as_frame(source), codes)
@@ -146,6 +149,24 @@ def series_keywords(source: Any, where: Where) -> Where:
     along, within = series.pop() if len(series) == 1 else (None, None)
     own: Any = {} if along is None else {"time": along}
     return own | ({} if within is None else {"groups": list(within) or None}) | where
+
+
+def _raster_values(source: Any, values: Any) -> Any:
+    """A raster's only variable by its name, or other values on its grid in its frame's order."""
+    if values is None and hasattr(source, "name") and source.ndim == 1:
+        return None  # A plain series.
+    if values is None:
+        return Raster.of(source).name()
+    if not is_xarray(values) or (raster := Raster.find(source)) is None:
+        return values
+    other = Raster.of(values)
+    same = other.shape == raster.shape and other.others == raster.others
+    steps = (np.array_equal(source[name], values[name]) for name in raster.others)
+    if not (
+        same and all(steps) and all(map(np.array_equal, (other.x, other.y), (raster.x, raster.y)))
+    ):
+        raise SpatialResError("The values are on another grid than the raster. Pass them alone.")
+    return pd.Series(other.values().ravel(), name=other.name())
 
 
 def _is_data(source: Any) -> bool:

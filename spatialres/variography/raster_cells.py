@@ -1,0 +1,89 @@
+"""A raster as a grid of values, with no row for each cell."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats, Ints, Mask
+from spatialres.data.sites.columns import numbers, with_missing
+from spatialres.data.sites.crs import parse_crs
+from spatialres.data.sites.rasters import CELLS, Cells, Raster
+from spatialres.data.sites.sites import Sites, Where, read_sites
+from spatialres.data.sites.sources import Sample
+from spatialres.data.sites.space import Space
+from spatialres.display import counted
+from spatialres.variography.lattice import Grid, Lattice
+from spatialres.variography.pairing import Pairing
+
+
+def read_grid(source: Any, values: Any, residuals: str | None, where: Where) -> Pairing | None:
+    """A raster's one layer; None for other data, and for a raster that has to be read as rows."""
+    given = {key for key, value in where.items() if value is not None}
+    named = values is None or isinstance(values, str)
+    if residuals is not None or not named or given - {"crs", "missing"}:
+        return None
+    raster = Raster.find(source)
+    if raster is None or raster.others or raster.steps is None:
+        return None
+    name = raster.name(values)
+    layer = _checked(raster, name, where.get("missing"))
+    present = ~np.isnan(layer)
+    if not np.fmin.reduce(layer, axis=None) < np.fmax.reduce(layer, axis=None):
+        return None  # It is refused as rows are.
+    cells = _outline(present, np.arange(len(raster.x)))
+    sites = _sites_at(raster, cells, where)
+    if (lattice := Lattice.of(sites.located()[0], raster.x, raster.y)) is None:
+        return None
+    if lattice.turn:
+        sites, cells = _on_the_globe(raster, lattice, present, sites.located()[0], where)
+    count = np.count_nonzero(present)
+    rows = counted(count, "cell")
+    rows += f"; {layer.size - count:,} more without data" if count < layer.size else ""
+    return Pairing(Sample(sites, layer[*cells], str(name)), sites, rows, grid=Grid(lattice, layer))
+
+
+def _checked(raster: Raster, name: Any, missing: Any) -> Floats:
+    """The values, under the same checks for infinities and codes of no data as a column's."""
+    values = raster.values(name)
+    if missing is not None and raster.layers[name].dtype == np.float32:
+        single = values.astype(np.float32)  # A code is matched in the precision it was stored in.
+        values = single if np.array_equal(single, values, equal_nan=True) else values
+    column = with_missing(pd.DataFrame({name: values.ravel()}, copy=False), missing)[name]
+    return numbers(column).reshape(raster.shape)
+
+
+def _outline(present: Mask, *orders: Ints) -> Ints:
+    """Each row's first and last cell in these orders of the columns, and a central cell."""
+    rows = np.flatnonzero(present.any(axis=1))
+    ends = [
+        way[present.take(way, axis=1).argmax(axis=1)[rows]]
+        for order in orders
+        for way in (order, order[::-1])
+    ]
+    middle = np.flatnonzero(present[rows[len(rows) // 2]])
+    centre = [[rows[len(rows) // 2]], [middle[len(middle) // 2]]]
+    return np.hstack([*([rows, each] for each in ends), centre])
+
+
+def _sites_at(raster: Raster, cells: Ints, where: Where) -> Sites:
+    frame = pd.DataFrame({raster.axes[0]: raster.x[cells[1]], raster.axes[1]: raster.y[cells[0]]})
+    frame.attrs[CELLS] = Cells(raster.axes, raster.crs and raster.crs.to_wkt())
+    return read_sites(frame, where)
+
+
+def _on_the_globe(
+    raster: Raster, lattice: Lattice, present: Mask, space: Space, where: Where
+) -> tuple[Sites, Ints]:
+    """Cells with the same bounding box as all of them, in the compass of the centre of all."""
+    lon = space.radians(np.column_stack([raster.x, np.full(len(raster.x), raster.y[0])]))[0]
+    around = (lattice.scales @ present) @ np.exp(1j * lon)
+    up = present.sum(axis=1) @ lattice.origins[:, 2] * space.polar_stretch
+    centre = np.array([[np.angle(around), np.arctan2(up, abs(around))]])
+    compass = Space.around(np.degrees(centre), space.axes, parse_crs(4326)).compass
+    turns = lon - centre[0, 0]
+    cells = _outline(present, np.argsort(np.sin(turns)), np.argsort(np.cos(turns)))
+    return replace(_sites_at(raster, cells, where), space=replace(space, compass=compass)), cells
