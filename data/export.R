@@ -23,3 +23,12 @@ yearly <- aggregate(wind[as.character(stations$code)], list(year = 1900 + wind$y
 speeds <- data.frame(year = yearly$year, stack(yearly[-1]))
 speeds <- cbind(stations[match(speeds$ind, stations$code), -1], year = speeds$year, speed = round(speeds$values, 2))
 save_table(speeds, "irish_wind.csv")
+
+sids <- spData::nc.sids
+save_table(data.frame(
+  county = rownames(sids), lon = round(sids$lon, 3), lat = round(sids$lat, 3),
+  births = sids$BIR74, deaths = sids$SID74
+), "sids.csv")
+counties <- sf::st_read(system.file("shapes/sids.shp", package = "spData"), quiet = TRUE)
+state <- sf::st_simplify(sf::st_union(counties), dTolerance = 0.02)
+save_table(data.frame(geometry = sf::st_as_text(state, digits = 5)), "sids_outline.csv")

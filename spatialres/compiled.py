@@ -1,22 +1,47 @@
 """How kernels are compiled, and the machine-level operations that numba lacks."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 from numba import types
+from numba.core.caching import FunctionCache
+from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
 # Sums may be reordered, which lets loops use SIMD. Infinities and NaN keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz"}
 
 
+class _Cache(FunctionCache):
+    def save_overload(self, signature: Any, data: Any) -> None:
+        with suppress(OSError):  # A full disk only costs the next run its time.
+            super().save_overload(signature, data)
+
+
+class _Kernel(CPUDispatcher):
+    def __call__(self, *arguments: Any) -> Any:
+        try:
+            return super().__call__(*arguments)
+        except SystemError as error:
+            # numba reports a signal's exception so, if it comes while a result is handed back.
+            cause: BaseException = error
+            while isinstance(cause, SystemError) and cause.__cause__:
+                cause = cause.__cause__
+            raise cause from None
+
+
 def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    options |= {"nogil": True, "error_model": "numpy"}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # Neither the installation nor the user's cache folder is writable.
-        return numba.njit(**options)(function)
+    # No kernel is called from C, and leaving that wrapper out shortens the compilation.
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
+        function
+    )
+    if isinstance(compiled, CPUDispatcher):
+        compiled.__class__ = _Kernel
+        with suppress(RuntimeError):  # Neither the installation nor the user's cache is writable.
+            compiled._cache = _Cache(function)  # noqa: SLF001
+    return compiled
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,7 +1,11 @@
 """Errors that a user can mend, and the wording that they share."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
+from pathlib import Path
+
+_GROUPS, _CGROUP = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 class SpatialResError(ValueError):
@@ -44,13 +48,27 @@ def check_count(name: str, value: float, least: int = 1) -> int:
 
 
 def check_memory(size: float, job: str, alternative: str) -> None:
-    """Refuse a job of `size` bytes that would take over half of this machine's memory."""
-    if size < 2**28:
-        return
+    """Refuse a job of `size` bytes that would take over half of the memory there is."""
+    if size >= 2**28 and size > (limit := _memory() / 2):
+        raise TooLargeError(
+            f"{job} needs {size / 1e9:,.1f} GB, and the limit is half of the memory that this "
+            f"process may use ({limit / 1e9:,.1f} GB). {alternative}"
+        )
+
+
+def _memory() -> float:
+    """The machine's, or less if the process or its container has a limit."""
     import psutil
 
-    if size > (limit := psutil.virtual_memory().total / 2):
-        raise TooLargeError(
-            f"{job} needs {size / 1e9:,.1f} GB, and the limit is half of this machine's memory "
-            f"({limit / 1e9:,.1f} GB). {alternative}"
-        )
+    limits, process = [psutil.virtual_memory().total], psutil.Process()
+    if hasattr(process, "rlimit"):
+        limits += [process.rlimit(each)[0] for each in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]
+    with suppress(OSError):
+        for line in _GROUPS.read_text().splitlines():
+            _, controller, name = line.split(":", 2)
+            group = Path(name.lstrip("/"))
+            for folder in (group, *group.parents):
+                file = "memory.limit_in_bytes" if controller else "memory.max"
+                with suppress(OSError, ValueError):  # No limit is written as "max".
+                    limits.append(int((_CGROUP / controller / folder / file).read_text()))
+    return min(limit for limit in limits if limit > 0)

@@ -35,6 +35,7 @@ class Differentiable:
     value: Function
     gradient: Callable[[Floats], Floats]
     step: float = 1e-3  # Over which the gradient's change stands out from its rounding.
+    exact: bool = True  # Whether the gradient is that of the value, or only of what that estimates.
 
     def __call__(self, x: Floats) -> float:
         return self.value(x)
@@ -54,7 +55,7 @@ def plus(f: Function, cheap: Function) -> Function:
 
     if not isinstance(f, Differentiable):
         return value
-    return Differentiable(value, lambda x: f.gradient(x) + slope(cheap, x), f.step)
+    return Differentiable(value, lambda x: f.gradient(x) + slope(cheap, x), f.step, f.exact)
 
 
 def _probe(f: Function, x: Floats, axis: int, step: float, box: Floats) -> tuple[float, float]:
@@ -163,6 +164,9 @@ def descend(
             break
         if lower >= value - tolerance / 10:  # Done, unless a stale Hessian was the cause.
             x, value = moved, lower
+            if not getattr(f, "exact", True) and (fresh or promised < 1):
+                converged = True  # Within the approximation's own error.
+                break
             if fresh:
                 # No step helps. That is no minimum if an exact slope promised much.
                 converged = promised < 0.2 or not isinstance(f, Differentiable)
@@ -211,7 +215,7 @@ def _line_search(
     f: Function, x: Floats, value: float, step: Floats, promised: float, box: Floats
 ) -> tuple[Floats, float]:
     length = 1.0
-    for _ in range(10):
+    for _ in range(10 if getattr(f, "exact", True) or promised > 1 else 2):
         moved = np.clip(x + length * step, *box)
         lower = f(moved)
         if lower < value:

@@ -18,7 +18,10 @@ _NUDGE = 1e-6
 def objective(likelihood: Likelihood, space: ParameterSpace) -> Function:
     """Minus the log-likelihood of x, up to a constant, and infinite where there is none."""
     found = Objective(likelihood, space)
-    return Differentiable(found, found.gradient, likelihood.difference) if found.analytic else found
+    if not found.analytic:
+        return found
+    exact = space.template.latent is None or likelihood.solver.neighborhood is None
+    return Differentiable(found, found.gradient, likelihood.difference, exact)
 
 
 class Objective:

@@ -77,7 +77,7 @@ def _under_link(
         # Pseudo-data understate a variance, and at 0 it would stay.
         starts = [end.x + 0.1 * (centre - end.x).clip(-3, 3) for end in contenders(ends, 1.5, 3)]
     moved = first is not likelihood
-    precision = 0.02 if moved else tolerance(likelihood, template)
+    precision = 0.05 if moved else tolerance(likelihood, template)
     found = space.descend_from(f, sorted(starts, key=f), precision)
     best = min(found, key=lambda end: end.value)
     if space.multimodal and (best.value == np.inf or space.build(best.x).own_variance < 1e-2):

@@ -67,22 +67,28 @@ def _unbounded(fit: Fit) -> bool:
     )
 
 
+def _variance(fit: Fit) -> str:
+    return "the unexplained variance" if fit.family == "gaussian" else "the latent variance"
+
+
 def _shares(fit: Fit) -> tuple[list[float], float]:
     """Each random term's share of the variance, and the errors'. A slope's is the rows' mean."""
     pairs = zip(fit.estimates.design.random, fit.estimates.model.random, strict=True)
     sizes = [float(np.sum((rows.z @ term.root) ** 2)) / fit.nobs for rows, term in pairs]
-    return [size / (1 + sum(sizes)) for size in sizes], 1 / (1 + sum(sizes))
+    own = fit.estimates.model.own_variance
+    total = own + sum(sizes) or 1.0
+    return [size / total for size in sizes], own / total
 
 
 def _strata(outcome: Outcome) -> Iterator[str]:
     best, layout = outcome.best, outcome.layout
     terms, added = best.estimates.model.random, outcome.candidates[outcome.name].strata
-    kept = [each for each in layout.kept if each.term not in {other.replaces for other in added}]
+    kept = [each for each in layout.kept if f" + {each.term}" in best.formula]
     strata = [Stratum("", "groups")] * (len(terms) - len(kept) - len(added)) + [*kept, *added]
-    of, unbounded = " of the unexplained variance", _unbounded(best)
+    of, unbounded = f" of {_variance(best)}", _unbounded(best)
     described = zip(terms, best.estimates.design.random, strata, _shares(best)[0], strict=True)
     for term, rows, stratum, share in described:
-        kind, rivals = stratum.kind, (outcome.candidates[fit.name] for fit in _tied(outcome))
+        kind, rivals = stratum.kind, (outcome.candidates[name] for name in _tied(outcome))
         deviations = best.estimates.mean_sigma * np.linalg.norm(term.root, axis=1)
         slopes = {n: sd for n, sd in zip(term.names, deviations, strict=True) if n != "Intercept"}
         if share < _SLIGHT and stratum not in added and not (unbounded and deviations.any()):
@@ -92,13 +98,14 @@ def _strata(outcome: Outcome) -> Iterator[str]:
             )
             continue
         size = f"make up {percent(share)}{of}"
+        alone = best.estimates.model.latent and len(terms) == 1 and not best.correlation
         if slopes:
             own = joined([f"{name} (SD {number(sd, 2)})" for name, sd in slopes.items()])
             level = "level and its own " * ("Intercept" in term.names)
             text = f"Each {term.group} ({term.levels:,} in all) has its own {level}slope in {own}"
-            yield text + ("." if unbounded else f"; together these {size}.")
+            yield text + ("." if unbounded or alone else f"; together these {size}.")
         else:
-            if unbounded:
+            if unbounded or alone:
                 size = f"have a standard deviation of {number(deviations[0], 3)}"
             if kind == "groups" and _are_sites(outcome, rows.levels):
                 kind = "sites"
@@ -180,10 +187,10 @@ def _correlation(outcome: Outcome, domain: str, own: list[Structure]) -> Iterato
     yield from (_course(outcome, leaf) for leaf in own if leaf not in (*spatial, *along))
 
 
-def _tied(outcome: Outcome) -> list[Fit]:
+def _tied(outcome: Outcome) -> dict[str, Fit]:
     """The close models that could have been chosen."""
     deltas = outcome.table["delta"]
-    return [fit for name, fit in outcome.rivals.items() if not np.isnan(deltas[name])]
+    return {name: fit for name, fit in outcome.rivals.items() if not np.isnan(deltas[name])}
 
 
 def _reach(outcome: Outcome, own: list[SpatialCorrelation]) -> str:
@@ -200,7 +207,7 @@ def _reach(outcome: Outcome, own: list[SpatialCorrelation]) -> str:
     (leaf,) = own
     ranges = [
         each.practical_range
-        for fit in _tied(outcome)
+        for fit in _tied(outcome).values()
         for each in leaves(outcome, fit, "space")
         if isinstance(each, SpatialCorrelation) and each.anisotropic == leaf.anisotropic
     ]
@@ -275,10 +282,10 @@ def _whole(outcome: Outcome) -> Iterator[str]:
         listed = [
             f"{percent(s * _shares(best)[1])} for {n}" for s, n in zip(shares, names, strict=False)
         ]
-        yield f"The shares of the unexplained variance are {joined(listed)}."
+        yield f"The shares of {_variance(best)} are {joined(listed)}."
     noise = [
         nugget * _shares(fit)[1]
-        for fit in _tied(outcome)
+        for fit in _tied(outcome).values()
         if fit.correlation and (nugget := fit.correlation.parameters.get("nugget")) is not None
     ]
     if "nugget" not in whole.parameters:
@@ -286,10 +293,10 @@ def _whole(outcome: Outcome) -> Iterator[str]:
     if max(noise) - min(noise) > 0.1:
         yield (
             f"Close models put the noise (the nugget) anywhere from {percent(min(noise))} to "
-            f"{percent(max(noise))} of the unexplained variance."
+            f"{percent(max(noise))} of {_variance(best)}."
         )
     elif noise[0] >= _SLIGHT:
-        yield f"Noise (the nugget) makes up {percent(noise[0])} of the unexplained variance."
+        yield f"Noise (the nugget) makes up {percent(noise[0])} of {_variance(best)}."
 
 
 def _unevenness(fit: Fit) -> Iterator[str]:

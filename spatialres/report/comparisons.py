@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import combinations, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 
 from spatialres.data.formula.design import Linear
 from spatialres.inference.letters import letter_groups
+from spatialres.inference.scales import scale_of
 from spatialres.inference.tables import estimate_table
 from spatialres.plot.levels import cell_means, levels_of
 from spatialres.report.evidence import attempt
@@ -42,7 +43,7 @@ class Comparison(NamedTuple):
 def level_unknown(analysis: Outcome) -> bool:
     """Whether the overall mean's interval is wider than the data, as when no sill is in view."""
     found = analysis.best.estimates
-    if analysis.best.correlation is None:
+    if analysis.best.correlation is None or found.design.family:
         return False
     middle = Linear(found.design.x.mean(axis=0)[None], np.zeros(1))
     level = estimate_table(found, middle, pd.RangeIndex(1), 0.05, "adjusted").iloc[0]
@@ -72,10 +73,12 @@ def _comparisons(analysis: Outcome) -> Iterator[Comparison]:
 def _compare(analysis: Outcome, term: str, at: dict[Any, Any], slope: Any) -> Comparison | None:
     fit, (*outer, factor) = analysis.best, at
     by, differences = outer[0] if outer else None, None
+    back = scale_of(fit.estimates.design, None if slope is None else "link")
     if slope is not None:
         estimates = fit.slopes(slope, by=[factor], at=at, adjusted=True).drop(columns=["p", "df"])
     else:
-        estimates = cell_means(fit, at, False, adjusted=True)
+        estimates = back.undo(cell_means(fit, at, False, adjusted=True), "mean")
+        estimates.attrs["response"] = back.response
     if estimates["se"].count() < 2:
         return None
     if slope is None and level_unknown(analysis):
@@ -86,7 +89,13 @@ def _compare(analysis: Outcome, term: str, at: dict[Any, Any], slope: Any) -> Co
         tables = {
             name: each.contrasts([factor], **options) for name, each in analysis.rivals.items()
         }
-        return most_cautious(tables).assign(t=lambda table: table["estimate"] / table["se"])
+        found = most_cautious(tables).assign(t=lambda table: table["estimate"] / table["se"])
+        if back.ratio is None:
+            return found
+        return back.ratio.undo(found, "estimate").rename(index=ratios, level="contrast")
+
+    levels = [str(level) for level in at[factor]]
+    ratios = {f"{a} - {b}": f"{a} / {b}" for a, b in combinations(levels, 2)}
 
     few = len(estimates) * (len(at[factor]) - 1) / 2 <= _MOST_PAIRS
     pairs = attempt(contrasts) if few else None

@@ -11,6 +11,7 @@ import pandas as pd
 
 from spatialres.data.sites.sites import Where
 from spatialres.data.sites.sources import Sample
+from spatialres.diagnostics.counts import dispersion_test, zero_test
 from spatialres.diagnostics.envelope import Envelope, envelope
 from spatialres.diagnostics.moran import Correlogram, correlogram, moran
 from spatialres.diagnostics.serial_tests import Verdict, ljung_box, runs_test, shapiro
@@ -68,9 +69,14 @@ class Evidence:
         """Without the executor, which does not pickle."""
         return Evidence, (self.fit, self.layout, self.space, self.time, self.seed, self.reach)
 
+    @property
+    def kind(self) -> str:
+        """Of the residuals that are shown: in the response's unit, if that does not mislead."""
+        plain = self.fit.name == "independent" and self.fit.family == "gaussian"
+        return "response" if plain else "normalized"
+
     def _sample(self, view: View, most: int) -> Sample:
-        kind = "response" if self.fit.name == "independent" else "normalized"
-        sample = view.sample(self.fit, kind)
+        sample = view.sample(self.fit, self.kind)
         sites = view.sites if view.kind == "space" else view.sites.along_time()
         return keep_close_pairs(sample, sites, most, self.seed)
 
@@ -168,10 +174,6 @@ class Evidence:
     def signature(self) -> Signature | None:
         return self._test(self.time, signature)
 
-    @property
-    def ljung_box(self) -> dict[str, float]:
-        return {check.name: check.p for check in self._ljung_box}
-
     @cached_property
     def _ljung_box(self) -> list[Check]:
         """At a short lag and a long one, both chosen without looking."""
@@ -220,13 +222,18 @@ class Evidence:
             found = [Check("envelope of the variogram in time", "", self.time_envelope.pvalue)]
         return found + self._shared_series()
 
-    def in_space(self) -> dict[str, float]:
-        """The p-values by name. That of `moran` is always under "Moran's I"."""
-        found = {check.name: check.p for check in self.space_checks}
-        return {k.replace("I of the sites' means", "I"): p for k, p in found.items()}
-
-    def in_time(self) -> dict[str, float]:
-        return {check.name: check.p for check in self.time_checks}
+    @cached_property
+    def family_checks(self) -> list[Check]:
+        """The tests for overdispersion and for too many zeros, where they apply."""
+        found = []
+        if test := attempt(lambda: dispersion_test(self.fit, seed=self.seed)):
+            found.append(
+                Check("overdispersion", f"ratio = {number(test.statistic, 3)}", test.pvalue)
+            )
+        if (test := attempt(lambda: zero_test(self.fit, seed=self.seed))) and test.statistic:
+            counts = f"{test.statistic:,.0f} for {test.expected:,.0f} expected"
+            found.append(Check("zeros", counts, test.pvalue))
+        return found
 
 
 def _portmanteau(name: str, sample: Sample, lags: list[int]) -> list[Check]:

@@ -74,7 +74,7 @@ def drawings(analysis: Outcome) -> Iterator[Drawing]:
     yield Drawing(
         "after" if refitted else "before",
         "regression-panels",
-        "The best fit's whitened residuals should show no trend or fan, lie along the Q-Q line, "
+        "The best fit's residuals should show no trend or fan, lie along the Q-Q line, "
         "and have no row of great influence. The most extreme rows are named.",
         _sheet(plot.regression, analysis.best, shape=((_WIDE, 6.0), 6, 3)),
     )
@@ -102,7 +102,10 @@ def kriged(analysis: Outcome, new: Any, rows: Any) -> Iterator[Drawing]:
         "crs": space.crs or "planar",
         "outline": analysis.outline,
     }
-    caption = "A new observation at each new row, by universal kriging from the best fit."
+    what = {"gaussian": "A new observation", "binomial": "The probability"}.get(
+        fit.family, "The expected value"
+    )
+    caption = f"{what} at each new row, by universal kriging from the best fit."
     sheet = _sheet(plot.kriging, table, places, shape=((_WIDE, 4.4), 2, 2), **options)
     yield Drawing("effects", "kriging", caption, sheet)
 
@@ -122,7 +125,9 @@ def _is_trial(analysis: Outcome) -> bool:
 def _study(analysis: Outcome) -> Iterator[Drawing]:
     """The response itself, as it was laid out."""
     fit, layout, design = analysis.best, analysis.layout, analysis.best.estimates.design
-    sample = Sample(layout.sites, design.y + design.offset, design.response)
+    sample = Sample(
+        layout.sites, design.observed / getattr(design.family, "trials", 1), design.response
+    )
     factors = {name: design.variables.observed(name) for name in layout.factors}
     if _is_trial(analysis):
         counts = [len(np.unique(axis)) for axis in layout.sites.located()[1].T]
@@ -177,7 +182,7 @@ def _texts(fit: Fit, name: Hashable) -> pd.Series:
 
 def _residuals(analysis: Outcome, evidence: Evidence, section: str) -> Iterator[Drawing]:
     fit, first = evidence.fit, section == "before"
-    kind = "response" if first else "normalized"
+    kind = evidence.kind
     if evidence.space is not None:
         sample = evidence.space.sample(fit, kind)
         yield Drawing(
@@ -218,7 +223,7 @@ def _residuals(analysis: Outcome, evidence: Evidence, section: str) -> Iterator[
     )
     if pattern is not None:
         best = analysis.best.correlation
-        theory = best if isinstance(best, SteppedCorrelation) else None
+        theory = best if isinstance(best, SteppedCorrelation) and kind == "response" else None
 
         def paint(axes: Any) -> None:
             plot.acf(pattern.acf, theory=theory, period=pattern.period, ax=axes[0])
@@ -246,7 +251,7 @@ def _curves(analysis: Outcome) -> Iterator[Drawing]:
     """How the spatial models that have the best fit's other terms follow the variogram."""
     evidence, best = analysis.before, analysis.best
     view, plain, model = evidence.space, evidence.variogram, best.estimates.model
-    if view is None or plain is None or (model.random and model.variance):
+    if view is None or plain is None or model.latent or (model.random and model.variance):
         return
 
     def others(fit: Fit) -> list[Any]:

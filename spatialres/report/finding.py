@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from spatialres.display import number
+from spatialres.display import number, p_equals
 from spatialres.fit import Fit
 from spatialres.report.causes import causes, leaves
 from spatialres.report.outcome import Outcome
@@ -28,11 +28,37 @@ def finding(outcome: Outcome) -> Iterator[str]:
             [*causes(outcome), *_pattern(outcome)],
             [*_choice(outcome), *_checks(outcome)],
         )
-    for sentences in (first, second, verdicts(outcome), _cautions(outcome)):
+    for sentences in ([*_family(outcome), *first], second, verdicts(outcome), _cautions(outcome)):
         if paragraph := " ".join(sentences):
             yield paragraph
     yield outcome.methods
     yield outcome.call
+
+
+def _family(outcome: Outcome) -> Iterator[str]:
+    best, design = outcome.best, outcome.best.estimates.design
+    if (family := design.family) is None:
+        return
+    text = f"The model is {family.label}, with a {family.link} link"
+    if family.name == "binomial" and not family.tells_nugget:
+        event = "a 1" if family.success is None else repr(family.success)
+        text = f"{design.response} has two values, so t{text[1:]}, for the probability of {event}"
+    yield f"{text}."
+    if best.family != outcome.independent.family:
+        theta = number(best.family_params["theta"], 3)
+        yield f"The counts vary more than Poisson counts would (theta = {theta})."
+
+
+def _misfit(outcome: Outcome) -> Iterator[str]:
+    advice = {
+        "overdispersion": "The response varies more than the model allows ({}), so its errors are "
+        "too small. A random term with a level for each row may help.",
+        "zeros": "There are more zeros than the model expects ({}). A missing predictor may rule "
+        "out some sites; or model the presence and the positive counts apart.",
+    }
+    for check in outcome.after.family_checks:
+        if check.p <= ALPHA / len(outcome.after.family_checks):
+            yield advice[check.name].format(f"{check.statistic}, {p_equals(check.p)}")
 
 
 def _pattern(outcome: Outcome) -> Iterator[str]:
@@ -93,6 +119,9 @@ def _checks(outcome: Outcome) -> Iterator[str]:
 
 def _cautions(outcome: Outcome) -> Iterator[str]:
     best, independent = outcome.best, outcome.independent
+    if best.family != "gaussian":
+        yield from _misfit(outcome)
+        return
     if discrete := _discrete(best):
         yield discrete
         return
@@ -121,7 +150,7 @@ def _discrete(fit: Fit) -> str | None:
         return (
             f"The response takes only the values {ends}. Normal errors suit it poorly: its "
             "variance depends on its mean, and fitted values can leave its range. Take the "
-            "p-values and limits as rough; a binomial model would suit it better."
+            "p-values and limits as rough; the binomial family would suit it better."
         )
     if distinct[0] < 0 or (distinct % 1).any() or (distinct[0] > 1 and np.median(values) >= 10):
         return None
@@ -129,6 +158,6 @@ def _discrete(fit: Fit) -> str | None:
     return (
         f"The response looks like a count: its values are whole numbers from {distinct[0]:,.0f} to "
         f"{distinct[-1]:,.0f}{zeros}. Normal errors suit small counts poorly, as those are skewed "
-        "and vary more where the mean is high. Take the p-values and limits as rough; a Poisson or "
-        "negative binomial model may suit it better."
+        "and vary more where the mean is high. Take the p-values and limits as rough; "
+        "family='poisson' (--family poisson) may suit it better."
     )

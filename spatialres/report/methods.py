@@ -34,18 +34,19 @@ _TEXT_OR_CLASS = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|\b(?=[A-Z]
 
 
 def call(fit: Fit) -> str:
-    """The call of `gls`, on a table named `data`. Weights that came as values are `weights`."""
+    """The call on a table named `data`. Weights that came as values are `weights`."""
     request, arguments = fit.request, [_literal(fit.formula), "data"]
     if (correlation := fit.estimates.template.correlation) is not None:  # In the data's units.
         arguments.append(_TEXT_OR_CLASS.sub(lambda found: found[1] or "sr.", repr(correlation)))
-    for name in ("variance", "weights", "sigma", "method", "solver", "neighbors"):
+    own = ("family",) if request.family else ("variance", "weights", "method")
+    for name in (*own, "sigma", "solver", "neighbors"):
         value = getattr(request, name)
         if name == "weights" and not isinstance(value, str | None):
             arguments.append("weights=weights")
         elif value != request._field_defaults[name]:
             arguments.append(f"{name}={_literal(value)}")
     arguments += [f"{k}={_literal(v)}" for k, v in request.where.items() if v is not None]
-    return f"sr.gls({', '.join(arguments)})"
+    return f"sr.{'glm' if request.family else 'gls'}({', '.join(arguments)})"
 
 
 def _literal(value: Any) -> str:
@@ -68,10 +69,15 @@ def _model(fit: Fit) -> Iterator[str]:
     model, design = fit.estimates.model, fit.estimates.design
     kind = "linear mixed model" if model.random else "linear model"
     restricted = "restricted " * (fit.method == "REML")
+    kind = f"generalised {kind}" if design.family else kind
     yield (
         f"We fitted the {kind} {design.fixed_formula} to {counted(fit.nobs, 'observation')} by "
         f"{restricted}maximum likelihood, with spatialres {version('spatialres')}."
     )
+    if design.family:
+        text = f"The response was {design.family.label}, with a {design.family.link} link"
+        latent = model.random or model.correlation
+        yield text + (", and the likelihood was Laplace's approximation." if latent else ".")
     effects: dict[str, list[str]] = {}
     for term in model.random:
         what = joined(["intercepts" if n == "Intercept" else f"slopes in {n}" for n in term.names])
@@ -80,13 +86,14 @@ def _model(fit: Fit) -> Iterator[str]:
         listed = (f"random {what} for {joined(groups)}" for what, groups in effects.items())
         yield f"It had {', and '.join(listed)}."
     if model.correlation is not None:
-        text = f"The errors were normal, with {_structure(model.correlation, fit)}"
+        subject = "A latent field was" if design.family else "The errors were"
+        text = f"{subject} normal, with {_structure(model.correlation, fit)}"
         if "nugget" in model.correlation.estimated:
             text += ", and an estimated nugget"
         elif nugget := model.correlation.parameters.get("nugget"):
             text += f", and a nugget held at {nugget:.3g}"
         yield f"{text}."
-    else:
+    elif not design.family:
         yield f"The errors were {'otherwise ' * bool(model.random)}independent and normal."
     if model.variance is not None and model.variance.text:
         yield f"The log of their standard deviation was linear in {model.variance.text}."
@@ -120,7 +127,7 @@ def _inference(choice: Choice) -> Iterator[str]:
         design = ", all of which kept the strata of the design" if kept else ""
         yield f"This covariance was chosen by AICc among {tried} candidates{design}."
     tests = "Each term was tested after all those that do not contain it, by an F test"
-    if choice.best.estimates.model.count > 1:
+    if choice.best.estimates.space.size:
         tests += " with Satterthwaite's degrees of freedom, adjusted for estimating the covariance"
     yield f"{tests}."
     if (close := len(choice.rivals)) > 1:

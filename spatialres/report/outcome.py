@@ -6,12 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from spatialres.internal import internal
 from spatialres.report.evidence import Evidence
 from spatialres.report.methods import call, methods
 from spatialres.selection.choice import Choice
-
-_MOST_PROFILED = 200_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,11 +24,5 @@ class Outcome(Choice):
 
     @cached_property
     def call(self) -> str:
-        """The call of `sr.gls` that reproduces `best`, from a table named `data`."""
+        """The call of `sr.gls` or `sr.glm` that reproduces `best`, from a table named `data`."""
         return call(self.best)
-
-    @property
-    @internal
-    def profiled(self) -> bool:
-        """Whether the report has profile intervals, which for huge spatial fits take minutes."""
-        return self.best.solver == "exact" or self.best.nobs <= _MOST_PROFILED

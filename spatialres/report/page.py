@@ -95,6 +95,7 @@ def render(analysis: Outcome, figures: Iterable[Drawing] | None = None) -> str:
     return environment.get_template("report.html.jinja").render(
         analysis=analysis,
         best=best,
+        family=best.estimates.design.family,
         refitted=best is not analysis.independent,
         rows=analysis.independent.estimates.sites.describe(),
         cautious=len(analysis.rivals) > 1,

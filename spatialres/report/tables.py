@@ -24,7 +24,7 @@ def tests(analysis: Outcome) -> pd.DataFrame:
     """Each test's statistic and p-value for the independent fit's residuals, and the best fit's."""
     columns: dict[str, dict[str, Any]] = {}
     for side, evidence in (("independent", analysis.before), ("best", analysis.after)):
-        checks = evidence.space_checks + evidence.time_checks
+        checks = evidence.space_checks + evidence.time_checks + evidence.family_checks
         for name, symbol, test in (
             ("runs test", "runs", evidence.runs),
             ("Shapiro–Wilk (normality)", "W", evidence.normality),
@@ -101,6 +101,8 @@ def as_json(analysis: Outcome) -> dict[str, Any]:
     best, compared = analysis.best, stacked(analysis)
     return {
         "formula": best.formula,
+        "family": best.family,
+        "family_params": best.family_params.to_dict(),
         "method": best.method,
         "nobs": best.nobs,
         "dropped": best.estimates.sites.dropped,

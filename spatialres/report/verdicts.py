@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from spatialres.display import counted, number, p_equals, p_value
@@ -80,6 +81,13 @@ def _verdict(
                 f"{number(own['se_independent'], 3)}"
             )
         yield f"{text}."
+        if (family := outcome.best.estimates.design.family) and not interaction:
+            subject = "odds" if family.link == "logit" else "mean"
+            digits = 3 + max(int(-np.log10(own["se"])), 0)
+            ratio, low, high = (
+                number(np.exp(own[k]), digits) for k in ("estimate", "lower", "upper")
+            )
+            yield f"That multiplies the {subject} by {ratio} ({low} to {high})."
     if not clear and (least := min(table["p"][term] for table in tests.values())) <= ALPHA:
         yield (
             f"Close models disagree: their p-values run from {p_value(least)} to "

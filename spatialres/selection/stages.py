@@ -42,11 +42,14 @@ class Stages:
         self.given = self.candidates.request.correlation
         named = [self.families] if isinstance(self.families, str) else self.families or []
         named = [check_choice("A family", name, [*BY_FAMILY, *TEMPORAL_FAMILIES]) for name in named]
+        self.named = named
         self.spatial = [BY_FAMILY[name] for name in named if name in BY_FAMILY]
         self.temporal = [name for name in named if name in TEMPORAL_FAMILIES]
         if named and self.given is not None:
             raise SpatialResError("Give a correlation, or the families to choose from, not both.")
-        if (self.spatial and not self.layout.located) or (self.temporal and not self.layout.timed):
+        if (self.spatial and not self.layout.located) or (
+            self.temporal and not (self.layout.timed or self.layout.lattice)
+        ):
             raise SpatialResError(
                 "Families in space need coordinates, and those in time need a time."
             )
@@ -84,9 +87,11 @@ class Stages:
         across, found = layout.within(()), list[Correlation]()
         valid = (kind for kind in self.spatial if kind().valid_for(observations))
         space = next(valid, self.spatial[0]) if layout.spread else None
+        if self.families and not (layout.timed or set(self.named) & set(BY_FAMILY)):
+            space = None  # Only AR1 × AR1 was asked for.
         if space:
             found += [space(within=across), *[space()] * layout.groups_spread]
-        if layout.lattice:
+        if layout.lattice and (not self.families or "ar1" in self.named):
             rows, columns = (AR1(along=name, within=across) for name in layout.lattice[::-1])
             found.append(rows * columns)
         if not layout.timed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,6 +25,33 @@ from spatialres.errors import SpatialResError, listed
 
 # Values of `groups` that need no column: the rows of one site, and the rows of one time.
 BY_SITE, BY_TIME = "(site)", "(time)"
+
+_NOT_SITES = (
+    "correlation",
+    "variance",
+    "weights",
+    "method",
+    "solver",
+    "neighbors",
+    "cutoff",
+    "bins",
+)
+_ADVICE = {
+    name: advice
+    for names, advice in {
+        "random re_formula vc_formula": "Random effects go in the formula: 'y ~ x + (1 | g)'.",
+        "family link": "For counts or presence, call glm(formula, data, family='poisson').",
+        "offset exposure": "An offset goes in the formula: 'y ~ x + offset(log(area))'.",
+        "variance": "Only gls and analyze take it.",
+        "reml": "Write method='REML' or method='ML'.",
+        "cor corr cov_struct": "Write correlation=sr.Exponential(), or another structure.",
+        "range nugget phi": "It belongs to the structure, as in sr.Exponential(range=200).",
+        "form x y lon lat locations": "Name columns as coords=['x', 'y'], time='t' or groups='g'.",
+        "subset": "Select the rows first, as in data[data['year'] > 2000].",
+        "na_action dropna": "Incomplete rows are always dropped, and the summary counts them.",
+    }.items()
+    for name in names.split()
+}
 
 
 class Where(TypedDict, total=False):
@@ -226,9 +254,15 @@ def _read_clock(frame: pd.DataFrame, where: Where, groups: Ints) -> Clock:
 
 
 def check_keywords(where: Where) -> None:
-    """Refuse a misspelt keyword, as a function with a plain signature would."""
-    if unknown := set(where) - set(Where.__annotations__):
-        raise TypeError(f"unexpected keyword {listed(map(repr, sorted(unknown)))}")
+    """Refuse a keyword that is misspelt, or another package's."""
+    for name in sorted(set(where) - set(Where.__annotations__)):
+        close = difflib.get_close_matches(name, [*Where.__annotations__, *_NOT_SITES], n=1)
+        advice = _ADVICE.get(name.lower()) or (
+            f"Did you mean {close[0]}=?"
+            if close and close[0] != name
+            else f"Those that locate the rows are {listed(Where.__annotations__, 10)}."
+        )
+        raise SpatialResError(f"{name}= is not a keyword of this function. {advice}")
 
 
 def read_groups(

@@ -1,0 +1,82 @@
+"""Limits of size, unknown keywords, interruptions and full disks."""
+
+import numba
+import numpy as np
+import plain
+import pytest
+from plain import XY
+
+import spatialres as sr
+from spatialres import compiled, errors
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ " + "*".join(f"I(x + {k})" for k in range(20)), {}),
+        ("y ~ poly(x, 1000000)", {}),
+        ("y ~ factor(east)", {}),
+        ("y ~ x", {"correlation": sr.ARMA(30, 30)}),
+    ],
+)
+def test_what_is_too_large_is_refused(formula, options):
+    with pytest.raises(sr.SpatialResError):
+        sr.gls(formula, plain.field(500), **options)
+
+
+def test_a_long_sum_is_no_problem():
+    long, plain_fit = (sr.gls(f"y ~ I({text})", plain.field()) for text in ("x" + "+x" * 2999, "x"))
+    assert 3000 * long.params.iloc[1] == pytest.approx(plain_fit.params.iloc[1])
+
+
+def test_a_containers_limit_counts(tmp_path, monkeypatch):
+    (tmp_path / "job" / "step").mkdir(parents=True)
+    (tmp_path / "cgroup").write_text("0::/job/step\n")
+    (tmp_path / "job" / "step" / "memory.max").write_text("max\n")
+    (tmp_path / "job" / "memory.max").write_text("600000000\n")
+    monkeypatch.setattr(errors, "_GROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr(errors, "_CGROUP", tmp_path)
+    with pytest.raises(sr.SpatialResError, match=r"may use \(0.3 GB\)"):
+        sr.Exponential(1, 0).simulate(plain.field(50), size=500_000, **XY)
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"random": "~ 1 | g"}, r"\(1 \| g\)"),
+        ({"family": "poisson"}, "glm"),
+        ({"cords": ["east", "north"]}, "coords="),
+        ({"corelation": sr.AR1()}, "correlation="),
+        ({"correlation": "exp"}, r"sr.Exponential\(\)"),
+    ],
+)
+def test_an_unknown_keyword_gets_the_way_to_write_it(options, advice):
+    with pytest.raises(sr.SpatialResError, match=advice):
+        sr.gls("y ~ x", plain.field(), **options)
+
+
+def doubled(values):
+    return 2 * values
+
+
+def test_a_full_disk_does_not_stop_a_kernel(monkeypatch):
+    def full(*arguments):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "save", full)
+    monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "load", lambda *arguments: None)
+    assert compiled.kernel(doubled)(np.ones(2)).tolist() == [2, 2]
+
+
+def test_an_interrupt_while_a_kernel_returns_stays_one(monkeypatch):
+    """numba runs Python to hand an array back, and that is where a signal is noticed."""
+
+    class Interrupting(dict):
+        def __getitem__(self, key):
+            raise KeyboardInterrupt
+
+    kernel, values = compiled.kernel(doubled), np.ones(2)
+    kernel(values)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(numba.core.serialize, "_unpickled_memo", Interrupting())
+        kernel(values)
