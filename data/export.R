@@ -31,4 +31,4 @@ save_table(data.frame(
 ), "sids.csv")
 counties <- sf::st_read(system.file("shapes/sids.shp", package = "spData"), quiet = TRUE)
 state <- sf::st_simplify(sf::st_union(counties), dTolerance = 0.02)
-save_table(data.frame(geometry = sf::st_as_text(state, digits = 5)), "sids_outline.csv")
+write.csv(data.frame(geometry = sf::st_as_text(state, digits = 5)), "data/sids_outline.csv", row.names = FALSE)
