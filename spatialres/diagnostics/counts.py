@@ -11,10 +11,10 @@ from spatialres.diagnostics.serial_tests import Verdict
 from spatialres.errors import SpatialResError
 from spatialres.families import Family
 from spatialres.fit import Fit
-from spatialres.inference.generalized import drawn_predictor, family_of
+from spatialres.inference.generalized import drawn_predictor, family_of, generator
 
 
-def dispersion_test(fit: Fit, *, seed: Any = 0) -> Verdict:
+def dispersion_test(fit: Fit, *, seed: int = 0) -> Verdict:
     """A one-sided test for overdispersion of a fit by `glm`.
 
     The statistic is the mean squared Pearson residual, given one seeded draw of the latent terms.
@@ -30,7 +30,7 @@ def dispersion_test(fit: Fit, *, seed: Any = 0) -> Verdict:
     return Verdict("Dispersion", fit.estimates.design.response, ratio, p, 1.0, variance, method)
 
 
-def zero_test(fit: Fit, *, seed: Any = 0) -> Verdict:
+def zero_test(fit: Fit, *, seed: int = 0) -> Verdict:
     """A one-sided test for more zeros than a fit by `glm` expects.
 
     The statistic is their number, and its moments are given one seeded draw of the latent terms.
@@ -48,11 +48,11 @@ def zero_test(fit: Fit, *, seed: Any = 0) -> Verdict:
     return Verdict("Number of zeros", response, zeros, p, expected, variance, "one-sided")
 
 
-def _counts(fit: Fit, seed: Any) -> tuple[Family, Any]:
+def _counts(fit: Fit, seed: int) -> tuple[Family, Any]:
     if not isinstance(fit, Fit):
         raise SpatialResError("This needs a fit by glm.")
     family, size = family_of(fit.estimates)
     if family.name == "binomial" and not family.tells_nugget:
         raise SpatialResError("The mean of 0/1 data fixes their variance and their share of zeros.")
-    eta = drawn_predictor(fit.estimates, np.random.default_rng(seed))
+    eta = drawn_predictor(fit.estimates, generator(fit.estimates, seed))
     return family, family.distribution(eta, size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +11,11 @@ from scipy import special
 
 from spatialres.arrays import Floats
 from spatialres.covariance.correlation import draw_noise
-from spatialres.errors import SpatialResError
+from spatialres.errors import SpatialResError, check_count
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.fitted_errors import FittedErrors
-from spatialres.estimation.laplace import Laplace
 from spatialres.families import Family
+from spatialres.inference.posterior import Posterior
 from spatialres.parallel import serial_blas
 
 KINDS = ("quantile", "response", "conditional", "pearson", "deviance")
@@ -32,7 +33,7 @@ def family_of(estimates: Estimates) -> tuple[Family, float]:
 def residuals(estimates: Estimates, kind: str, by_rows: bool, seed: Any) -> Floats:
     family, size = family_of(estimates)
     if kind == "quantile":
-        return _quantile(estimates, by_rows, np.random.default_rng(seed))
+        return _quantile(estimates, by_rows, generator(estimates, seed))
     eta = estimates.fitted if kind == "response" else estimates.conditional
     left = family.y / family.trials - family.mean(eta)
     if kind == "pearson":
@@ -46,20 +47,29 @@ def simulate(estimates: Estimates, size: int | None, seed: Any) -> Floats:
     return family.distribution(eta, own).rvs(eta.shape, random_state=random).T
 
 
+def generator(estimates: Estimates, seed: int) -> np.random.Generator:
+    """The response joins the seed, so that one seed's luck does not hold for all data sets."""
+    check_count("seed", seed, 0)
+    return np.random.default_rng([seed, zlib.crc32(np.sort(estimates.design.observed).tobytes())])
+
+
+def _posterior(estimates: Estimates) -> Posterior:
+    if not (estimates.model.correlation or estimates.model.random):
+        return Posterior(estimates.conditional, estimates.conditional, np.zeros(0), 1.0)
+    return estimates.once("posterior", lambda: Posterior.of(estimates, *family_of(estimates)))
+
+
 def drawn_predictor(estimates: Estimates, random: np.random.Generator) -> Floats:
     """One draw of η given the data. Unlike its mode, that is as rough as the true one."""
-    laplace, model = estimates.likelihood, estimates.model
-    assert isinstance(laplace, Laplace)
-    if not (model.correlation or model.random):
-        return estimates.conditional
+    likelihood, (mean, _, noise, factor) = estimates.likelihood, _posterior(estimates)
+    if not len(noise):
+        return mean
+    # Its error is that of predicting simulated pseudo-data.
+    own = draw_noise(likelihood.solver.order, random, None)[:, 0] * np.sqrt(noise)
+    both = np.sqrt(factor) * _latent(estimates, random, None) + own[:, None]
     with serial_blas():
-        last = laplace.newton(model, estimates.conditional)
-        noise = 1 / last.taylor.weight
-        # The error of predicting simulated pseudo-data; the shift moves the mode to the mean.
-        own = draw_noise(laplace.solver.order, random, None)[:, 0] * np.sqrt(noise) + last.shift
-        both = _latent(estimates, random, None) + own[:, None]
-        solved = laplace.with_columns(both, noise).precision(model)[0][:, 0]
-    return estimates.conditional + own - noise * solved
+        solved = likelihood.with_columns(both, noise / factor).precision(estimates.model)[0]
+    return mean + own - noise / factor * solved[:, 0]
 
 
 def _latent(estimates: Estimates, random: np.random.Generator, size: int | None) -> Floats:
@@ -94,6 +104,7 @@ def _quantile(estimates: Estimates, by_rows: bool, random: np.random.Generator) 
     # Their weight in the sum must not depend on the row's own value.
     usual = replace(family, y=family.trials * family.mean(estimates.fitted))
     noise = 1 / usual.around(estimates.fitted, size).weight
-    normal = eta - estimates.fitted + np.sqrt(noise) * scores
-    errors = FittedErrors(laplace.with_columns(normal[:, None], noise), estimates.model)
+    _, fixed, _, factor = _posterior(estimates)
+    normal = (eta - fixed + np.sqrt(noise) * scores) / np.sqrt(factor)
+    errors = FittedErrors(laplace.with_columns(normal[:, None], noise / factor), estimates.model)
     return (errors.in_row_order() if by_rows else errors).whitened[:, 0]
