@@ -31,4 +31,5 @@ save_table(data.frame(
 ), "sids.csv")
 counties <- sf::st_read(system.file("shapes/sids.shp", package = "spData"), quiet = TRUE)
 state <- sf::st_simplify(sf::st_union(counties), dTolerance = 0.02)
-write.csv(data.frame(geometry = sf::st_as_text(state, digits = 5)), "data/sids_outline.csv", row.names = FALSE)
+sf::st_write(sf::st_set_crs(state, 4326), "data/sids_outline.geojson", delete_dsn = TRUE, quiet = TRUE,
+             layer_options = "COORDINATE_PRECISION=3")
