@@ -1,6 +1,7 @@
 """Rasters and lattices, against their cells taken one pair at a time."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -89,7 +90,7 @@ def test_degrees_of_longitude_shrink_northwards():
 
 
 @pytest.mark.parametrize("name", ["decimal", "degrees", "line"])
-def test_points_on_a_lattice_take_the_transform(name, monkeypatch):
+def test_points_on_a_lattice_take_the_transform(name, memory, monkeypatch):
     x, y, crs = GRIDS.get(name, GRIDS["decimal"])
     data = points(raster(x, y, crs))
     data = pd.concat([data.assign(day=1), data[40:].assign(day=2, z=lambda d: d["z"] % 3)])
@@ -98,6 +99,8 @@ def test_points_on_a_lattice_take_the_transform(name, monkeypatch):
         where = {"coords": "x", "groups": ["day", "y"]}
     fit = sr.gls("z ~ x", data.sample(frac=1, random_state=0, ignore_index=True), **where)
     functions = [sr.variogram, sr.correlogram] + [sr.variogram_map] * (name != "line")
+    if name != "line":
+        functions.append(partial(sr.variogram, time_lags=2, directions=[0, 90]))
     expected = [function(fit, bins=3) for function in functions]
     for cost in ("_PER_LAYER", "_PER_CELL", "_PER_PARALLEL", "_PER_GLOBE_LAG"):
         monkeypatch.setattr(lattice, cost, 0)
@@ -134,6 +137,8 @@ def test_other_functions_and_forms_take_a_raster():
     same(sr.variogram(layer, bins="log"), sr.variogram(cells, "z", bins="log", **XY))
     with ThreadPoolExecutor(2) as pool:
         same(sr.variogram(layer, executor=pool), sr.variogram(layer))
+    stations = xarray.Dataset.from_dataframe(cells.reset_index(drop=True)).set_coords(["x", "y"])
+    same(sr.variogram(stations["z"], **XY), sr.variogram(layer))
     with pytest.raises(sr.SpatialResError, match="several variables"):
         sr.variogram(both)
     with pytest.raises(sr.SpatialResError, match="another grid"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -185,7 +186,7 @@ def _of_raster(cells: Pairing, bins: Bins, estimator: str, executor: Any) -> Var
     """None if a robust estimator can take all the pairs one by one."""
     assert cells.grid is not None
     sums, gamma = estimate_grids([cells.grid], bins, executor)
-    notes = []
+    notes: list[str] = []
     if estimator != "matheron":
         if sums[..., 0].sum() <= MOST_ROBUST_PAIRS:
             return None
@@ -226,18 +227,21 @@ def _estimates(
 ) -> Iterator[tuple[int, Floats, Floats]]:
     """For each time lag: each direction's and bin's pairs and summed distance, and its γ."""
     sites, values = pairing.sites, pairing.values
-    if estimator == "matheron" and not later and (grids := pairing.grids(values, bins.limits[-1])):
-        yield 0, *estimate_grids(grids, bins, executor)
-        return
     if estimator.startswith("genton"):
         from spatialres.variography.skgstat_bridge import estimate
 
         yield 0, *estimate(sites, values, bins, estimator)
         return
-    leaves = Leaves.of(sites)
+    reach, leaves = bins.limits[-1], cache(lambda: Leaves.of(sites))
+    if estimator != "matheron":
+        pairing.check_pairs(reach, "Take one layer at a time, a shorter cutoff, or 'matheron'.")
     for lag in later or [0]:
-        paired = leaves.lagged(later[lag]) if lag else leaves
-        yield lag, *estimate_pairs(paired, values, bins, estimator, executor)
+        partners = later[lag] if lag else None
+        if estimator == "matheron" and (grids := pairing.grids(values, reach, partners)):
+            yield lag, *estimate_grids(grids, bins, executor)
+        else:
+            paired = leaves() if partners is None else leaves().lagged(partners)
+            yield lag, *estimate_pairs(paired, values, bins, estimator, executor)
 
 
 def bin_table(bins: Bins, sums: Floats, gamma: Floats) -> pd.DataFrame:

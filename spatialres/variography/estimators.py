@@ -41,7 +41,7 @@ def estimate_pairs(
 
 def estimate_grids(grids: Iterable[Grid], bins: Bins, executor: Any) -> tuple[Floats, Floats]:
     """The same for grids, by Matheron's estimator."""
-    sums = sum((grid_sums(grid, bins, executor) for grid in grids), np.zeros(1))
+    sums = sum((grid_sums(grid, bins, executor) for grid in grids), np.zeros((*bins.shape, 3)))
     pairs = sums[..., 0]
     return sums, semivariance("matheron", sums[..., 2] / np.maximum(pairs, 1), pairs)
 

@@ -1,4 +1,4 @@
-"""A grid's pairs by bin: their exact sums, and a random sample of their differences."""
+"""The pairs of a grid by bin: their exact sums, and a random sample of their differences."""
 
 from __future__ import annotations
 

@@ -85,14 +85,23 @@ class Lattice(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """`values` by row and column, and maybe by variable, with NaN in the holes."""
+    """`values` by row and column, and maybe by variable, with NaN in the holes.
+
+    If there are `later` values, each pair has one end among those.
+    """
 
     lattice: Lattice
     values: Floats
+    later: Floats | None = None
 
 
-def find_grids(sites: Sites, values: Floats, reach: float) -> Iterator[Grid] | None:
-    """Each group's values as a grid, if the sites lie on a lattice and that is the quicker way."""
+def find_grids(
+    sites: Sites, values: Floats, reach: float, later: Ints | None
+) -> Iterator[Grid] | None:
+    """Each group's values as a grid, if the sites lie on a lattice and that is the quicker way.
+
+    With `later`, group g is paired with the group `later[g]`.
+    """
     space, coordinates = sites.located()
     sizes = sites.group_sizes[sites.group_sizes > 0]
     pairs = np.sum(sizes**2.0) / 2
@@ -105,23 +114,26 @@ def find_grids(sites: Sites, values: Floats, reach: float) -> Iterator[Grid] | N
         return None
     height, width = len(down[0]), len(across[0])
     rows, columns = lattice.window(reach)
-    work = _PER_CELL * height * width
+    work: float = _PER_CELL * height * width
     if lattice.turn:
         work = height * (_PER_PARALLEL + _PER_GLOBE_LAG * (rows + 1) * width)
     pairs *= min(1.0, (2 * rows + 1) * (2 * columns + 1) / (height * width))
     if pairs < len(sizes) * (_PER_LAYER + work):
         return None
     cells = down[1] * width + across[1]
-    members = np.split(np.argsort(sites.groups, kind="stable"), np.cumsum(sizes)[:-1])
-    if any(np.bincount(cells[each]).max() > 1 for each in members):
+    parts = np.split(np.argsort(sites.groups, kind="stable"), np.cumsum(sizes)[:-1])
+    members = {sites.groups[each[0]]: each for each in parts}
+    if any(np.bincount(cells[each]).max() > 1 for each in parts):
         return None
 
-    def grid(each: Ints) -> Grid:
+    def layer(group: int) -> Floats:
         placed = np.full((height * width, *values.shape[1:]), np.nan)
-        placed[cells[each]] = values[each]
-        return Grid(lattice, placed.reshape(height, width, *values.shape[1:]))
+        placed[cells[members[group]]] = values[members[group]]
+        return placed.reshape(height, width, *values.shape[1:])
 
-    return map(grid, members)
+    if later is None:
+        return (Grid(lattice, layer(group)) for group in members)
+    return (Grid(lattice, layer(g), layer(later[g])) for g in members if later[g] in members)
 
 
 def _on_axis(values: Floats, most: int) -> tuple[Floats, Ints] | None:
@@ -172,8 +184,6 @@ def bin_lags(
             high = limits[lag + 1] if lag + 1 < len(limits) else np.inf
             lag = lag if lag + 1 < len(limits) else -1
         found[0, j] = lag
-    if head == tail:
-        found[0, count // 2] = -1  # A cell is no pair.
     if len(table):
         offsets, kept = np.empty((3, count)), np.empty(count)
         orient(axes, count, np.int64(0), count, bins.polar_stretch, offsets)

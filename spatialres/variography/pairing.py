@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Ints
 from spatialres.data.sites.occasions import shared_time, split_by, within_times
 from spatialres.data.sites.rasters import Raster, is_xarray
 from spatialres.data.sites.sites import Sites, Where
@@ -41,21 +41,31 @@ class Pairing:
         """The bins that these arguments of `Bins.of` give."""
         return Bins.of(self.sites, *options, nearest=self.grid and self.grid.lattice.nearest())
 
-    def grids(self, values: Floats, reach: float) -> Iterator[Grid] | None:
+    def grids(
+        self, values: Floats, reach: float, later: Ints | None = None
+    ) -> Iterator[Grid] | None:
         """The values as grids, if that is the quicker way to their pairs within `reach`."""
         if self.grid is not None:
             return iter([self.grid._replace(values=values)])
-        found = find_grids(self.sites, values, reach)
-        if found is None and self.from_raster:
-            near = min(3 * (reach / (self.sites.diagonal or reach)) ** 2, 0.5)
-            if (pairs := near * sum(self.sites.group_sizes**2.0)) > _MOST_CELL_PAIRS:
-                raise TooLargeError(
-                    f"This raster has about {pairs:.0e} pairs, which must be taken one by one, "
-                    "as its cells are uneven or its projection distorts distances by over 2%. "
-                    "Use a shorter cutoff, reproject it to longitude and latitude, or give "
-                    "crs='planar' to accept the distortion."
-                )
+        if (found := find_grids(self.sites, values, reach, later)) is None:
+            self.check_pairs(
+                reach,
+                "Its cells are uneven or in three dimensions, or its projection distorts distances "
+                "by over 2%. Use a shorter cutoff, or reproject it; crs='planar' accepts a "
+                "distortion.",
+            )
         return found
+
+    def check_pairs(self, reach: float, advice: str) -> None:
+        """Refuse to take a raster's pairs one by one, if that would run for hours."""
+        near = min(3 * (reach / (self.sites.diagonal or reach)) ** 2, 0.5)
+        if (
+            self.from_raster
+            and (pairs := near * sum(self.sites.group_sizes**2.0)) > _MOST_CELL_PAIRS
+        ):
+            raise TooLargeError(
+                f"This raster has about {pairs:.0e} pairs, too many to take one by one. {advice}"
+            )
 
     @property
     def values(self) -> Floats:

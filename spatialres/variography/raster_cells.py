@@ -40,7 +40,7 @@ def read_grid(source: Any, values: Any, residuals: str | None, where: Where) -> 
         return None
     if lattice.turn:
         sites, cells = _on_the_globe(raster, lattice, present, sites.located()[0], where)
-    count = np.count_nonzero(present)
+    count = int(np.count_nonzero(present))
     rows = counted(count, "cell")
     rows += f"; {layer.size - count:,} more without data" if count < layer.size else ""
     return Pairing(Sample(sites, layer[*cells], str(name)), sites, rows, grid=Grid(lattice, layer))
@@ -71,7 +71,7 @@ def _outline(present: Mask, *orders: Ints) -> Ints:
 
 def _sites_at(raster: Raster, cells: Ints, where: Where) -> Sites:
     frame = pd.DataFrame({raster.axes[0]: raster.x[cells[1]], raster.axes[1]: raster.y[cells[0]]})
-    frame.attrs[CELLS] = Cells(raster.axes, raster.crs and raster.crs.to_wkt())
+    frame.attrs[CELLS] = Cells(raster.axes, None if raster.crs is None else raster.crs.to_wkt())
     return read_sites(frame, where)
 
 

@@ -39,6 +39,7 @@ def _by_transform(grid: Grid, layers: Floats, bins: Bins) -> Iterator[tuple[int,
         curve = lattice.curve(np.arange(-columns, columns + 1))
         half = [bin_lags(lattice, curve, 0, tail, bins)[1][0] == lag for tail in range(rows + 1)]
         ring = np.array(half[:0:-1] + half)
+        ring[rows, columns] = False  # A cell is no neighbour of its own.
         if not ring.any():
             continue
         runs = bands(grid, lattice.columns + columns)
@@ -95,6 +96,8 @@ def _add_runs(
     pushed: Floats,
 ) -> None:  # fmt: skip
     found, start = bin_lags(lattice, curve, head, tail, bins)[1][0], 0
+    if head == tail:
+        found[len(found) // 2] = -1
     for stop in range(1, len(found) + 1):
         if stop < len(found) and found[stop] == found[start]:
             continue

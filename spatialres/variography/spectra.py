@@ -41,6 +41,7 @@ class Patch(NamedTuple):
 def bands(grid: Grid, length: int) -> list[range]:
     """Runs of rows whose transforms of this length fit in the working memory."""
     height, room = len(grid.values), max(WORKING_BYTES, grid.values.nbytes) // (8 * length)
+    room //= 1 if grid.later is None else 2
     size = height if 5 * height <= room else max(room // 10, 1)
     return [range(start, min(start + size, height)) for start in range(0, height, size)]
 
@@ -68,17 +69,21 @@ def sweep(grid: Grid, reach: float, use: Callable[[Patch], Any], executor: Any =
 
 
 def _meet(shared: tuple[Any, ...], meeting: tuple[range, range]) -> Any:
-    (lattice, values), mean, rows, columns, length, use = shared
-    one, other = meeting
-    first = _row_spectra(values[one.start : one.stop], mean, length)
-    second = first if one == other else _row_spectra(values[other.start : other.stop], mean, length)
+    grid, mean, rows, columns, length, use = shared
+    lattice, (one, other) = grid.lattice, meeting
+    first = _row_spectra(grid, one, mean, length)
+    second = first if one == other else _row_spectra(grid, other, mean, length)
     offsets = np.arange(-columns, columns + 1)
     curve = lattice.curve(offsets)
 
     def finish(products: Any, heads: Ints, tails: Ints, depths: Ints) -> Any:
         pairs, squares = fft.irfft(products, length).take(offsets, axis=-1)
         pairs = np.rint(pairs)
-        pairs[heads == tails, : columns + 1] = 0
+        # Within a row every pair is met from both ends. A cell pairs only with its later self.
+        level = heads == tails
+        pairs[level, :columns] = 0
+        pairs[level, columns] *= 0.0 if grid.later is None else 0.5
+        squares[level, columns] /= 2
         return use(Patch(heads, tails, depths, curve, pairs, np.maximum(squares, 0)))
 
     def on_the_globe(_: None, head: int) -> Any:
@@ -113,21 +118,27 @@ def _fill(work: Callable[[None, slice], None], count: int, length: int) -> None:
     list(done)
 
 
-def _row_spectra(values: Floats, mean: float, length: int) -> Any:
+def _row_spectra(grid: Grid, band: range, mean: float, length: int) -> Any:
     """The transforms of M, Z and Z² along each row. Centring keeps the digits of differences."""
-    spectra = np.empty((3, len(values), length // 2 + 1), dtype=complex)
+    layers = [
+        each[band.start : band.stop] for each in (grid.values, grid.later) if each is not None
+    ]
+    spectra = np.empty((3 * len(layers), len(band), length // 2 + 1), dtype=complex)
 
     def transform(_: None, part: slice) -> None:
-        present = ~np.isnan(values[part])
-        centred = np.where(present, values[part] - mean, 0.0)
-        spectra[:, part] = fft.rfft([present, centred, centred**2], length)
+        for k, values in enumerate(layers):
+            present = ~np.isnan(values[part])
+            centred = np.where(present, values[part] - mean, 0.0)
+            spectra[3 * k : 3 * k + 3, part] = fft.rfft([present, centred, centred**2], length)
 
-    _fill(transform, len(values), length)
+    _fill(transform, len(band), length)
     return spectra
 
 
 def _products(first: Any, second: Any) -> Any:
     """The transforms of the counts and of the sums."""
+    if len(first) > 3:  # Two times, with either at the head.
+        return _products(first[:3], second[3:]) + _products(first[3:], second[:3])
     mask, values, squares = first.conj()
     sums = squares * second[0] + mask * second[2] - 2 * values * second[1]
     return np.array([mask * second[0], sums])

@@ -76,7 +76,7 @@ def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -
             raise SpatialResError("A fit brings its own values; choose their kind with residuals=.")
         return source.sample(residuals, where)
     if is_xarray(source):
-        values = _raster_values(source, values)
+        values = _raster_values(source, values, where)
     frame, codes = None, where.get("missing")
     if values is not None:
         frame = with_missing(as_frame(source), codes)
@@ -151,10 +151,12 @@ def series_keywords(source: Any, where: Where) -> Where:
     return own | ({} if within is None else {"groups": list(within) or None}) | where
 
 
-def _raster_values(source: Any, values: Any) -> Any:
+def _raster_values(source: Any, values: Any, where: Where) -> Any:
     """A raster's only variable by its name, or other values on its grid in its frame's order."""
-    if values is None and hasattr(source, "name") and source.ndim == 1:
+    if values is None and hasattr(source, "name") and source.ndim == 1 and not where.get("coords"):
         return None  # A plain series.
+    if values is None and where.get("coords") is not None and Raster.find(source) is None:
+        return getattr(source, "name", None) or (None if hasattr(source, "data_vars") else "values")
     if values is None:
         return Raster.of(source).name()
     if not is_xarray(values) or (raster := Raster.find(source)) is None:
