@@ -19,6 +19,7 @@ from spatialres.covariance.correlation import (
     Structure,
     as_correlation,
     checked,
+    library_of,
     repeated_rows,
 )
 from spatialres.covariance.joint import JointSpace, Member
@@ -56,8 +57,16 @@ class Composite(Correlation):
     def without_nugget(self) -> Self:
         return self._with(self.parts, 0.0, self.shares, self.estimated)
 
+    @internal
+    def counting(self, shares: int, nugget: bool) -> Self:
+        """A copy for which AIC counts this many shares, and the nugget if that was estimated."""
+        names = [*self._share_names()][:-1][:shares] + ["nugget"] * nugget
+        return self._with(self.parts, self.nugget, self.shares, names)
+
     def _checked(self, given: Sequence[Any], flatten: bool) -> list[Any]:
         parts: list[Any] = []
+        for library in filter(None, map(library_of, given)):
+            raise SpatialResError(f"Convert a part with VariogramModel.from_{library} first.")
         for part in map(as_correlation, given):
             if part is None:
                 raise SpatialResError("None is no part. Independent noise is the nugget.")

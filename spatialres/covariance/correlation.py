@@ -38,6 +38,8 @@ class Correlation:
     estimated: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
 
     operators: ClassVar[dict[str, Callable[..., Correlation]]] = {}
+    # By library, what turns its models into ours. The layer that has variograms fills this.
+    converters: ClassVar[dict[str, Callable[[Any], Any]]] = {}
 
     @property
     def name(self) -> str:
@@ -110,7 +112,7 @@ class Correlation:
         return Observations.read(data, where, self.columns)
 
     def _expanded(self, observations: Observations) -> Expansion:
-        correlation = self.complete().prepared(observations)
+        correlation = self.complete().prepared(observations).complete()
         return correlation.expand(iter(correlation.supports(observations)), observations)
 
     @property
@@ -393,10 +395,18 @@ def repeated_rows(expansion: Expansion) -> Ints:
     return np.flatnonzero(np.bincount(cells)[cells] > 1)
 
 
+def library_of(candidate: Any) -> str | None:
+    """The other library whose model this is, told without importing it."""
+    homes = {kind.__module__.partition(".")[0] for kind in type(candidate).__mro__}
+    return min(homes & {"skgstat", "gstools"}, default=None)
+
+
 def as_correlation(candidate: Any) -> Correlation | None:
     """A correlation, or the one that a variogram model or a fit stands for."""
     if isinstance(candidate, type) and issubclass(candidate, Correlation):
         raise SpatialResError(f"Call the class to make a correlation: {candidate.__name__}().")
+    if (library := library_of(candidate)) in Correlation.converters:
+        candidate = Correlation.converters[library](candidate)
     correlation = getattr(candidate, "correlation", candidate)
     if correlation is not None and not isinstance(correlation, Correlation):
         given = repr(candidate) if isinstance(candidate, str) else type(candidate).__name__

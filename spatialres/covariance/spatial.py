@@ -14,6 +14,7 @@ from spatialres.correlation_functions import FUNCTIONS, CorrelationFunction
 from spatialres.covariance.correlation import Correlation, SameRows, Structure
 from spatialres.covariance.parameters import ParameterSpace
 from spatialres.covariance.spatial_search import SpatialSpace
+from spatialres.data.sites.crs import height_unit
 from spatialres.data.sites.observations import Observations
 from spatialres.data.sites.sites import Sites, Where
 from spatialres.data.sites.space import Unit
@@ -31,6 +32,16 @@ def stretch(azimuth: float, axis_ratio: float) -> Floats:
     """The map of (east, north) under which an ellipse of ranges becomes a circle."""
     sine, cosine = np.sin(np.radians(azimuth)), np.cos(np.radians(azimuth))
     return np.array([[sine, cosine / axis_ratio], [cosine, -sine / axis_ratio]])
+
+
+def stretch_3d(
+    azimuth: float | None, axis_ratio: float | None, vertical_ratio: float | None
+) -> Floats:
+    """The same for (east, north, up). What is None is not stretched."""
+    axes = np.diag([1.0, 1.0, 1 / (vertical_ratio or 1.0)])
+    if azimuth is not None and axis_ratio is not None:
+        axes[:2, :2] = stretch(azimuth, axis_ratio)
+    return axes
 
 
 def anisotropy_obstacle(sites: Sites) -> str | None:
@@ -54,7 +65,8 @@ class SpatialCorrelation(Structure):
 
     `nugget` is a share of the variance, 0 for none. With `anisotropic=True`, or with `azimuth`
     (degrees clockwise from north) or `axis_ratio` (short axis over long) given, `range` is along
-    the long axis.
+    the long axis. `vertical_ratio` is the range along the third coordinate over `range`. In three
+    dimensions `anisotropic=True` estimates it too; otherwise it is 1 unless it is given.
     """
 
     range: float | None = None
@@ -63,7 +75,10 @@ class SpatialCorrelation(Structure):
     anisotropic: bool = False
     azimuth: float | None = None
     axis_ratio: float | None = None
+    vertical_ratio: float | None = None
     unit: Unit | None = field(default=None, compare=False)
+    # Whether `vertical_ratio` is a parameter; None until the sites tell.
+    _layered: bool | None = field(default=None, compare=False)
 
     family: ClassVar[CorrelationFunction]
     fields: ClassVar[tuple[str, ...]] = ("range", "nugget")
@@ -75,10 +90,13 @@ class SpatialCorrelation(Structure):
         self._check("nugget", 0, 1, "[]")
         self._check("azimuth", -np.inf, np.inf)
         self._check("axis_ratio", 0, 1, "(]")
+        self._check("vertical_ratio", 0, np.inf)
         if self.azimuth is not None:
             object.__setattr__(self, "azimuth", self.azimuth % 180)
-        if self.azimuth is not None or self.axis_ratio is not None:
-            object.__setattr__(self, "anisotropic", True)
+        if not self.anisotropic and (self.azimuth is not None or self.axis_ratio is not None):
+            vars(self).update(anisotropic=True, _layered=bool(self._layered))
+        if self.vertical_ratio is not None:
+            object.__setattr__(self, "_layered", True)
 
     @property
     def family_name(self) -> str:
@@ -87,7 +105,8 @@ class SpatialCorrelation(Structure):
     @property
     def parameters(self) -> dict[str, float | None]:
         axes = {"azimuth": self.azimuth, "axis_ratio": self.axis_ratio} if self.anisotropic else {}
-        return super().parameters | axes
+        vertical = {"vertical_ratio": self.vertical_ratio} if self._layered else {}
+        return super().parameters | axes | vertical
 
     @property
     def practical_range(self) -> float:
@@ -128,11 +147,20 @@ class SpatialCorrelation(Structure):
     def adapted(self, observations: Observations) -> Self:
         sites = observations.sites
         unit = sites.located()[0].unit
-        if self.anisotropic and (obstacle := anisotropy_obstacle(sites)):
+        heights = sites.located()[1][:, 2:]
+        if self._layered and not heights.size:
+            raise SpatialResError(
+                "vertical_ratio needs a third coordinate, as in coords=['x', 'y', 'depth']. Name "
+                "it, or leave vertical_ratio out."
+            )
+        if (self.anisotropic or self._layered) and (obstacle := anisotropy_obstacle(sites)):
             raise SpatialResError(obstacle)
+        adapted = self
+        if self.anisotropic and self._layered is None:
+            adapted = replace(self, _layered=bool(heights.size and np.ptp(heights) > 0))
         if self.unit is None or self.range is None:
-            return self
-        return replace(self, range=self.range * self.unit.factor_to(unit), unit=unit)
+            return adapted
+        return replace(adapted, range=self.range * self.unit.factor_to(unit), unit=unit)
 
     def check_repeats(self, observations: Observations) -> None:
         sites = self.sites(observations)
@@ -148,11 +176,23 @@ class SpatialCorrelation(Structure):
     def as_part(self) -> Self:
         return replace(self, nugget=0, estimated=tuple(n for n in self.estimated if n != "nugget"))
 
+    def support(self, observations: Observations) -> Support:
+        whole, sites = observations.sites, self.sites(observations)
+        if not (self._layered and whole.located()[0].curved):
+            return super().support(observations)
+        return observations.once(
+            ("layers", sites),
+            lambda: Support(sites.groups, _levelled(whole, whole.local_points, whole.located()[1])),
+        )
+
     def _support(self, observations: Observations, sites: Sites) -> Support:
         return Support(sites.groups, observations.sites.local_points)
 
     def _new_places(self, sites: Sites, where: Where, new: NewRows, groups: Ints) -> Floats:
-        points = sites.to_local(sites.located()[0].embed(new.coordinates(sites, where)))
+        space, coordinates = sites.located()[0], new.coordinates(sites, where)
+        points = sites.to_local(space.embed(coordinates))
+        if self._layered and space.curved:
+            points = _levelled(sites, points, coordinates)
         if self.family.dimensions < 3:
             along = np.vstack([sites.local_points, points]) - sites.local_points[0]
             along = along[~np.isnan(along).any(axis=1)]
@@ -168,18 +208,20 @@ class SpatialCorrelation(Structure):
         return (np.nan, np.nan) if self.nugget is None else (1 - self.nugget, self.nugget)
 
     def factor(self, places: Floats) -> Factor:
-        axes = _axes(self.azimuth, self.axis_ratio)[: places.shape[1]] / self._values()[0]
+        axes = stretch_3d(self.azimuth, self.axis_ratio, self.vertical_ratio)
+        axes = axes[: places.shape[1]] / self._values()[0]
         return Factor(self.family.code, places @ axes, self.family.table(self.shape))
 
     def decay(self) -> Decay:
         """The ellipse is rounded, so that a plan serves until it has moved."""
         known = self.range is not None and "smoothness" not in self.free
         length = self.range * self.family.practical_range(self.shape) / 3 if known else None  # type: ignore[operator]
+        vertical = 2.0 ** round(np.log2(self.vertical_ratio or 1.0))
         if self.azimuth is None or self.axis_ratio is None or self.axis_ratio > 0.7:
-            return Decay(length)
+            return Decay(length, None if vertical == 1 else stretch_3d(None, None, vertical))
         ratio = 2.0 ** round(np.log2(self.axis_ratio))
         turn = 30 * ratio
-        return Decay(length, _axes(turn * round(self.azimuth / turn), ratio))
+        return Decay(length, stretch_3d(turn * round(self.azimuth / turn), ratio, vertical))
 
     def space(self, observations: Observations) -> ParameterSpace:
         return SpatialSpace(self, observations, self.sites(observations))
@@ -190,7 +232,8 @@ class SpatialCorrelation(Structure):
         return {self.name: 1 - nugget} | ({"nugget": nugget} if shown else {})
 
     def general_form(self) -> tuple[Hashable, dict[str, float | None]]:
-        return self.family.name, {"axis_ratio": 1.0} | self.parameters
+        vertical = None if self.anisotropic and self._layered is None else 1.0
+        return self.family.name, {"axis_ratio": 1.0, "vertical_ratio": vertical} | self.parameters
 
     def contains(self, inner: Correlation | None, same: SameRows) -> bool:
         if inner is None:
@@ -200,11 +243,12 @@ class SpatialCorrelation(Structure):
         return super().contains(inner, same)
 
 
-def _axes(azimuth: float | None, axis_ratio: float | None) -> Floats:
-    axes = np.eye(3)
-    if azimuth is not None and axis_ratio is not None:
-        axes[:2, :2] = stretch(azimuth, axis_ratio)
-    return axes
+def _levelled(sites: Sites, points: Floats, coordinates: Floats) -> Floats:
+    """Local points with true heights, or a small ratio would magnify the Earth's curve."""
+    space = sites.located()[0]
+    assert space.crs is not None and space.unit.metres is not None
+    heights = coordinates[:, 2] * height_unit(space.crs) / space.unit.metres
+    return np.column_stack([points[:, :2], heights])
 
 
 class Exponential(SpatialCorrelation):

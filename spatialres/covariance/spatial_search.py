@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,12 @@ from spatialres.solvers.kernel import WORST_CONDITION
 
 FARTHEST = 1000  # The range is searched to this many times the extent of the data.
 _THINNEST = 0.01  # The least axis ratio.
+VERTICAL_RATIOS = (1e-5, 1e3)  # Those that are searched.
 _FEW_ROWS = 400  # Few rows make for more maxima, and cost little to search.
 # The grid's step in log range and its nuggets.
 _COARSE_GRID = (0.7, [0.01, 0.12, 0.4, 0.8])
 _FINE_GRID = (0.45, [0.0, 0.04, 0.2, 0.5, 0.8, 0.95])
+_PLAIN = {"smoothness": 1.0, "azimuth": 0.0, "axis_ratio": 1.0, "vertical_ratio": 1.0}
 
 
 class SpatialSpace(ParameterSpace):
@@ -40,7 +42,8 @@ class SpatialSpace(ParameterSpace):
 
     def __init__(self, template: Any, observations: Observations, sites: Sites) -> None:
         super().__init__(template)
-        self.observations, self.sites, self.names = observations, sites, list(template.free)
+        self.observations, self.sites = observations, sites
+        self.names = sorted(template.free, key=lambda name: name in ("azimuth", "axis_ratio"))
         self.valid = template.valid_for(observations)
         if not self.names:
             return
@@ -58,6 +61,7 @@ class SpatialSpace(ParameterSpace):
             ),
             "nugget": (1.0 if self.repeats else 0.0, 50.0),
             "smoothness": np.log(SMOOTHNESS_SEARCHED),
+            "vertical_ratio": np.log(VERTICAL_RATIOS),
             "azimuth": (-20.0, 20.0),
             "axis_ratio": (-widest, 0.0),
             "stretch_cos": (-widest, widest),
@@ -91,6 +95,9 @@ class SpatialSpace(ParameterSpace):
             values["azimuth"] = math.degrees(at["azimuth"]) / 2
         for name in {"smoothness", "axis_ratio"} & at.keys():
             values[name] = math.exp(at[name])
+        if "vertical_ratio" in at:  # Like the range, it is searched against the axes' mean.
+            mean = math.sqrt(values.get("axis_ratio") or 1.0)
+            values["vertical_ratio"] = mean * math.exp(at["vertical_ratio"])
         if "range" in at:
             mean_range = self.spacing * math.exp(at["range"])
             values["range"] = mean_range / math.sqrt(values.get("axis_ratio") or 1.0)
@@ -110,6 +117,7 @@ class SpatialSpace(ParameterSpace):
             "range": math.log(values["range"] * math.sqrt(ratio) / self.spacing),
             "nugget": math.log1p(odds / self.floor / self._rise(values, self.spacing)),
             "smoothness": math.log(values.get("smoothness", 1.0)),
+            "vertical_ratio": math.log(values.get("vertical_ratio", 1.0) / math.sqrt(ratio)),
             "azimuth": angle,
             "axis_ratio": math.log(ratio),
             "stretch_cos": -math.log(ratio) * math.cos(angle),
@@ -125,9 +133,20 @@ class SpatialSpace(ParameterSpace):
         values["nugget"] = odds / (1 + odds)
         return self.locate(self.template.holding(**values))
 
+    @cached_property
+    def _flatness(self) -> float:
+        """The data's height over their width, which the ranges often follow."""
+        sides = np.ptp(self.template.support(self.observations).places, axis=0)
+        return float(np.clip(sides[2] / max(*sides[:2], 1e-300), 1e-4, 10))
+
     def starts(self, f: Function) -> list[Floats]:
+        if "vertical_ratio" not in self.names:
+            return self._starts(f, _PLAIN)
+        ratios = (self._flatness, math.sqrt(self._flatness))
+        return [x for ratio in ratios for x in self._starts(f, _PLAIN | {"vertical_ratio": ratio})]
+
+    def _starts(self, f: Function, plain: dict[str, float]) -> list[Floats]:
         free = self.template.free
-        plain = {"smoothness": 1.0, "azimuth": 0.0, "axis_ratio": 1.0}
         shape = {name: value for name, value in plain.items() if name in free}
         shortest = max(self.closest, self.spacing / 20) / 2
         step, shares = _FINE_GRID if len(self.sites) <= _FEW_ROWS else _COARSE_GRID
@@ -173,6 +192,12 @@ class SpatialSpace(ParameterSpace):
             for smoothness in (0.25, 0.5, 2.5, 9.0):
                 scale = best.practical_range / best.family.practical_range(smoothness)
                 shapes.append([best.holding(smoothness=smoothness, range=scale)])
+        if "vertical_ratio" in free:
+            factors, ratio = 2.0 ** np.arange(-6, 7), best.vertical_ratio
+            shapes.append([best.holding(vertical_ratio=ratio * k) for k in factors])
+            shapes.append(
+                [best.holding(range=best.range / k, vertical_ratio=ratio * k) for k in factors]
+            )
         if "azimuth" in free or "axis_ratio" in free:
             mean = min(best.range * math.sqrt(best.axis_ratio or 1), 3 * self.extent)
             for ratio in (0.5, 0.15) if "axis_ratio" in free else (best.axis_ratio or 1,):
@@ -196,7 +221,7 @@ class SpatialSpace(ParameterSpace):
         """Any family's practical range will do."""
         for term in known:
             if getattr(term, "domain", None) == "space":
-                plain = {"smoothness": 1.0, "azimuth": 0.0, "axis_ratio": 1.0} | term.parameters
+                plain = _PLAIN | term.parameters
                 values = {name: plain[name] for name in self.template.free}
                 if "range" in values:
                     scale = self.template.family.practical_range(
@@ -209,6 +234,8 @@ class SpatialSpace(ParameterSpace):
         return None
 
     def shortcut(self, f: Function, known: Sequence[Any]) -> list[Floats] | None:
+        if "vertical_ratio" in self.names:
+            return None  # An isotropic fit says little about either range.
         if "stretch_cos" not in self.names or (x := self.near(known)) is None:
             return None
         turns = np.arange(8) * np.pi / 4
@@ -217,15 +244,17 @@ class SpatialSpace(ParameterSpace):
 
     def scatter(self, uniform: Floats) -> Floats:
         """Its centre is isotropic."""
-        length, share, turn, thinness, smooth = (
+        length, share, turn, thinness, smooth, tall = (
             dict(zip(self.template.free, uniform, strict=True)).get(name, 0.5)
-            for name in ("range", "nugget", "azimuth", "axis_ratio", "smoothness")
+            for name in ("range", "nugget", "azimuth", "axis_ratio", "smoothness", "vertical_ratio")
         )
         shape = {
             "azimuth": 180 * turn,
             "axis_ratio": 0.03 ** (2 * thinness % 1),
             "smoothness": 0.4 + 3 * smooth**2,
         }
+        if "vertical_ratio" in self.names:
+            shape["vertical_ratio"] = self._flatness * 30 ** (2 * tall - 1)
         shape = {name: value for name, value in shape.items() if name in self.template.free}
         scale = self.spacing * (2 * self.extent / self.spacing) ** length
         return self._point(scale, max(0.9 * share**2 - 0.03, 1e-4), shape)
@@ -288,6 +317,8 @@ class SpatialSpace(ParameterSpace):
             )
         if name == "smoothness":
             return Parameter(name, np.exp, log, tuple(np.log(SMOOTHNESS_SEARCHED)), (0, np.inf))
+        if name == "vertical_ratio":
+            return Parameter(name, np.exp, log, tuple(np.log(VERTICAL_RATIOS)), (0, np.inf))
         if name == "axis_ratio":
             return Parameter(name, np.exp, log, (math.log(_THINNEST), 0), (0, 1), stride=0.3)
         limits = term.azimuth - 90, term.azimuth + 90  # They may pass 0 or 180.
@@ -346,6 +377,13 @@ class SpatialSpace(ParameterSpace):
                 "Across its long axis the correlation dies out well before the nearest site, so "
                 "this anisotropy may rest on a few sites that happen to lie in a line."
             )
+        if "vertical_ratio" in self.names:
+            height = np.ptp(term.support(self.observations).places[:, 2])
+            if correlation.range * correlation.vertical_ratio > 10 * height:
+                notes.append(
+                    "The correlation hardly falls over the heights in these data, so "
+                    "vertical_ratio is only known to be large."
+                )
         if "smoothness" in self.names and correlation.smoothness > 0.99 * SMOOTHNESS_SEARCHED[1]:
             notes.append("The smoothness is at the end of its search; Gaussian is its limit.")
         return notes

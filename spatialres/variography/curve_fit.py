@@ -29,6 +29,7 @@ _SHAPES = {
     "smoothness": (np.log([0.3, 0.8, 2, 6]), tuple(np.log(SMOOTHNESS_SEARCHED))),
     "azimuth": (np.radians(np.arange(0, 180, 22.5)), (-np.pi, 2 * np.pi)),
     "axis_ratio": (np.log([0.8, 0.45, 0.2]), (np.log(0.01), 0.0)),
+    "vertical_ratio": (np.log([0.01, 0.1, 1]), tuple(np.log(VERTICAL_RATIOS))),
 }
 
 

@@ -1,31 +1,98 @@
-"""A variogram model: nugget, sill and range."""
+"""Variogram models: a nugget, and one or several structures with a sill and a range."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import optimize
 
 from spatialres.arrays import Floats
 from spatialres.correlation_functions import FUNCTIONS
-from spatialres.covariance.spatial import BY_FAMILY, SpatialCorrelation, stretch
+from spatialres.covariance.composite import Sum
+from spatialres.covariance.correlation import Correlation, library_of
+from spatialres.covariance.spatial import BY_FAMILY, SpatialCorrelation, stretch_3d
 from spatialres.data.sites.space import Unit
 from spatialres.display import Displayed, number, with_unit
 from spatialres.errors import SpatialResError, check_choice
+from spatialres.internal import internal
+from spatialres.variography import gstools_bridge
+
+ANISOTROPY = ("azimuth", "axis_ratio", "vertical_ratio")
 
 
-def directional_scale(direction: ArrayLike, azimuth: float, axis_ratio: float) -> Floats:
-    """What a distance in `direction` is multiplied by to count as one along the long axis."""
-    angle = np.radians(np.asarray(direction, dtype=float))
-    steps = np.stack([np.sin(angle), np.cos(angle)], axis=-1)
-    return np.linalg.norm(steps @ stretch(azimuth, axis_ratio), axis=-1)
+def directional_scale(shape: Any, direction: ArrayLike | None, dip: ArrayLike = 0.0) -> Floats:
+    """What a distance is multiplied by to count as one along the long axis of `shape`."""
+    if direction is None or shape.azimuth is None:
+        direction = shape.azimuth or 0.0
+    angle, down = np.broadcast_arrays(np.radians(direction), np.radians(dip))
+    level = np.cos(down)
+    steps = np.stack([level * np.sin(angle), level * np.cos(angle), np.sin(down)], axis=-1)
+    axes = stretch_3d(shape.azimuth, shape.axis_ratio, shape.vertical_ratio)
+    return np.linalg.norm(steps @ axes, axis=-1)
+
+
+def mixture(
+    parts: Sequence[Correlation], sills: Sequence[float], nugget: float, estimated: Sequence[str]
+) -> Sum:
+    """The sum of parts with these variances. `estimated` has "nugget", and each free "share"."""
+    total = sum(sills)
+    found = Sum(*parts, shares=[sill / total for sill in sills], nugget=nugget / (nugget + total))
+    return found.counting(estimated.count("share"), "nugget" in estimated)
+
+
+class SpatialModel(Displayed):
+    """What single and nested models share. `a + b` is a nested model."""
+
+    nugget: float
+    partial_sill: float
+    unit: Unit | None
+
+    @property
+    def sill(self) -> float:
+        """The total variance: nugget and partial sill."""
+        return self.nugget + self.partial_sill
+
+    @property
+    @internal
+    def structures(self) -> tuple[VariogramModel, ...]:
+        """The single models without a nugget that add up to the rest."""
+        raise NotImplementedError
+
+    def __add__(self, other: Any) -> NestedModel:
+        return NestedModel((self, other))  # type: ignore[arg-type]
+
+    def standard_error(self, area: Any, *, cell: float | None = None) -> Any:
+        """The standard error of the mean over an area, for errors with this variogram.
+
+        `area` is a polygon, a layer of them, which gives a Series, or a size, which stands for a
+        disc. The nugget averages out, unless `cell` gives the side of the pixels that are averaged.
+        Sizes, and polygons without a CRS, are in the model's unit.
+        """
+        from spatialres.variography.area_error import standard_errors
+
+        return standard_errors(self, area, cell)
+
+    def to_gstools(self, dim: int | None = None, *, latlon: bool = False) -> Any:
+        """The GSTools model with the same γ, by default in two dimensions, or in three if it has
+        a `vertical_ratio`. `latlon=True` gives one for degrees, with distances in km."""
+        return gstools_bridge.to_gstools(self, dim, latlon)
+
+    @staticmethod
+    def from_gstools(model: Any) -> VariogramModel | NestedModel:
+        """The model with the same γ as a GSTools model, or as a sum of them."""
+        parts, nugget = gstools_bridge.from_gstools(model)
+        if len(parts) == 1:
+            return VariogramModel(**parts[0], nugget=nugget)
+        return NestedModel(tuple(VariogramModel(**part) for part in parts), nugget)
 
 
 @dataclass(frozen=True, repr=False)
-class VariogramModel(Displayed):
+class VariogramModel(SpatialModel):
     """γ(h) = nugget + partial_sill·(1 − ρ(h / range)) for h > 0, and γ(0) = 0.
 
     Here the nugget is a variance. `sse` is the weighted squared error of the fit that made it.
@@ -42,6 +109,7 @@ class VariogramModel(Displayed):
     notes: tuple[str, ...] = field(default=(), compare=False)
     estimated: tuple[str, ...] = field(default=(), compare=False)
     unit: Unit | None = field(default=None, compare=False)
+    vertical_ratio: float | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", check_choice("The model", self.name, FUNCTIONS))
@@ -50,11 +118,6 @@ class VariogramModel(Displayed):
         if (self.smoothness is None) == (self.name == "matern"):
             raise SpatialResError("The Matérn model needs a smoothness, and no other takes one.")
         self.correlation.complete()
-
-    @property
-    def sill(self) -> float:
-        """The total variance: nugget and partial sill."""
-        return self.nugget + self.partial_sill
 
     @property
     def practical_range(self) -> float:
@@ -70,6 +133,7 @@ class VariogramModel(Displayed):
             self.nugget / self.sill,
             azimuth=self.azimuth,
             axis_ratio=self.axis_ratio,
+            vertical_ratio=self.vertical_ratio,
             estimated=self.estimated,
             unit=self.unit,
             **shape,  # type: ignore[arg-type]
@@ -89,6 +153,7 @@ class VariogramModel(Displayed):
             correlation.axis_ratio,
             estimated=correlation.estimated,
             unit=correlation.unit,
+            vertical_ratio=correlation.vertical_ratio,
         )
 
     def to_skgstat(self) -> dict[str, Any]:
@@ -105,31 +170,137 @@ class VariogramModel(Displayed):
 
         return from_description(variogram, VariogramModel)
 
-    def __call__(self, distance: ArrayLike, direction: ArrayLike | None = None) -> Floats:
-        """γ at these distances, along the long axis unless `direction` gives an azimuth."""
+    def __call__(
+        self, distance: ArrayLike, direction: ArrayLike | None = None, dip: ArrayLike = 0.0
+    ) -> Floats:
+        """γ at these distances: along the long axis, or at the azimuth `direction` and a `dip`."""
         lag = np.abs(np.asarray(distance, dtype=float))
-        if direction is not None and self.azimuth is not None and self.axis_ratio is not None:
-            lag = lag * directional_scale(direction, self.azimuth, self.axis_ratio)
+        if self.azimuth is not None or self.vertical_ratio is not None:
+            lag = lag * directional_scale(self, direction, dip)
         rho = FUNCTIONS[self.name].rho(lag / self.range, self.smoothness)
         return np.where(lag == 0, 0.0, self.nugget + self.partial_sill * (1 - rho))[()]
 
-    def _parts(self) -> list[str | pd.DataFrame]:
+    @property
+    def structures(self) -> tuple[VariogramModel, ...]:
+        return (replace(self, nugget=0.0, sse=None, notes=()),) if self.partial_sill else ()
+
+    @internal
+    def in_unit(self, unit: Unit) -> Self:
+        factor = self.unit.factor_to(unit) if self.unit else 1.0
+        return replace(self, range=self.range * factor, unit=unit)
+
+    @internal
+    def ranges(self) -> str:
+        """Its ranges and shape, in a line."""
         unit = self.unit.name if self.unit else None
         shape = [
             f"{name.replace('_', ' ')} {number(value)}"
-            for name in ("smoothness", "azimuth", "axis_ratio")
+            for name in ("smoothness", *ANISOTROPY)
             if (value := getattr(self, name)) is not None
         ]
+        practical = f"practical range {with_unit(self.practical_range, unit, 4)}"
+        return ", ".join([f"range {with_unit(self.range, unit, 4)}", practical, *shape])
+
+    def _parts(self) -> list[str | pd.DataFrame]:
         return [
             f"{self.name.capitalize()} variogram model",
             f"nugget {number(self.nugget)}, partial sill {number(self.partial_sill)}, "
             f"sill {number(self.sill)}",
-            ", ".join(
-                [
-                    f"range {with_unit(self.range, unit, 4)}",
-                    f"practical range {with_unit(self.practical_range, unit, 4)}",
-                    *shape,
-                ]
-            ),
+            self.ranges(),
             *(f"Note: {note}" for note in self.notes),
         ]
+
+
+@dataclass(frozen=True, repr=False)
+class NestedModel(SpatialModel):
+    """A nugget and several structures, each at its own scale, whose γ add up.
+
+    `parts` holds them as `VariogramModel`s. Their own nuggets move to the whole.
+    """
+
+    parts: tuple[VariogramModel, ...]
+    nugget: float = 0.0
+    sse: float | None = field(default=None, compare=False)
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    estimated: tuple[str, ...] = field(default=(), compare=False)
+
+    def __post_init__(self) -> None:
+        given = [as_model(part) for part in self.parts]
+        if not all(isinstance(part, SpatialModel) for part in given):
+            raise SpatialResError("The parts of a nested model are variogram models.")
+        parts = [part for model in given for part in model.structures]
+        if not (parts and 0 <= self.nugget < np.inf):
+            raise SpatialResError("A nested model needs a partial sill, and no negative nugget.")
+        unit = next((part.unit for part in parts if part.unit), None)
+        vars(self).update(
+            parts=tuple(part.in_unit(unit) if unit else part for part in parts),
+            nugget=self.nugget + sum(part.nugget for part in given),
+        )
+
+    @property
+    def name(self) -> str:
+        """Such as "exponential + spherical"."""
+        return " + ".join(part.name for part in self.parts)
+
+    @property
+    def structures(self) -> tuple[VariogramModel, ...]:
+        return self.parts
+
+    @property
+    def unit(self) -> Unit | None:  # type: ignore[override]
+        return self.parts[0].unit
+
+    @property
+    def partial_sill(self) -> float:  # type: ignore[override]
+        """That of all parts together."""
+        return sum(part.partial_sill for part in self.parts)
+
+    @property
+    def practical_range(self) -> float:
+        """Where ρ falls to 0.05; the longest range if all parts are linear or spherical."""
+        longest = max(part.practical_range for part in self.parts)
+        if all(FUNCTIONS[part.name].compact for part in self.parts):
+            return longest
+        level = self.nugget + 0.95 * self.partial_sill
+        return optimize.brentq(lambda h: self(h) - level, 0, 1.01 * longest, xtol=1e-14 * longest)
+
+    @property
+    def correlation(self) -> Sum:
+        """The `Sum` that this model implies."""
+        parts = [part.correlation for part in self.parts]
+        return mixture(parts, [p.partial_sill for p in self.parts], self.nugget, self.estimated)
+
+    @internal
+    def in_unit(self, unit: Unit) -> Self:
+        return replace(self, parts=tuple(part.in_unit(unit) for part in self.parts))
+
+    def to_skgstat(self) -> dict[str, Any]:
+        raise SpatialResError(
+            "scikit-gstat's kriging takes no nested model. Use to_gstools(), or fit a single one."
+        )
+
+    def __call__(
+        self, distance: ArrayLike, direction: ArrayLike | None = None, dip: ArrayLike = 0.0
+    ) -> Floats:
+        """γ at these distances, as for a single model."""
+        rise = sum(part(distance, direction, dip) for part in self.parts)
+        return (self.nugget * (np.asarray(distance) != 0) + rise)[()]
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        return [
+            "Nested variogram model",
+            f"nugget {number(self.nugget)}, sill {number(self.sill)}",
+            *(f"{p.name}: partial sill {number(p.partial_sill)}, {p.ranges()}" for p in self.parts),
+            *(f"Note: {note}" for note in self.notes),
+        ]
+
+
+Correlation.converters.update(
+    skgstat=VariogramModel.from_skgstat, gstools=VariogramModel.from_gstools
+)
+
+
+def as_model(candidate: Any) -> Any:
+    """Our model for one of scikit-gstat or GSTools; anything else as it is."""
+    library = library_of(candidate)
+    return Correlation.converters[library](candidate) if library else candidate

@@ -93,7 +93,7 @@ def to_description(model: Any) -> dict[str, Any]:
         raise SpatialResError(
             f"scikit-gstat has no {model.name} model. Fit one of {listed(_RANGE_FACTORS)}."
         )
-    if model.axis_ratio not in (None, 1):
+    if {model.axis_ratio, model.vertical_ratio} - {None, 1}:
         raise SpatialResError("scikit-gstat has no anisotropic model. Fit an isotropic one.")
     scale = model.unit.scale if model.unit else 1.0
     if scale is None:

@@ -1,0 +1,138 @@
+"""All that touches GSTools: its models, both ways. Only `to_gstools` imports it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from spatialres.arrays import Floats
+from spatialres.covariance.correlation import library_of
+from spatialres.data.sites.space import BARE, UNEVEN, Unit
+from spatialres.errors import SpatialResError, listed
+
+_CLASSES = {
+    "exponential": "Exponential",
+    "gaussian": "Gaussian",
+    "spherical": "Spherical",
+    "linear": "Linear",
+    "ratio": "Rational",
+    "matern": "Matern",
+}
+# Families with an exponent, at the values where they are one of ours.
+_SPECIAL = {("Rational", 1): "ratio", ("Stable", 1): "exponential", ("Stable", 2): "gaussian"}
+_SMOOTHEST = 20  # Beyond it, their Matérn is a Gaussian.
+_EARTH_RADIUS = 6371.0
+_KM = Unit("km", 1000.0, scale=None)
+
+
+def from_gstools(model: Any) -> tuple[list[dict[str, Any]], float]:
+    """The arguments of a `VariogramModel` for each structure, and the nugget."""
+    if library_of(model) != "gstools" or not hasattr(model, "len_rescaled"):
+        raise SpatialResError("Pass a GSTools model, such as gstools.Exponential(dim=2).")
+    if model.temporal or model.dim > 3:
+        raise SpatialResError(
+            "Only a GSTools model of up to three dimensions in space can be converted. For space "
+            "and time, fit a product or a sum to variogram(..., time_lags=)."
+        )
+    if model.latlon:
+        factor, shared = _EARTH_RADIUS / model.geo_scale, {"unit": _KM}
+    else:
+        factor, shared = _ellipsoid(model.isometrize(np.eye(model.dim)))
+    parts = []
+    for part in getattr(model, "models", [model]):
+        name, scale, smoothness = _family(part)
+        own = {"name": name, "range": float(factor * scale), "smoothness": smoothness}
+        parts.append(own | {"partial_sill": float(part.var)} | shared)
+    if not parts:
+        raise SpatialResError("This GSTools model is a nugget alone, so it has no correlation.")
+    return [part for part in parts if part["partial_sill"]] or parts[:1], float(model.nugget)
+
+
+def _family(model: Any) -> tuple[str, float, float | None]:
+    """Our name, range and smoothness."""
+    kind, scale, alpha = type(model).__name__, model.len_rescaled, getattr(model, "alpha", None)
+    plain = {theirs: ours for ours, theirs in _CLASSES.items() if ours != "ratio"}
+    name = _SPECIAL.get((kind, alpha), plain.get(kind))  # type: ignore[arg-type]
+    if name is None or not type(model).__module__.startswith("gstools"):
+        exponent = "" if alpha is None else f" with alpha={alpha:g}"
+        raise SpatialResError(
+            f"spatialres has no model like this {kind}{exponent}. Use GSTools' own "
+            f"{listed(plain)}, or Rational with alpha=1."
+        )
+    if name != "matern":
+        return name, scale, None
+    if model.nu > _SMOOTHEST:
+        return "gaussian", 2 * scale, None
+    return name, scale / np.sqrt(model.nu), float(model.nu)
+
+
+def _ellipsoid(stretch: Floats) -> tuple[float, dict[str, Any]]:
+    """The long level axis over their first, and our anisotropy, from their map to a sphere."""
+    form: Floats = np.eye(3)
+    form[: len(stretch), : len(stretch)] = stretch.T @ stretch
+    if (np.abs(form[:2, 2]) > 1e-9 * np.sqrt(form.diagonal()[:2] * form[2, 2])).any():
+        raise SpatialResError(
+            "This GSTools model is tilted, and here one axis of anisotropy is vertical. Set its "
+            "second and third angles to 0."
+        )
+    sizes, axes = np.linalg.eigh(form[:2, :2])
+    longest, shortest = sizes**-0.5
+    found: dict[str, Any] = {"unit": BARE}
+    if not np.isclose(shortest, longest, rtol=1e-12, atol=0):
+        azimuth = float(np.degrees(np.arctan2(*axes[:, 0])) % 180)
+        found |= {"azimuth": azimuth, "axis_ratio": float(shortest / longest)}
+    if len(stretch) == 3 and abs((vertical := form[2, 2] ** -0.5 / longest) - 1) > 1e-12:
+        found["vertical_ratio"] = float(vertical)
+    return longest, found
+
+
+def to_gstools(model: Any, dim: int | None, latlon: bool) -> Any:
+    """Their model for one of ours, single or nested."""
+    try:
+        import gstools
+    except ImportError:
+        raise SpatialResError("This needs GSTools. Run: pip install gstools") from None
+
+    parts = model.structures or (model,)
+    shapes = {(p.azimuth, p.axis_ratio or 1.0, p.vertical_ratio or 1.0) for p in parts}
+    if len(shapes) > 1:
+        raise SpatialResError("The parts of a sum in GSTools share one anisotropy; these differ.")
+    azimuth, ratio, vertical = shapes.pop()
+    if latlon:
+        if dim is not None or (ratio, vertical) != (1, 1) or not (model.unit and model.unit.metres):
+            raise SpatialResError(
+                "latlon=True takes no dim, and needs an isotropic model fitted to data with a CRS."
+            )
+        factor, shared = model.unit.factor_to(_KM), {"latlon": True, "geo_scale": _EARTH_RADIUS}
+    else:
+        if (scale := model.unit.scale if model.unit else 1.0) is None:
+            raise SpatialResError(
+                f"GSTools measures distance on the bare coordinates, and {UNEVEN}. Use "
+                "latlon=True for degrees, or fit the model in a local projection, such as UTM."
+            )
+        least = 3 if vertical != 1 else 2 if ratio != 1 else 1
+        if dim is None:
+            dim = max(least, 1 if any(part.name == "linear" for part in parts) else 2)
+        if dim not in range(least, 4):
+            raise SpatialResError(f"dim must be from {least} to 3 for this model, not {dim!r}.")
+        factor, shared = 1 / scale, {"dim": dim}
+        if least > 1:  # Their angle runs anticlockwise from the x axis.
+            turn = 0.0 if azimuth is None else np.radians(90 - azimuth)
+            shared |= {"anis": [ratio, vertical][: dim - 1], "angles": turn}  # type: ignore[dict-item]
+    found = [_structure(gstools, part, factor, shared) for part in parts]
+    whole = sum(found[1:], found[0])
+    whole.nugget = model.nugget
+    return whole
+
+
+def _structure(gstools: Any, part: Any, factor: float, shared: dict[str, Any]) -> Any:
+    found = getattr(gstools, _CLASSES[part.name])(var=part.partial_sill, **shared)
+    if part.smoothness is not None:
+        if part.smoothness > _SMOOTHEST:
+            raise SpatialResError(f"GSTools has no Matérn beyond a smoothness of {_SMOOTHEST}.")
+        if part.smoothness < found.arg_bounds["nu"][0]:
+            found.set_arg_bounds(nu=[part.smoothness, *found.arg_bounds["nu"][1:]])
+        found.nu = part.smoothness
+    found.len_scale = factor * part.range * found.rescale * np.sqrt(part.smoothness or 1.0)
+    return found
