@@ -33,6 +33,7 @@ SECTIONS = {
     "CompoundSymmetry Unstructured Sum Product",
     "Diagnostics in space": "variogram Variogram VariogramModel envelope moran correlogram "
     "variogram_map variogram_cloud",
+    "Models of several parts": "NestedModel SpaceTimeModel",
     "Diagnostics in time": "acf pacf signature ljung_box runs_test shapiro",
     "Corrections and errors": "bonferroni sidak familywise_error SpatialResError",
 }

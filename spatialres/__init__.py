@@ -48,7 +48,9 @@ if TYPE_CHECKING:
     from spatialres.variography.cloud import variogram_cloud as variogram_cloud
     from spatialres.variography.empirical import Variogram as Variogram
     from spatialres.variography.empirical import variogram as variogram
+    from spatialres.variography.model import NestedModel as NestedModel
     from spatialres.variography.model import VariogramModel as VariogramModel
+    from spatialres.variography.space_time import SpaceTimeModel as SpaceTimeModel
     from spatialres.variography.surface import variogram_map as variogram_map
 
 _HOMES = {
@@ -58,7 +60,8 @@ _HOMES = {
     "covariance.unstructured": ["Unstructured"],
     "covariance.composite": ["Product", "Sum"],
     "variography.empirical": ["Variogram", "variogram"],
-    "variography.model": ["VariogramModel"],
+    "variography.model": ["NestedModel", "VariogramModel"],
+    "variography.space_time": ["SpaceTimeModel"],
     "regression": ["glm", "gls"],
     "fit": ["Fit"],
     "comparison": ["compare"],

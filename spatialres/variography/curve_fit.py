@@ -9,55 +9,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import optimize
 
 from spatialres.arrays import Floats
-from spatialres.correlation_functions import FUNCTIONS, SMOOTHNESS_SEARCHED, CorrelationFunction
-from spatialres.data.sites.space import Unit
-from spatialres.display import counted, with_unit
-from spatialres.errors import SpatialResError, check_choice
-from spatialres.variography.model import VariogramModel, directional_scale
-
-WEIGHTS = ("pairs/lag2", "pairs", "equal", "cressie")
-
-# Each shape parameter's starting values and bounds, on the scale that is searched.
-_SHAPES = {
-    "smoothness": (np.log([0.3, 0.8, 2, 6]), tuple(np.log(SMOOTHNESS_SEARCHED))),
-    "azimuth": (np.radians(np.arange(0, 180, 22.5)), (-np.pi, 2 * np.pi)),
-    "axis_ratio": (np.log([0.8, 0.45, 0.2]), (np.log(0.01), 0.0)),
-    "vertical_ratio": (np.log([0.01, 0.1, 1]), tuple(np.log(VERTICAL_RATIOS))),
-}
-
-
-class Empirical(Protocol):
-    """What a model is fitted to."""
-
-    @property
-    def table(self) -> pd.DataFrame: ...
-    @property
-    def cutoff(self) -> float: ...
-    @property
-    def dimensions(self) -> int: ...
-    @property
-    def unit(self) -> Unit: ...
-    @property
-    def notes(self) -> tuple[str, ...]: ...
-
-
-class Held(NamedTuple):
-    """The parameters that the user gave."""
-
-    range: float | None
-    nugget: float | None
-    partial_sill: float | None
-    sill: float | None
-    smoothness: float | None
-    azimuth: float | None
-    axis_ratio: float | None
+from spatialres.correlation_functions import FUNCTIONS, CorrelationFunction
+from spatialres.errors import SpatialResError
+from spatialres.variography.fit_request import LEAST_NUGGET, SHAPES, Binned, Empirical, is_smooth
+from spatialres.variography.fit_request import Held as Held
+from spatialres.variography.model import VariogramModel
+from spatialres.variography.nested_fit import Term, fit_terms, parse_terms
 
 
 def fit_model(
@@ -66,27 +29,46 @@ def fit_model(
     held: Held,
     anisotropic: bool,
     weights: str | Sequence[float],
-) -> VariogramModel:
+) -> Any:
     """The named model, or the best of those that are valid for the sites."""
-    held = _checked(held)
-    if name is not None:
-        families = [FUNCTIONS[check_choice("The model", name, FUNCTIONS)]]
-    elif held.smoothness is not None:
-        families = [FUNCTIONS["matern"]]
-    else:
-        valid = [f for f in FUNCTIONS.values() if f.dimensions >= empirical.dimensions]
-        families = [family for family in valid if family.name != "matern"]
-    anisotropic = anisotropic or held.azimuth is not None or held.axis_ratio is not None
-    models = [_fit_family(empirical, family, held, anisotropic, weights) for family in families]
-    return min(models, key=lambda model: model.sse or 0.0)
+    held.check()
+    lagged = "time_lag" in empirical.table and bool(empirical.table["time_lag"].any())
+    candidates = _candidates(name, held, empirical.dimensions, lagged)
+    timed = any(term.timed for term in candidates[0])
+    if timed and not lagged:
+        raise SpatialResError(
+            "A model in time needs time lags. Compute the variogram with time= and time_lags=."
+        )
+    bins, models = Binned.of(empirical, weights, timed), []
+    for terms in candidates:
+        model: Any
+        if timed or len(terms) > 1:
+            model = fit_terms(bins, terms, held, anisotropic)
+        else:
+            family = FUNCTIONS[terms[0].family or ""]
+            model = _fit_family(bins, family, _single(held), anisotropic, usable=name is None)
+        models.append(model)
+    return min(models, key=lambda model: model.sse)
 
 
-def _checked(held: Held) -> Held:
-    for name, value in held._asdict().items():
-        if value is not None and name != "azimuth":
-            may_be_zero = name in ("nugget", "partial_sill")
-            if not (0 < value < np.inf or (value == 0 and may_be_zero)):
-                raise SpatialResError(f"{name} cannot be {value!r}.")
+def _candidates(name: str | None, held: Held, dimensions: int, lagged: bool) -> list[list[Term]]:
+    form = name if name is None else str(name).strip().lower()
+    if form not in (None, "product", "sum"):
+        return [parse_terms(str(form))]
+    valid = [f.name for f in FUNCTIONS.values() if f.dimensions >= dimensions]
+    families = [f for f in valid if f != "matern" and (held.nugget != 0 or not is_smooth(f, None))]
+    families = families if held.smoothness is None else ["matern"]
+    if form is None and not lagged:
+        return [[Term(family, False)] for family in families]
+    if form == "sum":
+        return [[Term(family, False), Term(None, True)] for family in families]
+    return [[Term(family, True)] for family in families]
+
+
+def _single(held: Held) -> Held:
+    """With the third of nugget, partial sill and sill filled in from the other two."""
+    if np.ndim(held.range) or np.ndim(held.partial_sill):
+        raise SpatialResError("A single model takes one number for range, and for partial_sill.")
     nugget, partial, sill = held.nugget, held.partial_sill, held.sill
     if sill is None or (nugget is None and partial is None):
         return held
@@ -98,35 +80,19 @@ def _checked(held: Held) -> Held:
     return held._replace(nugget=rest) if nugget is None else held._replace(partial_sill=rest)
 
 
-def _weights(empirical: Empirical, weights: str | Sequence[float]) -> Floats:
-    lag, pairs = (empirical.table[name].to_numpy(dtype=float) for name in ("lag", "pairs"))
-    if not isinstance(weights, str):
-        given = np.array(weights, dtype=float)
-        if given.shape != lag.shape or not (np.isfinite(given) & (given >= 0)).all():
-            raise SpatialResError(f"weights needs {len(lag)} numbers, none of them negative.")
-        return given
-    weights = check_choice("weights", weights, WEIGHTS)
-    if weights == "pairs/lag2":  # A bin at lag 0 weighs as if it were at the next lag.
-        return pairs / np.maximum(lag, lag[lag > 0].min(initial=empirical.cutoff)) ** 2
-    return np.ones(len(lag)) if weights == "equal" else pairs
-
-
 @dataclass(frozen=True)
 class _Curve:
-    """The least-squares problem for one family."""
+    """The least-squares problem for one family. The nugget is at least `floor` partial sills."""
 
     family: CorrelationFunction
     held: Held
-    lag: Floats
-    direction: Floats
-    gamma: Floats
-    weights: Floats
-    cutoff: float
+    bins: Binned
+    floor: float = 0.0
 
     def sills(self, rise: Floats) -> tuple[Floats, Floats, Floats]:
         """The best error, nugget and partial sill for each row of 1 − ρ."""
-        held, gamma, share = self.held, self.gamma, self.weights / self.weights.sum()
-        zero = np.zeros(len(rise))
+        held, gamma, weights = self.held, self.bins.gamma, self.bins.weights
+        zero, share, rise = np.zeros(len(rise)), weights / weights.sum(), rise + self.floor
         options: list[tuple[Floats, Floats]]
 
         def slope(x: Floats, y: Floats) -> Floats:
@@ -135,8 +101,9 @@ class _Curve:
         if held.nugget is not None and held.partial_sill is not None:
             options = [(zero + held.nugget, zero + held.partial_sill)]
         elif held.sill is not None:
-            partial = np.minimum(slope(1 - rise, held.sill - gamma), held.sill)
-            options = [(held.sill - partial, partial)]
+            whole = 1 + self.floor
+            partial = np.minimum(slope(whole - rise, held.sill - gamma), held.sill / whole)
+            options = [(np.maximum(held.sill - whole * partial, 0), partial)]
         elif held.nugget is not None:
             options = [(zero + held.nugget, slope(rise, gamma - held.nugget))]
         elif held.partial_sill is not None:
@@ -148,16 +115,14 @@ class _Curve:
             inside = (np.maximum(level - partial * mean_rise, 0), partial)
             options = [(zero + level, zero), inside, (zero, slope(rise, gamma))]
         nuggets, partials = np.moveaxis(np.array(options), 1, 0)
-        errors = (gamma - nuggets[..., None] - partials[..., None] * rise) ** 2 @ self.weights
+        errors = (gamma - nuggets[..., None] - partials[..., None] * rise) ** 2 @ weights
         # Of fits that are equal to rounding, the first is the simplest.
         best = np.argmax(errors <= errors.min(axis=0) * (1 + 1e-12), axis=0), np.arange(len(rise))
-        return errors[best], nuggets[best], partials[best]
+        return errors[best], nuggets[best] + self.floor * partials[best], partials[best]
 
     def best_range(self, shape: Held) -> tuple[float, float, float, float]:
         """The least error for this smoothness and anisotropy, and its range, nugget and sill."""
-        lag = self.lag
-        if shape.azimuth is not None and shape.axis_ratio is not None:
-            lag = lag * directional_scale(self.direction, shape.azimuth, shape.axis_ratio)
+        lag = self.bins.stretched(shape)
 
         def at(log_ranges: Floats) -> tuple[Floats, Floats, Floats]:
             u = lag / np.exp(log_ranges)[:, None]
@@ -166,10 +131,7 @@ class _Curve:
         if self.held.range is not None:
             grid = np.log([self.held.range])
         else:
-            positive = lag[lag > 0] if lag.any() else np.array([self.cutoff])
-            shortest, longest = np.log([positive.min() / 10, 1000 * self.cutoff])
-            # The compact families have a kink wherever the range passes a lag.
-            kinks = np.log(positive[:: len(positive) // 200 + 1])
+            shortest, longest, kinks = self.bins.log_ranges(lag)
             grid = np.union1d(np.linspace(shortest, longest, 400), kinks)
             errors = np.pad(at(grid)[0], 1, constant_values=np.inf)
             dips = np.flatnonzero((errors[1:-1] < errors[:-2]) & (errors[1:-1] <= errors[2:]))
@@ -188,84 +150,47 @@ class _Curve:
     def best_model(self, shapes: list[str]) -> VariogramModel:
         """The best model, with the parameters `shapes` searched too."""
 
-        def shaped(x: Sequence[float]) -> Held:
-            values = {
-                name: float(np.degrees(value) % 180 if name == "azimuth" else np.exp(value))
-                for name, value in zip(shapes, x, strict=True)
-            }
-            return self.held._replace(**values)
+        size = float(self.bins.gamma**2 @ self.bins.weights)
 
         def error(x: Sequence[float]) -> float:
-            return self.best_range(shaped(x))[0] / float(self.gamma**2 @ self.weights)
+            return self.best_range(self.held.shaped(shapes, x))[0] / size
 
         shape = self.held
         if shapes:
-            starts = sorted(product(*(_SHAPES[name][0] for name in shapes)), key=error)[:2]
-            bounds = [_SHAPES[name][1] for name in shapes]
+            starts = sorted(product(*(SHAPES[name][0] for name in shapes)), key=error)[:2]
+            bounds = [SHAPES[name][1] for name in shapes]
             tight = {"ftol": 1e-14, "gtol": 1e-10}
             ends = [optimize.minimize(error, x, bounds=bounds, options=tight) for x in starts]
-            shape = shaped(min(ends, key=lambda end: end.fun).x)
+            shape = self.held.shaped(shapes, min(ends, key=lambda end: end.fun).x)
         sse, scale, nugget, partial = self.best_range(shape)
         return VariogramModel(
             self.family.name, scale, partial, nugget,
             shape.smoothness, shape.azimuth, shape.axis_ratio, sse,
+            vertical_ratio=shape.vertical_ratio,
         )  # fmt: skip
 
 
 def _fit_family(
-    empirical: Empirical,
-    family: CorrelationFunction,
-    held: Held,
-    anisotropic: bool,
-    weights: str | Sequence[float],
+    bins: Binned, family: CorrelationFunction, held: Held, anisotropic: bool, usable: bool
 ) -> VariogramModel:
-    table = empirical.table
-    lag, direction, gamma = (table[name].to_numpy() for name in ("lag", "direction", "gamma"))
-    curve = _Curve(
-        family, held, lag, direction, gamma, _weights(empirical, weights), empirical.cutoff
-    )
-    shapes = ["smoothness"] * (family.name == "matern") + ["azimuth", "axis_ratio"] * anisotropic
-    shapes = [name for name in shapes if getattr(held, name) is None]
-    needed = 1 + len({"azimuth", "axis_ratio"} & set(shapes))
-    if anisotropic and table["direction"].nunique() < needed:
-        raise SpatialResError(
-            f"This anisotropic fit needs pairs in {counted(needed, 'direction')}. Compute the "
-            "variogram with directions=[0, 45, 90, 135]."
-        )
+    """A `usable` model keeps a nugget where its matrix would be singular without one."""
+    shapes = ["smoothness"] * (family.name == "matern" and held.smoothness is None)
+    shapes += bins.free_axes(held, anisotropic)
     free_sills = max(2 - sum(v is not None for v in (held.nugget, held.partial_sill, held.sill)), 0)
-    count = free_sills + (held.range is None) + len(shapes)
-    if (bins := int(np.count_nonzero(curve.weights))) < max(count, 1):
-        raise SpatialResError(
-            f"{counted(bins, 'bin')} cannot determine {counted(count, 'parameter')}. Use more "
-            "bins or a larger cutoff, or hold a parameter."
+    bins.check_enough(free_sills + (held.range is None) + len(shapes))
+    floored = usable and held.nugget is None and is_smooth(family.name, held.smoothness)
+    model = bins.settle(
+        lambda weighted: _Curve(family, held, weighted, LEAST_NUGGET * floored).best_model(shapes),
+        lambda found: np.where(
+            bins.lag > 0, found(bins.lag, bins.direction, bins.dip), found.nugget
+        ),
+    )
+    notes = bins.notes_on(model)
+    if floored and model.nugget <= 1.001 * LEAST_NUGGET * model.partial_sill:
+        notes.append(
+            f"The nugget is kept at {LEAST_NUGGET:.2%} of the partial sill, because a curve this "
+            "smooth is singular without one. gls can estimate it from the data."
         )
-    if not gamma.any():
-        raise SpatialResError("The semivariance is 0 in every bin, so there is nothing to fit.")
-
-    model = curve.best_model(shapes)
-    if isinstance(weights, str) and weights.lower() == "cressie":
-        for _ in range(30):  # These weights depend on the model, so refit until it stays put.
-            fitted = np.where(lag > 0, model(lag, direction), model.nugget)
-            fitted = np.maximum(fitted, fitted[fitted > 0].min())
-            model = replace(curve, weights=curve.weights / fitted**2).best_model(shapes)
-            if np.allclose(model(lag, direction)[lag > 0], fitted[lag > 0], rtol=1e-6, atol=0):
-                break
     share_is_free = free_sills > 0 and held.nugget != 0 and held.partial_sill != 0
     estimated = ["range"] * (held.range is None) + ["nugget"] * share_is_free + shapes
-    notes = tuple(_notes(model, empirical))
-    return replace(model, notes=notes, estimated=tuple(estimated), unit=empirical.unit)
-
-
-def _notes(model: VariogramModel, empirical: Empirical) -> list[str]:
-    lag, notes = empirical.table["lag"], list(empirical.notes)
-    if model.partial_sill <= 1e-9 * model.sill or model.practical_range < lag[lag > 0].min():
-        notes.append("The variogram is flat from its first bin: no correlation is in view.")
-    elif model.practical_range > empirical.cutoff:
-        cutoff = with_unit(empirical.cutoff, empirical.unit.name)
-        notes.append(
-            f"The practical range lies beyond the cutoff of {cutoff}, so the sill and the range "
-            "are extrapolated."
-        )
-    if FUNCTIONS[model.name].dimensions < empirical.dimensions:
-        notes.append("The linear model is not always valid off a line; the spherical one is.")
-    return notes
+    return replace(model, notes=tuple(notes), estimated=tuple(estimated), unit=bins.empirical.unit)
