@@ -80,14 +80,15 @@ class Variogram(Displayed):
         self,
         model: str | None = None,
         *,
-        range: float | None = None,
+        range: float | Sequence[float | None] | None = None,
         nugget: float | None = None,
-        partial_sill: float | None = None,
+        partial_sill: float | Sequence[float | None] | None = None,
         sill: float | None = None,
         smoothness: float | None = None,
         anisotropic: bool = False,
         azimuth: float | None = None,
         axis_ratio: float | None = None,
+        vertical_ratio: float | None = None,
         weights: str | Sequence[float] = "pairs/lag2",
     ) -> VariogramModel:
         """Fit a model by weighted least squares, at the global optimum.
@@ -97,10 +98,15 @@ class Variogram(Displayed):
         given is held. `weights` is "pairs/lag2", "pairs", "equal", "cressie" (pairs over the
         model's γ²) or one number for each row of the table. One model serves all directions;
         `anisotropic=True` lets its range vary with them.
+
+        "exponential + spherical" is a nested model, for which `range` and `partial_sill` take a
+        list. With time lags, "product" (the default) and "sum" join a part in space to one in time.
         """
         from spatialres.variography.curve_fit import Held, fit_model
 
-        held = Held(range, nugget, partial_sill, sill, smoothness, azimuth, axis_ratio)
+        held = Held(
+            range, nugget, partial_sill, sill, smoothness, azimuth, axis_ratio, vertical_ratio
+        )
         return fit_model(self, model, held, anisotropic, weights)
 
     def _parts(self) -> list[str | pd.DataFrame]:
