@@ -34,6 +34,7 @@ SECTIONS = {
     "Diagnostics in space": "variogram Variogram VariogramModel envelope moran correlogram "
     "variogram_map variogram_cloud",
     "Models of several parts": "NestedModel SpaceTimeModel",
+    "Clusters and folds": "local_moran spatial_folds",
     "Diagnostics in time": "acf pacf signature ljung_box runs_test shapiro",
     "Corrections and errors": "bonferroni sidak familywise_error SpatialResError",
 }

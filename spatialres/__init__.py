@@ -26,9 +26,11 @@ if TYPE_CHECKING:
     from spatialres.data.files.reading import read as read
     from spatialres.diagnostics.autocorrelation import acf as acf
     from spatialres.diagnostics.autocorrelation import pacf as pacf
+    from spatialres.diagnostics.clusters import local_moran as local_moran
     from spatialres.diagnostics.counts import dispersion_test as dispersion_test
     from spatialres.diagnostics.counts import zero_test as zero_test
     from spatialres.diagnostics.envelope import envelope as envelope
+    from spatialres.diagnostics.folds import spatial_folds as spatial_folds
     from spatialres.diagnostics.moran import correlogram as correlogram
     from spatialres.diagnostics.moran import moran as moran
     from spatialres.diagnostics.orders import select_order as select_order
@@ -73,6 +75,8 @@ _HOMES = {
     "diagnostics.signature": ["signature"],
     "diagnostics.orders": ["select_order"],
     "diagnostics.moran": ["correlogram", "moran"],
+    "diagnostics.clusters": ["local_moran"],
+    "diagnostics.folds": ["spatial_folds"],
     "diagnostics.envelope": ["envelope"],
     "multiplicity": ["bonferroni", "familywise_error", "sidak"],
     "data.cell_grid": ["grid"],

@@ -1,8 +1,8 @@
-"""Sparse spatial weights: nearest neighbours, a distance band, or the user's own."""
+"""Sparse spatial weights: nearest neighbours, a distance band, contiguity, or the user's own."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,103 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from spatialres.arrays import Ints
-from spatialres.data.sites.sites import Sites
-from spatialres.errors import SpatialResError, check_count, check_memory
+from spatialres.data.sites.coordinates import shapes_of
+from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.rasters import is_xarray
+from spatialres.data.sites.sites import Sites, Where
+from spatialres.data.sites.sources import Model, Sample
+from spatialres.display import number
+from spatialres.errors import SpatialResError, check_choice, check_count, check_memory
 from spatialres.parallel import thread_count
+from spatialres.variography.pairing import in_space, read_layers
+
+
+class Neighbors(NamedTuple):
+    """A sample, and `links` whose rows add up to 1 or are empty."""
+
+    sample: Sample
+    links: sparse.csr_array
+    method: str
+    shapes: Any  # The sites' geometry, if they have any.
+
+
+def read_neighbors(
+    source: Any,
+    values: Any,
+    residuals: str | None,
+    where: Where,
+    neighbors: int | None,
+    distance: float | tuple[float, float] | None,
+    weights: Any,
+) -> Neighbors:
+    """What the arguments of `moran` and `local_moran` ask for."""
+    if sum(each is not None for each in (neighbors, distance, weights)) > 1:
+        raise SpatialResError("Give neighbors, distance or weights, not both or all three.")
+    sample, where = read_layers(source, values, residuals, where)
+    # Given weights say themselves which rows are linked, unless a time is named too.
+    as_given = weights is not None and not isinstance(weights, str) and where.get("time") is None
+    sites = sample.sites if as_given else in_space(source, sample, where).sites
+    shapes = _shapes(source, sites, where)
+    if isinstance(weights, str):
+        kind = check_choice("weights", weights, ("queen", "rook"))
+        links, method = contiguity_weights(sites, shapes, kind), f"{kind} contiguity"
+    elif weights is not None:
+        links, method = given_weights(sites, weights, sample.labelled), "given weights"
+    elif distance is not None:
+        links = band_weights(sites, distance)
+        method = f"neighbours within {' to '.join(map(number, np.atleast_1d(distance)))}"
+    else:
+        neighbors = 8 if neighbors is None else neighbors
+        links, method = nearest_weights(sites, neighbors), f"{neighbors} nearest neighbours"
+    if sites is not sample.sites:
+        method += f" within one {sites.clock.name}"
+    totals = links.sum(axis=1)
+    if not totals.any():
+        raise SpatialResError("No site has a neighbour. Widen the distance, or check groups.")
+    links = sparse.csr_array(sparse.diags_array(1 / np.where(totals == 0, 1, totals)) @ links)
+    links.eliminate_zeros()
+    return Neighbors(sample, links, method, shapes)
+
+
+def _shapes(source: Any, sites: Sites, where: Where) -> Any:
+    if sites.space is None or is_xarray(source):
+        return None
+    if isinstance(source, Model):
+        observations = source.observations_for(where, ())
+        frame, where = observations.frame, observations.where
+    else:
+        data = getattr(getattr(source, "model", None), "data", None)  # A statsmodels result's.
+        frame = getattr(data, "frame", None) if hasattr(source, "params") else as_frame(source)
+    if frame is None or len(frame) != len(sites) + sites.dropped:
+        return None
+    shapes = shapes_of(frame, where.get("coords"))
+    shapes = getattr(frame, "geometry", None) if shapes is None else shapes
+    return shapes.iloc[sites.rows] if hasattr(shapes, "geom_type") else None
+
+
+def contiguity_weights(sites: Sites, shapes: Any, kind: str) -> sparse.csr_array:
+    """1 for polygons of one group that share a point ("queen") or a stretch of border ("rook")."""
+    import shapely
+
+    polygons = np.array([] if shapes is None else shapes.to_numpy(), dtype=object)
+    if not len(polygons) or (shapely.get_dimensions(polygons) != 2).any():
+        raise SpatialResError(
+            f"weights={kind!r} needs a polygon in every row. For points or cells, give neighbors "
+            "or distance."
+        )
+    # Borders that were computed apart differ by rounding, and leave gaps and overlaps of that size.
+    gap = 1e-12 * np.abs(shapely.total_bounds(polygons)).max()
+    grown = shapely.buffer(shapely.make_valid(polygons), gap, join_style="mitre")
+    pairs = []
+    for rows in np.split(np.argsort(sites.groups), np.cumsum(sites.group_sizes)[:-1]):
+        found = rows[shapely.STRtree(grown[rows]).query(grown[rows], "intersects")]
+        pairs.append(found[:, found[0] < found[1]])
+    one, other = np.hstack(pairs)
+    if kind == "rook":
+        shared = shapely.length(shapely.intersection(grown[one], grown[other])) > 1000 * gap
+        one, other = one[shared], other[shared]
+    upper = sparse.csr_array((np.ones(len(one)), (one, other)), shape=(len(sites),) * 2)
+    return upper + upper.T
 
 
 def nearest_weights(sites: Sites, neighbors: int) -> sparse.csr_array:

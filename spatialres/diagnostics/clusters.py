@@ -1,0 +1,145 @@
+"""Local Moran's I: where like values gather, and where one stands out from its neighbours."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from spatialres.arrays import Floats
+from spatialres.data.sites.sites import Sites, Where
+from spatialres.diagnostics.permutations import Permutations
+from spatialres.diagnostics.weights import read_neighbors
+from spatialres.display import Displayed, counted
+from spatialres.errors import SpatialResError, TooLargeError, check_choice, check_count, check_share
+from spatialres.multiplicity import holm
+
+CLUSTERS = ("high-high", "low-low", "high-low", "low-high", "not significant", "no neighbours")
+_ADJUSTMENTS = {
+    "fdr": "false discovery rate",
+    "holm": "Holm",
+    "bonferroni": "Bonferroni",
+    "none": "not corrected",
+}
+_USUAL_COST, _MOST_COST = 3e9, 6e11  # In about nanoseconds.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LocalMoran(Displayed):
+    """`table` is labelled as the input rows. It has each `value`, its neighbours' mean `lag`, the
+    `statistic` with its `expected` value, `variance` and `z` given the site's own value, the
+    two-sided `p`, `p_adjusted`, and the `cluster`: "high-high", "low-low", "high-low" (a high value
+    among low ones), "low-high", "not significant" or "no neighbours".
+    """
+
+    table: pd.DataFrame
+    label: str
+    method: str
+    permutations: int
+    alpha: float
+    adjust: str
+    sites: Sites
+    shapes: Any  # The rows' geometry, if they have any.
+    notes: tuple[str, ...] = ()
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        return [
+            f"Local Moran's I of {self.label}",
+            f"{self.sites.describe()}; {self.method}; {counted(self.permutations, 'permutation')}",
+            f"Two-sided at {self.alpha:g}, {_ADJUSTMENTS[self.adjust]}",
+            self.table["cluster"].value_counts(sort=False).to_frame("sites"),
+            *(f"Note: {note}" for note in self.notes),
+        ]
+
+
+def local_moran(
+    source: Any,
+    values: Any = None,
+    *,
+    neighbors: int | None = None,
+    distance: float | tuple[float, float] | None = None,
+    weights: Any = None,
+    permutations: int | None = None,
+    alpha: float = 0.05,
+    adjust: str | None = "fdr",
+    seed: int | np.random.Generator | None = 0,
+    residuals: str | None = None,
+    **where: Unpack[Where],
+) -> LocalMoran:
+    """Moran's I at each site, tested by conditional permutation, and the clusters that it finds.
+
+    Neighbours are as in `moran`: by default the 8 nearest; `weights` may be "queen" or "rook" for
+    polygons. `adjust` corrects for testing every site: "fdr" (Benjamini and Hochberg), "holm",
+    "bonferroni" or None. By default there are enough `permutations` for a single site to pass it.
+    """
+    check_share("alpha", alpha)
+    adjust = check_choice("adjust", adjust, _ADJUSTMENTS)
+    near = read_neighbors(source, values, residuals, where, neighbors, distance, weights)
+    sample, links, count = near.sample, near.links, len(near.sample.values)
+    if count < 4:
+        raise SpatialResError("Local Moran's I needs at least 4 sites.")
+    sites, centred = sample.sites, sample.values - sample.values.mean()
+    z, linked = centred / centred.std(), np.diff(links.indptr) > 0
+    lag, tests = np.where(linked, links @ z, np.nan), int(linked.sum())
+
+    order = np.argsort(z, kind="stable") if sites.space is None else sample.settled_order(sites)
+    null = Permutations.of(z[order], links[order][:, order].sorted_indices())
+    level = alpha if adjust == "none" else alpha / tests
+    draws, p = _draws(permutations, level, null.cost), np.empty(count)
+    p[order] = np.minimum(2 * (null.tails(draws, seed).min(axis=1) + 1) / (draws + 1), 1)
+    p[~linked] = np.nan
+    adjusted = p.copy()
+    adjusted[linked] = _adjusted(p[linked], adjust)
+
+    # The moments of a weighted sample, without replacement, from the other values.
+    expected = np.where(linked, -z / (count - 1), np.nan)
+    spread = np.maximum(count * (1 - z**2 / (count - 1)) / (count - 2), 0)
+    variance = spread * np.maximum((links**2).sum(axis=1) - 1 / (count - 1), 0)
+    variance = np.where(linked, variance, np.nan)
+    score = np.sign(z) * (lag - expected) / np.sqrt(np.where(variance > 1e-14, variance, np.nan))
+    quadrant = np.where(z > 0, np.where(lag > 0, 0, 2), np.where(lag > 0, 3, 1))
+    codes = np.select([~linked, (adjusted > alpha) | (z == 0)], [5, 4], quadrant)
+    columns = {
+        "value": sample.values,
+        "lag": sample.values.mean() + centred.std() * lag,
+        "statistic": z * lag,
+        "expected": z * expected,
+        "variance": z**2 * variance,
+        "z": score,
+        "p": p,
+        "p_adjusted": adjusted,
+        "cluster": pd.Categorical.from_codes(codes, CLUSTERS),
+    }
+    notes = []
+    if (floor := 2 / (draws + 1)) > level and np.any((p <= floor) & (adjusted > alpha)):
+        notes.append(
+            "Some sites beat every permutation and are still not significant. A single site needs "
+            f"permutations={int(np.ceil(2 / level)):_} or more."
+        )
+    table = pd.DataFrame(columns, index=sites.labels)
+    settings = near.method, draws, alpha, adjust
+    return LocalMoran(table, sample.label, *settings, sites, near.shapes, tuple(notes))
+
+
+def _draws(permutations: int | None, level: float, cost: float) -> int:
+    if permutations is None:
+        wanted = min(max(10 / level, 10_000), max(_USUAL_COST / cost, 1000), 1e7)
+        permutations = 1000 * int(np.ceil(wanted / 1000)) - 1
+    draws = check_count("permutations", permutations)
+    if draws * cost > _MOST_COST:
+        raise TooLargeError(
+            f"With these weights the limit is {int(_MOST_COST / cost):,} permutations. Use fewer, "
+            "or fewer neighbours."
+        )
+    return draws
+
+
+def _adjusted(p: Floats, adjust: str) -> Floats:
+    if adjust == "fdr":
+        return stats.false_discovery_control(p)
+    if adjust == "holm":
+        return holm(p)
+    return p if adjust == "none" else np.minimum(p * len(p), 1)

@@ -1,0 +1,148 @@
+"""Conditional permutations: each site keeps its value, and its neighbours are drawn from the rest.
+
+All sites share the draws. A draw has one spare value, which stands in where a site drew itself.
+Sites with the same number of equal weights then share a null distribution, but for those few.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from spatialres.arrays import Floats, Ints
+from spatialres.compiled import kernel, summing_kernel
+from spatialres.parallel import map_tiles
+
+_TILE = 50_000  # Draws.
+_TIE = 1e-10  # Between means of standardised values.
+
+
+@dataclass(frozen=True, eq=False)
+class Permutations:
+    """`classes` are the sites with equal weights, by their number; `uneven` are the others."""
+
+    values: Floats
+    links: sparse.csr_array
+    classes: dict[int, Ints]
+    uneven: Ints
+
+    @classmethod
+    def of(cls, values: Floats, links: sparse.csr_array) -> Permutations:
+        """`values` are standardised, and each row of `links` adds up to 1 or is empty."""
+        counts = np.diff(links.indptr)
+        row = np.repeat(np.arange(len(values)), counts)
+        uneven = np.bincount(row, np.abs(links.data * counts[row] - 1) > 1e-12, len(values)) > 0
+        sizes = np.where(uneven, 0, counts)
+        classes = {int(k): np.flatnonzero(sizes == k) for k in np.unique(sizes[sizes > 0])}
+        # A class of a few sites costs more than taking them one by one.
+        for size in [size for size, sites in classes.items() if len(sites) < 8]:
+            uneven[classes.pop(size)] = True
+        return cls(values, links, classes, np.flatnonzero(uneven))
+
+    @property
+    def cost(self) -> float:
+        """Of one draw, in about nanoseconds."""
+        counts = np.diff(self.links.indptr)[self.uneven]
+        shared = sum(15 * size + 100 for size in self.classes)
+        return float(shared + np.sum(counts / 2 + 4) + 15 * counts.max(initial=0))
+
+    def tails(self, draws: int, seed: int | np.random.Generator | None) -> Ints:
+        """For each site, how many draws gave at most, and at least, its neighbours' mean."""
+        sizes = np.diff(np.append(np.arange(0, draws, _TILE), draws))
+        tiles = list(zip(sizes, np.random.default_rng(seed).spawn(len(sizes)), strict=True))
+        return sum(map_tiles(Permutations._tile, self, tiles, label="Permutations"))  # type: ignore[return-value]
+
+    def _tile(self, tile: tuple[int, np.random.Generator]) -> Ints:
+        (draws, random), values = tile, self.values
+        observed, tails = self.links @ values, np.zeros((len(values), 2), dtype=np.int64)
+        for size, sites in self.classes.items():
+            sites = sites[np.argsort(observed[sites])]
+            tails[sites] = _even(values, sites, observed[sites], size, draws, random)
+        if len(sites := self.uneven):
+            own = self.links[sites]
+            bounds = own.indptr.astype(np.int64)
+            tails[sites] = _uneven(values, sites, observed[sites], bounds, own.data, draws, random)
+        return tails
+
+
+@kernel
+def _draw(pool: Ints, count: int, random: np.random.Generator) -> None:
+    """Move a random sample to the front of the pool."""
+    for j in range(count):
+        other = j + int(random.random() * (len(pool) - j))
+        pool[j], pool[other] = pool[other], pool[j]
+
+
+@kernel
+def _rank(rising: Floats, value: float) -> int:
+    """How many are below the value. Unlike numpy's search, this one needs no branches."""
+    first, length = 0, len(rising)
+    while length > 1:
+        half = length // 2
+        first += half * (rising[first + half - 1] < value)
+        length -= half
+    return first + (rising[first] < value)
+
+
+@kernel
+def _even(
+    values: Floats, sites: Ints, rising: Floats, size: int, draws: int, random: np.random.Generator
+) -> Ints:
+    pool, rank = np.arange(len(values)), np.full(len(values), -1)
+    for k in range(len(sites)):
+        rank[sites[k]] = k
+    steps, tails = np.zeros((len(sites) + 1, 2), np.int64), np.zeros((len(sites), 2), np.int64)
+    for _ in range(draws):
+        _draw(pool, size + 1, random)
+        mean = 0.0
+        for j in range(size):
+            mean += values[pool[j]] / size
+        steps[_rank(rising, mean - _TIE), 0] += 1
+        steps[_rank(rising, mean + _TIE), 1] += 1
+        for j in range(size):
+            k = rank[pool[j]]
+            if k >= 0:
+                own = mean + (values[pool[size]] - values[pool[j]]) / size
+                tails[k, 0] += int(rising[k] >= own - _TIE) - int(rising[k] >= mean - _TIE)
+                tails[k, 1] += int(rising[k] < own + _TIE) - int(rising[k] < mean + _TIE)
+    below, above = 0, draws
+    for k in range(len(sites)):
+        below, above = below + steps[k, 0], above - steps[k, 1]
+        tails[k, 0] += below
+        tails[k, 1] += above
+    return tails
+
+
+@summing_kernel
+def _uneven(
+    values: Floats,
+    sites: Ints,
+    observed: Floats,
+    bounds: Ints,
+    weights: Floats,
+    draws: int,
+    random: np.random.Generator,
+) -> Ints:
+    most = 0
+    for k in range(len(sites)):
+        most = max(most, bounds[k + 1] - bounds[k])
+    pool, slot, drawn = np.arange(len(values)), np.full(len(values), most), np.empty(most + 1)
+    tails = np.zeros((len(sites), 2), np.int64)
+    for _ in range(draws):
+        _draw(pool, most + 1, random)
+        for j in range(most + 1):
+            drawn[j], slot[pool[j]] = values[pool[j]], j
+        for k in range(len(sites)):
+            own, mean = weights[bounds[k] : bounds[k + 1]], 0.0
+            for j in range(len(own)):
+                mean += own[j] * drawn[j]
+            itself = slot[sites[k]]
+            if itself < len(own):
+                mean += own[itself] * (drawn[most] - drawn[itself])
+            tails[k, 0] += observed[k] >= mean - _TIE
+            tails[k, 1] += observed[k] < mean + _TIE
+        for j in range(most):
+            slot[pool[j]] = most
+    return tails
