@@ -9,25 +9,56 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats
-from spatialres.data.formula.design import Linear
+from spatialres.data.formula.design import Design, Linear
+from spatialres.data.formula.response import response_parts
 from spatialres.data.formula.values import as_number, is_date
 from spatialres.data.sites.columns import with_missing
+from spatialres.errors import SpatialResError, check_choice
 from spatialres.estimation.estimates import Estimates
+from spatialres.inference.scales import Scale, scale_of
 from spatialres.inference.tables import estimate_table, method_of
 
 
 class Effect(NamedTuple):
-    """The mean along one predictor, and each row's partial residual."""
+    """The mean along one predictor, and a point for each row."""
 
     variable: Hashable
     curve: pd.DataFrame
     observed: pd.Series
-    partial: Floats
+    points: Floats
+    kind: str  # What the points are.
     dated: bool  # Whether the predictor's values are days since 1970.
 
 
-def effect(estimates: Estimates, name: Hashable, alpha: float, adjusted: bool) -> Effect:
-    """The mean with one predictor set to each value in turn, averaged over the fitted rows."""
+def chosen_scale(design: Design, scale: str | None, relative: bool) -> str:
+    """By default the response's for a family, and the formula's left side for normal errors."""
+    if scale is None:
+        return "response" if design.family and not relative else "link"
+    scale = check_choice("scale", scale, ("link", "response"))
+    if relative and not scale_of(design, scale).is_identity:
+        raise SpatialResError(
+            "Differences from the average are on the fitted scale. Leave out scale or relative."
+        )
+    return scale
+
+
+def response_name(design: Design, scale: str) -> str:
+    """What an axis of means on this scale shows."""
+    family = design.family
+    if family is None or family.link != "logit":
+        return scale_of(design, scale).response
+    event = response_parts(design.left, family.name)[0].text
+    event += "" if family.success is None else f" = {family.success}"
+    return f"{'Log odds' if scale == 'link' else 'Probability'} of {event}"
+
+
+def effect(
+    estimates: Estimates, name: Hashable, alpha: float, adjusted: bool, scale: str = "link"
+) -> Effect:
+    """The mean with one predictor set to each value in turn, averaged over the fitted rows.
+
+    The average is taken on the linear scale, and then taken back to `scale`.
+    """
     design = estimates.design
     variable = design.find_predictor(name)
     observed, levels = design.variables.observed(variable), design.levels(variable)
@@ -52,6 +83,9 @@ def effect(estimates: Estimates, name: Hashable, alpha: float, adjusted: bool) -
         observed, values = as_number(observed), pd.Index(as_number(values.to_series()))
     table = estimate_table(estimates, Linear(x, offset), values, alpha, method_of(adjusted))
     curve = table.rename(columns={"estimate": "mean"})
+    if not (back := scale_of(design, scale)).is_identity:
+        points, kind = _observed(design, back, in_offset)
+        return Effect(variable, back.undo(curve, "mean"), observed, points, kind, dated)
     if levels is not None:
         at_rows = curve["mean"].to_numpy()[observed.cat.codes]
     elif alone and not in_offset:
@@ -60,7 +94,27 @@ def effect(estimates: Estimates, name: Hashable, alpha: float, adjusted: bool) -
         at_rows = own - np.mean(own) + design.x.mean(axis=0) @ beta + design.offset.mean()
     else:
         at_rows = np.interp(observed, values, curve["mean"])
-    return Effect(variable, curve, observed, at_rows + design.y - design.x @ beta, dated)
+    partial = at_rows + _linear_residuals(estimates)
+    return Effect(variable, curve, observed, partial, "Partial residuals", dated)
+
+
+def _observed(design: Design, back: Scale, in_offset: bool) -> tuple[Floats, str]:
+    """The response, brought to the curve's offset where that is a matter of proportion."""
+    family, excess = design.family, design.offset - design.offset.mean()
+    if in_offset or not np.ptp(excess) or (family and family.link != "log"):
+        return family.y / family.trials if family else back.inverse(design.observed), "Observed"
+    points = family.y / np.exp(excess) if family else back.inverse(design.observed - excess)
+    return points, "Observed, at the mean offset"
+
+
+def _linear_residuals(estimates: Estimates) -> Floats:
+    """Under a link, the working residuals with the latent terms that they leave out."""
+    design = estimates.design
+    if (family := design.family) is None:
+        return design.y - design.x @ estimates.solution.beta
+    eta, back = estimates.conditional, scale_of(design)
+    working = (family.y / family.trials - back.inverse(eta)) / np.maximum(back.slope(eta), 1e-10)
+    return eta - estimates.fitted + working
 
 
 def _sweep(observed: pd.Series) -> pd.Index:

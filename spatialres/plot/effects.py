@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from spatialres.data.formula.values import as_number
@@ -19,6 +20,8 @@ from spatialres.inference.letters import abridged
 from spatialres.plot import style
 from spatialres.plot.interactions import sweep
 from spatialres.plot.levels import cell_means, levels_of, natural_order
+from spatialres.plot.look import Look
+from spatialres.plot.overlay import Overlay, Series
 from spatialres.plot.panels import spread_out
 
 _CENTRES = {
@@ -27,70 +30,81 @@ _CENTRES = {
     "ratio": "Ratio of",
     "slope": "Slope of",
 }
+_ABOVE: dict[str, Any] = {
+    "frameon": False, "loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3,
+    "borderaxespad": 0, "columnspacing": 1, "handletextpad": 0.4,
+}  # fmt: skip
 
 
 def effect(
     fit: Fit,
     predictor: str,
     *,
+    scale: str | None = None,
     relative: bool = False,
+    points: bool = True,
     alpha: float = 0.05,
     adjusted: bool = False,
     ax: Axes | None = None,
+    **look: Any,
 ) -> Axes:
-    """The mean along one predictor, averaged over the others, with partial residuals.
+    """The mean along one predictor, averaged over the others, with partial residuals as `points`.
 
-    With `adjusted=True`, the confidence band allows for the correlation having been estimated.
-    `relative=True` shows differences from the average, which are known even if the level is not.
+    `scale` is as in `fit.predict`; where it undoes a link or a log, the points are the observed
+    values. With `adjusted=True`, the confidence band allows for the correlation having been
+    estimated. `relative=True` shows differences from the average, on the fitted scale, which are
+    known even if the level is not.
     """
-    found, ax = effects.effect(fit.estimates, predictor, alpha, adjusted), style.one_panel(ax)
-    response, centre = fit.estimates.design.response, "Difference" if relative else "Mean"
+    own, design = Look.of(look), fit.estimates.design
+    scale = effects.chosen_scale(design, scale, relative)
+    found = effects.effect(fit.estimates, predictor, alpha, adjusted, scale)
+    response = effects.response_name(design, scale)
+    centre = "Fitted" if found.kind.startswith("Observed") else "Mean"
     if relative:
         found, response = _relative(fit, found, alpha, adjusted), f"{response}, less its average"
-    curve, band, color = found.curve, f"{1 - alpha:.0%}", style.color(0)
-    if isinstance(found.observed.dtype, pd.CategoricalDtype):
+        centre = "Difference"
+    overlay = Overlay.on(ax := style.one_panel(ax))
+    series, curve, level = overlay.begin(own, fit.name), found.curve, f"{1 - alpha:.0%}"
+    levelled = isinstance(found.observed.dtype, pd.CategoricalDtype)
+    if levelled:
         curve = curve.iloc[curve.index.get_indexer(levels_of(fit, found.variable))]
-        places = spread_out(curve.index.get_indexer(found.observed))
-        style.dots(ax, places, found.partial, label="Partial residuals", alpha=0.35)
-        bars = [curve["mean"] - curve["lower"], curve["upper"] - curve["mean"]]
-        ax.errorbar(
-            range(len(curve)),
-            curve["mean"],
-            np.abs(bars),
-            fmt="o",
-            color=color,
-            label=f"{centre} and {band} interval",
-        )
-        style.name_ticks(ax.xaxis, range(len(curve)), curve.index)
+        along = overlay.places(curve.index)
+        observed = spread_out(along[curve.index.get_indexer(found.observed)])
     else:
         observed, along = found.observed.to_numpy(), curve.index.to_numpy()
-        if found.dated:
-            observed, along = (
-                (days * 86_400).astype("datetime64[s]") for days in (observed, along)
-            )
-            style.date_ticks(ax)
-        style.dots(ax, observed, found.partial, label="Partial residuals")
-        ax.plot(along, curve["mean"], color=color, label=centre)
-        ax.fill_between(
-            along,
-            curve["lower"],
-            curve["upper"],
-            color=color,
-            alpha=0.2,
-            lw=0,
-            label=f"{band} band",
+    if found.dated and not levelled:
+        observed, along = ((days * 86_400).astype("datetime64[s]") for days in (observed, along))
+        style.date_ticks(ax)
+    if points:
+        faint = {"alpha": 0.35} if levelled else {}
+        dots = style.dots(ax, observed, found.points, **series.usually(style.ink()).points(**faint))
+        series.add(dots[0], found.kind, levelled)
+    if levelled:
+        marks = series.look.marked_line(marker="o", linestyle="")
+        text = None if own.has("label") else f"{centre} and {level} interval"
+        series.add(ax.plot(along, curve["mean"], **marks)[0], text, True)
+        bars = series.look.without("linestyle").strokes(zorder=2)
+        series.add(ax.vlines(along, curve["lower"], curve["upper"], **bars), dodge=True)
+    else:
+        marked = not points and own.has("marker")
+        line = series.look.marked_line(markevery=10) if marked else series.look.line()
+        series.add(ax.plot(along, curve["mean"], **line)[0], None if own.has("label") else centre)
+        band = ax.fill_between(
+            along, curve["lower"], curve["upper"], color=series.color, alpha=0.2, lw=0
         )
-    style.label(ax, str(found.variable), response)
-    style.legend(
+        series.add(band, f"{level} band")
+    if overlay.shared:  # An entry for each line is enough.
+        for each in overlay.series:
+            for artist, _ in each.entries:
+                artist.set_label("_")
+            each.entries = [(own, None) for own, _ in each.entries if isinstance(own, Line2D)]
+    overlay.settle((0.36, 0))
+    style.label(
         ax,
-        frameon=False,
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=3,
-        borderaxespad=0,
-        columnspacing=1,
-        handletextpad=0.4,
+        overlay.common("x", str(found.variable), "Predictor"),
+        overlay.common("y", response, "Response"),
     )
+    overlay.legend(**_ABOVE)
     return ax
 
 
@@ -103,7 +117,7 @@ def _relative(fit: Fit, found: effects.Effect, alpha: float, adjusted: bool) -> 
     )
     curve.index = values if levelled else pd.Index(as_number(pd.Series(values)))
     return found._replace(
-        curve=curve, partial=found.partial - np.mean(found.partial) + _at_rows(curve, found)
+        curve=curve, points=found.points - np.mean(found.points) + _at_rows(curve, found)
     )
 
 
@@ -114,7 +128,7 @@ def _at_rows(curve: pd.DataFrame, found: effects.Effect) -> float:
     return float(np.interp(found.observed, curve.index, curve["mean"]).mean())
 
 
-def means(table: pd.DataFrame, *, sort: bool = False, ax: Axes | None = None) -> Axes:
+def means(table: pd.DataFrame, *, sort: bool = False, ax: Axes | None = None, **look: Any) -> Axes:
     """Marginal means, slopes or contrasts with their intervals and letters.
 
     `sort` puts them in order of size, within each level of `by`.
@@ -132,33 +146,61 @@ def means(table: pd.DataFrame, *, sort: bool = False, ax: Axes | None = None) ->
     group = table.groupby(level=by, sort=False).ngroup().to_numpy() if by else np.zeros(len(table))
     order = np.lexsort((-table[centre].to_numpy() if sort else np.arange(len(table)), group))
     table, rows = table.iloc[order], np.arange(len(table)) + 0.8 * group[order]
-    fresh, ax, end = ax is None, style.one_panel(ax), rows.max(initial=0)
+    own, fresh, ax = Look.of(look), ax is None, style.one_panel(ax)
+    overlay = Overlay.on(ax)
+    overlay.same("kind of estimate", centre)
+    series = overlay.begin(own, str(attributes.get("response", "Estimates")))
+    known = overlay.kept.setdefault("rows", {})
+    if known:  # Rows go beside their like, and new ones below.
+        row_names = _row_names(table.index, len(by))
+        rows = np.array([known.setdefault(name, max(known.values()) + 1) for name in row_names])
+    else:
+        known.update(zip(_row_names(table.index, len(by)), rows, strict=True))
+        if centre != "mean":
+            ax.axvline(int(centre == "ratio"), color=style.GREY, linewidth=0.8)
+        for row in rows[1:][np.diff(rows) > 1.5]:
+            ax.axhline(row - 0.9, color=style.GREY, linewidth=0.5, linestyle=":")
+    end = max(known.values(), default=0)
     if fresh:
         ax.figure.set_figheight(max(2.2, 1.15 + 0.15 * end))  # type: ignore[union-attr]
-    if centre != "mean":
-        ax.axvline(int(centre == "ratio"), color=style.GREY, linewidth=0.8)
     if centre == "ratio":
         _ratio_axis(ax, min(1, table["lower"].min()), max(1, table["upper"].max()))
-    for row in rows[1:][np.diff(rows) > 1.5]:
-        ax.axhline(row - 0.9, color=style.GREY, linewidth=0.5, linestyle=":")
-    ax.hlines(rows, table["lower"], table["upper"], color=style.color(0), linewidth=1.3)
-    ax.plot(table[centre], rows, "o", color=style.color(0), markersize=4.5)
-    style.name_ticks(ax.yaxis, rows, _row_names(table.index, len(by)))
+    bars = ax.hlines(rows, table["lower"], table["upper"], **series.look.strokes(linewidth=1.3))
+    series.add(bars, dodge=True)
+    marks = series.look.without("linestyle").marked_line(marker="o", markersize=4.5, linestyle="")
+    series.add(ax.plot(table[centre], rows, **marks)[0], None, dodge=True)
+    style.name_ticks(ax.yaxis, known.values(), known)
     ax.set_ylim(end + 0.6, -0.6)
     if "letters" in table:
-        right = ax.secondary_yaxis("right")
-        style.name_ticks(right.yaxis, rows, map(abridged, table["letters"]))
-        right.tick_params(length=0)
-        right.spines["right"].set_visible(False)
-        style.label(ax, title="Means that share a letter are not shown to differ")
+        _letters(ax, series, rows, table)
+    overlay.settle((0, 0.25))
+    if overlay.shared or own.has("label"):
+        style.legend_aside(ax, *overlay.entries(), "")
     what = attributes.get("response", "the response")
     if (slope := attributes.get("slope")) is not None:
         what = f"{'' if centre == 'slope' else 'slope of '}{what} on {slope}"
     level = f"{1 - attributes.get('alpha', 0.05):.0%} interval"
-    own = [str(name) for name in table.index.names if name not in (None, "contrast", *by)]
-    names = ": ".join(filter(None, (" and ".join(map(str, by)), " and ".join(own))))
-    style.label(ax, f"{_CENTRES[centre]} {what}, with {level}", names)
+    terms = [str(name) for name in table.index.names if name not in (None, "contrast", *by)]
+    names = ": ".join(filter(None, (" and ".join(map(str, by)), " and ".join(terms))))
+    general = f"{_CENTRES[centre].split()[0]}, with its interval"
+    style.label(ax, overlay.common("x", f"{_CENTRES[centre]} {what}, with {level}", general), names)
     return ax
+
+
+def _letters(ax: Axes, series: Series, rows: Any, table: pd.DataFrame) -> None:
+    """In a column at the right; or after each interval, where a legend needs that room."""
+    letters, named = list(map(abridged, table["letters"])), series.look.has("label")
+    style.label(ax, title="Means that share a letter are not shown to differ")
+    for row, end, text in zip(rows, table["upper"], letters, strict=True):
+        look: Any = {"va": "center", "size": "x-small", "color": series.color, "visible": named}
+        series.hidden.append(ax.text(end, row, f" {text}", **look))
+        series.dodged.append(series.hidden[-1])
+    if not named:
+        right = ax.secondary_yaxis("right")
+        style.name_ticks(right.yaxis, rows, letters)
+        right.tick_params(length=0)
+        right.spines["right"].set_visible(False)
+        series.alone.append(right)
 
 
 def _in_natural_order(table: pd.DataFrame) -> pd.DataFrame:
@@ -193,8 +235,10 @@ def profile(
     *,
     alpha: float = 0.05,
     ax: Any = None,
+    **look: Any,
 ) -> Any:
     """Profile likelihoods with their intervals: of one parameter, or a panel for each."""
+    own, model = Look.of(look), getattr(fit, "name", "Profile")
     if isinstance(fit, profiles.Profile):
         found = [fit]
     else:
@@ -202,13 +246,16 @@ def profile(
         found = [fit.profile(name, alpha) for name in names]
     axes = style.panels(ax, len(found), 2 if len(found) == 4 else 3, sharey=True)
     for panel, each in zip(axes, found, strict=True):
-        _profile(panel, each)
+        _profile(panel, each, own, model)
         if panel is axes[0] or (spec := panel.get_subplotspec()) is None or spec.is_first_col():
             style.label(panel, y="Δ log-likelihood")
     return axes[0] if len(axes) == 1 else axes
 
 
-def _profile(ax: Axes, found: profiles.Profile) -> None:
+def _profile(ax: Axes, found: profiles.Profile, look: Look, model: str) -> None:
+    overlay = Overlay.on(ax)
+    overlay.same("parameter", style.measured(found.parameter, found.unit))
+    series = overlay.begin(look, model)
     table, depth = found.table, 3 * found.threshold
     near = (table["drop"] < depth).rolling(3, center=True, min_periods=1).max() > 0
     table = table.loc[near.idxmax() : near[::-1].idxmax()]
@@ -223,10 +270,12 @@ def _profile(ax: Axes, found: profiles.Profile) -> None:
         np.interp(steps, range(len(table)), own) for own in (table["value"], np.sqrt(table["drop"]))
     )
     inside = (roots**2 <= 1.01 * found.threshold).tolist()
-    ax.fill_between(values, -depth, depth, inside, color=style.color(0), alpha=0.12, lw=0)
+    ax.fill_between(values, -depth, depth, inside, color=series.color, alpha=0.12, lw=0)
     ax.axhline(-found.threshold, color=style.GREY, linewidth=0.8, linestyle="--")
-    ax.plot(values, -(roots**2), color=style.color(0))
-    ax.plot(found.estimate, 0, "o", color=style.color(0), clip_on=False)
+    series.add(ax.plot(values, -(roots**2), **series.look.line())[0], None)
+    ax.plot(found.estimate, 0, **series.look.marked_line(marker="o", clip_on=False))
+    earlier = overlay.kept.get("span", (low, high))
+    low, high = overlay.kept["span"] = min(low, earlier[0]), max(high, earlier[1])
     factor, unit = style.readable(found.unit, found.estimate)
     if found.parameter.endswith(("range", "sigma", "smoothness")) and high > 8 * low:
         ax.set_xscale("log")
@@ -236,13 +285,16 @@ def _profile(ax: Axes, found: profiles.Profile) -> None:
         ax.xaxis.set_minor_formatter(NullFormatter())
     else:
         ax.locator_params(axis="x", nbins=4)
-    if factor != 1 or ax.get_xscale() == "log":
+    if factor != 1 or ax.get_xscale() == "log" or overlay.shared:
         ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value / factor)))
     ax.locator_params(axis="y", nbins=4)
     ax.set(ylim=(-depth, 0.08 * depth), xlim=(low, high))
     limits = " to ".join(number(limit / factor, 3) for limit in (found.lower, found.upper))
     name = style.measured(parameter_name(found.parameter), unit)
-    style.label(ax, name, title=f"{1 - found.alpha:.0%}: {limits}")
+    level = f"{1 - found.alpha:.0%}"
+    style.label(ax, name, title=f"{level} intervals" if overlay.shared else f"{level}: {limits}")
+    overlay.settle()
+    overlay.legend(loc="lower center", edgecolor="0.85")
 
 
 def parameter_name(name: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,11 @@ from matplotlib.axes import Axes
 
 from spatialres.errors import SpatialResError
 from spatialres.fit import Fit
+from spatialres.inference.effects import chosen_scale, response_name
 from spatialres.plot import style
 from spatialres.plot.levels import cell_means, levels_of
+from spatialres.plot.look import Look
+from spatialres.plot.overlay import Overlay
 
 MOST_LINES = 12
 
@@ -22,19 +24,17 @@ def interaction(
     x: str,
     by: str,
     *,
+    scale: str | None = None,
     relative: bool = False,
     alpha: float = 0.05,
     adjusted: bool = False,
-    color: Any = None,
-    marker: Any = None,
-    label: Sequence[str] | None = None,
     ax: Axes | None = None,
-    **line: Any,
+    **look: Any,
 ) -> Axes:
     """Marginal means along `x`, with a line and intervals for each level of the factor `by`.
 
-    `relative=True` shows differences from the average. `color` and `marker` are one for all lines
-    or a list with one for each, `label` is such a list, and other keywords go to `Axes.plot`.
+    `scale` is as in `fit.predict`. `relative=True` shows differences from the average, on the
+    fitted scale.
     """
     design = fit.estimates.design
     along, across = design.find_predictor(x), design.find_predictor(by)
@@ -44,28 +44,33 @@ def interaction(
             f"by takes another predictor than x, and a factor of at most {MOST_LINES} levels."
         )
     count, values = len(groups), levels or sweep(design.variables.observed(along))
-    colors = style.each("color", color, [style.color(k, count) for k in range(count)])
-    markers = style.each("marker", marker, list(style.MARKERS[:count]) if levels else [""] * count)
-    labels = style.each("label", label, style.shortened(groups))
-    table = cell_means(fit, {across: groups, along: values}, relative, alpha, adjusted)
+    names, scale = style.shortened(groups), chosen_scale(design, scale, relative)
+    looks = Look.of(look).each(names)
+    table = cell_means(fit, {across: groups, along: values}, relative, alpha, adjusted, scale)
     table = table.reindex(pd.MultiIndex.from_product([groups, values]))
     cells = table.iloc[:, [0, 2, 3]].to_numpy().T.reshape(3, count, -1)
-    ax, lines = style.one_panel(ax), []
-    for k, (centre, lower, upper) in enumerate(zip(*cells, strict=True)):
+    overlay = Overlay.on(ax := style.one_panel(ax))
+    places = overlay.places(levels) if levels else style.plottable(ax, pd.Index(values))
+    for own, name, centre, lower, upper in zip(looks, names, *cells, strict=True):
+        series = overlay.begin(own, name, count, marked=bool(levels))
         if levels:
-            places = np.arange(len(levels)) + (k - (count - 1) / 2) * min(0.08, 0.5 / count)
-            ax.vlines(places, lower, upper, color=colors[k], linewidth=1, alpha=0.6)
+            bars = ax.vlines(places, lower, upper, color=series.color, linewidth=1, alpha=0.6)
+            series.add(bars, dodge=True)
         else:
-            places = style.plottable(ax, pd.Index(values))
-            ax.fill_between(places, lower, upper, color=colors[k], alpha=0.15, linewidth=0)
-        lines += ax.plot(
-            places, centre, color=colors[k], marker=markers[k], label=labels[k], **line
-        )
+            ax.fill_between(places, lower, upper, color=series.color, alpha=0.15, linewidth=0)
+        line = series.look.marked_line(marker="o" if levels else "")
+        series.add(ax.plot(places, centre, **line)[0], None, dodge=bool(levels))
+    total = len(overlay.series)
+    overlay.settle((min(0.08, 0.5 / total) * max(1, total / 3), 0))
     if levels:
-        style.name_ticks(ax.xaxis, range(len(levels)), levels)
-    what = f"{design.response}, less its average" if relative else f"Mean of {design.response}"
-    style.label(ax, str(along), what)
-    style.legend_aside(ax, lines, labels, str(across))
+        style.hold(ax, [-0.25, places.max() + 0.25], np.nanmean(cells[0]))
+    what = response_name(design, scale)
+    if relative:
+        what = f"{what}, less its average"
+    elif not what.startswith(("Probability of", "Log odds of")):
+        what = f"Mean of {what}"
+    style.label(ax, str(along), overlay.common("y", what, "Mean"))
+    style.legend_aside(ax, *overlay.entries(), overlay.common("legend", str(across), ""))
     return ax
 
 

@@ -76,10 +76,15 @@ def levels_of(fit: Fit, name: Hashable) -> list[Any] | None:
 
 
 def cell_means(
-    fit: Fit, at: Mapping[Any, Any], relative: bool, alpha: float = 0.05, adjusted: bool = False
+    fit: Fit,
+    at: Mapping[Any, Any],
+    relative: bool,
+    alpha: float = 0.05,
+    adjusted: bool = False,
+    scale: str = "link",
 ) -> pd.DataFrame:
     """The mean at each combination of these values, or its difference from their average."""
-    options: dict[str, Any] = {"at": at, "alpha": alpha, "adjusted": adjusted}
+    options: dict[str, Any] = {"at": at, "alpha": alpha, "adjusted": adjusted, "scale": scale}
     means = fit.marginal_means(list(at), **options)
     means.attrs["in_order"] = True
     if not relative:

@@ -11,11 +11,12 @@ from matplotlib.axes import Axes
 from spatialres.errors import SpatialResError
 from spatialres.fit import Fit
 from spatialres.plot import style
+from spatialres.plot.look import CELLS, Look, beyond
 
 _MOST_PIXELS = 1000
 
 
-def matrix(correlations: Any, *, ax: Axes | None = None) -> Axes:
+def matrix(correlations: Any, *, ax: Axes | None = None, **look: Any) -> Axes:
     """A correlation matrix, or that of a fit's errors, in the order of its rows."""
     if isinstance(correlations, Fit):
         if correlations.name == "independent":
@@ -28,17 +29,15 @@ def matrix(correlations: Any, *, ax: Axes | None = None) -> Axes:
         raise SpatialResError(
             "This figure takes a square matrix, as from correlation.matrix(data)."
         )
-    ax, size = style.one_panel(ax), len(values)
+    own, ax, size = Look.of(look, CELLS), style.one_panel(ax), len(values)
     step, signed = -(-size // _MOST_PIXELS), values.min() < 0
     image = ax.imshow(
         values[::step, ::step],
-        cmap=style.DIVERGING if signed else "Blues",
-        vmin=-1 if signed else 0,
-        vmax=1,
         extent=(0.5, size + 0.5, size + 0.5, 0.5),
         interpolation="nearest" if size <= 400 else "antialiased",
+        **own.ramp(style.DIVERGING if signed else "Blues", -1 if signed else 0, 1),
     )
-    style.colorbar(ax, image, "Correlation")
+    style.colorbar(ax, image, own.get("label", "Correlation"), extend=beyond(image.norm, values.round(9)))
     ax.grid(False)
     if size <= 30 and isinstance(correlations, pd.DataFrame):
         style.name_ticks(ax.xaxis, range(1, size + 1), correlations.columns)

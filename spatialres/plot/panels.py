@@ -3,125 +3,147 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from scipy import special
 
-from spatialres.arrays import Floats
-from spatialres.data.sites.columns import column
-from spatialres.data.sites.frames import as_frame
-from spatialres.data.sites.sites import Where
+from spatialres.arrays import Floats, Ints
 from spatialres.data.sites.sources import read_sample
 from spatialres.errors import SpatialResError, check_choice
 from spatialres.fit import Fit
 from spatialres.plot import style
+from spatialres.plot.layers import column_at, name_of
 from spatialres.plot.levels import ordered
+from spatialres.plot.look import Look
+from spatialres.plot.overlay import Overlay, Series
 
 PANELS = ("fitted", "qq", "scale", "cooks", "leverage", "cooks_leverage")
 
 
-def regression(fit: Fit, which: str | Sequence[str] = PANELS, *, ax: Any = None) -> Any:
+def regression(
+    fit: Fit, which: str | Sequence[str] = PANELS, *, ax: Any = None, **look: Any
+) -> Any:
     """R's six panels, for the whitened regression; the three most extreme rows are named.
 
-    `which` picks among "fitted", "qq", "scale", "cooks", "leverage" and "cooks_leverage".
+    `which` picks among "fitted", "qq", "scale", "cooks", "leverage" and "cooks_leverage". A fit by
+    `glm` shows its quantile residuals.
     """
     if not isinstance(fit, Fit):
-        raise SpatialResError("These panels take a fit from gls().")
+        raise SpatialResError("These panels take a fit from gls() or glm().")
     names = [check_choice("which", name, PANELS) for name in np.atleast_1d(which)]
+    own, drawer = Look.of(look), _Panels(fit)
     axes = style.panels(ax, len(names), 3 if len(names) > 4 else 2)
-    drawer = _Panels(fit)
     for panel, name in zip(axes, names, strict=True):
-        getattr(drawer, name)(panel)
+        overlay = Overlay.on(panel)
+        getattr(drawer, name)(panel, overlay.begin(own, fit.name))
+        overlay.settle()
+        if panel is axes[0] and (overlay.shared or own.has("label")):
+            overlay.legend(edgecolor="0.85")
     return axes[0] if len(axes) == 1 else axes
 
 
 class _Panels:
     def __init__(self, fit: Fit) -> None:
         self.fit, self.labels = fit, fit.estimates.sites.labels
-        self.means = fit.fittedvalues.to_numpy()
+        self.means, self.normal = fit.fittedvalues.to_numpy(), fit.family == "gaussian"
         self.standardized = fit.residuals("standardized").to_numpy()
+        self.kind = "standardized residuals" if self.normal else "quantile residuals"
         self.hat, self.distance = fit.influence().to_numpy().T
         self.response = f"Fitted {fit.estimates.design.response}"
 
-    def _scatter(self, ax: Axes, x: Floats, y: Floats, extreme: Floats) -> None:
-        _trend(ax, x, y, style.dots(ax, x, y))
-        _name_extremes(ax, x, y, extreme, self.labels)
+    def _scatter(self, ax: Axes, series: Series, x: Floats, y: Floats, extreme: Floats) -> None:
+        _trend(ax, series, x, y, scatter(ax, series, x, y))
+        series.alone += _name_extremes(ax, x, y, extreme, self.labels)
 
-    def fitted(self, ax: Axes) -> None:
-        kind = "response" if self.fit.name == "independent" else "normalized"
-        values = self.fit.residuals(kind).to_numpy()
+    def fitted(self, ax: Axes, series: Series) -> None:
+        raw = self.normal and self.fit.name == "independent"
+        found = self.fit.residuals("response" if raw else "normalized")
         style.zero_line(ax)
-        self._scatter(ax, self.means, values, values)
-        style.label(ax, self.response, f"{kind.capitalize()} residuals", "Residuals against fitted")
+        self._scatter(ax, series, self.means, found.to_numpy(), found.to_numpy())
+        name = style.sentence(f"{found.name} residuals")
+        _label(ax, self.response, name, "Residuals against fitted")
 
-    def qq(self, ax: Axes) -> None:
-        draw_qq(ax, self.standardized, self.labels, "Standardized residuals")
+    def qq(self, ax: Axes, series: Series) -> None:
+        draw_qq(ax, series, self.standardized, self.labels, style.sentence(self.kind))
 
-    def scale(self, ax: Axes) -> None:
-        self._scatter(ax, self.means, np.sqrt(np.abs(self.standardized)), self.standardized)
-        ax.set_ylim(bottom=0)
-        style.label(ax, self.response, "√|standardized residuals|", "Scale and location")
+    def scale(self, ax: Axes, series: Series) -> None:
+        roots = np.sqrt(np.abs(self.standardized))
+        self._scatter(ax, series, self.means, roots, self.standardized)
+        style.hold(ax, self.means[0], np.nanmax(roots), "y")
+        _label(ax, self.response, f"√|{self.kind}|", "Scale and location")
 
-    def cooks(self, ax: Axes) -> None:
+    def cooks(self, ax: Axes, series: Series) -> None:
         position, shown = np.arange(1, len(self.labels) + 1), style.drawable(self.distance)
-        ax.vlines(
-            position[shown],
-            0,
-            self.distance[shown],
-            color=style.ink(),
-            linewidth=0.7,
-            rasterized=len(shown) > 500,
-        )
-        _name_extremes(ax, position, self.distance, self.distance, self.labels)
-        ax.set_ylim(bottom=0)
+        look = series.usually(style.ink()).strokes(linewidth=0.7, rasterized=len(shown) > 500)
+        series.add(ax.vlines(position[shown], 0, self.distance[shown], **look), None)
+        series.alone += _name_extremes(ax, position, self.distance, self.distance, self.labels)
+        style.hold(ax, 1, 0, "y")
         style.label(ax, "Row, in the data's order", "Cook's distance", "Cook's distance")
 
-    def leverage(self, ax: Axes) -> None:
+    def leverage(self, ax: Axes, series: Series) -> None:
         style.zero_line(ax)
-        self._scatter(ax, self.hat, self.standardized, self.distance)
-        ax.set(xlim=(0, min(1.08 * self.hat.max(), 1)), ylim=ax.get_ylim())
-        hat = np.linspace(1e-3, 1, 200) * min(ax.get_xlim()[1], 0.999)
+        self._scatter(ax, series, self.hat, self.standardized, self.distance)
+        style.hold(ax, self.hat.max(), 0, "x")
+        _label(ax, "Leverage", style.sentence(self.kind), "Residuals against leverage")
+        if not self.normal:  # Cook's distance is no function of a quantile residual.
+            return
+        hat, keys = np.linspace(1e-3, 1, 200) * min(ax.get_xlim()[1], 0.999), []
         for level, dash in ((0.5, "--"), (1.0, ":")):
             contour = np.sqrt(level * len(self.fit.params) * (1 - hat) / hat)
             if contour.min() < max(np.abs(ax.get_ylim())):
-                ax.plot(hat, contour, dash, color=style.GREY, lw=0.8, label=f"Cook's {level:g}")
-                ax.plot(hat, -contour, dash, color=style.GREY, lw=0.8)
-        if ax.get_legend_handles_labels()[0]:
-            style.legend(ax, loc="lower right", edgecolor="none", fontsize="x-small")
-        style.label(ax, "Leverage", "Standardized residuals", "Residuals against leverage")
+                look: Any = {"ls": dash, "color": style.GREY, "lw": 0.8}
+                keys.append(ax.add_artist(Line2D(hat, contour, label=f"Cook's {level:g}", **look)))
+                series.alone += [keys[-1], ax.add_artist(Line2D(hat, -contour, **look))]
+        if keys:
+            style.legend(ax, handles=keys, loc="lower right", edgecolor="none", fontsize="x-small")
+            series.alone.append(ax.get_legend())
 
-    def cooks_leverage(self, ax: Axes) -> None:
+    def cooks_leverage(self, ax: Axes, series: Series) -> None:
         odds = np.where(
             np.isnan(self.distance), np.nan, self.hat / np.maximum(1 - self.hat, 1e-300)
         )
-        style.dots(ax, odds, self.distance)
-        _name_extremes(ax, odds, self.distance, self.distance, self.labels)
-        right, top = 1.15 * np.nanmax(odds), 1.15 * np.nanmax(self.distance)
-        ax.set(xlim=(0, right), ylim=(0, top))
+        scatter(ax, series, odds, self.distance)
+        series.alone += _name_extremes(ax, odds, self.distance, self.distance, self.labels)
+        style.hold(ax, 1.1 * np.nanmax(odds), 1.05 * np.nanmax(self.distance), "xy")
+        right, top = ax.get_xlim()[1], ax.get_ylim()[1]
         for size in (1, 2, 3):  # Lines of equal standardised residual.
             slope = size**2 / len(self.fit.params)
             end = min(right, top / slope)
-            ax.plot([0, end], [0, end * slope], "--", color=style.GREY, linewidth=0.8)
-            place: dict[str, Any] = {
-                "xytext": (-2, -2),
-                "textcoords": "offset points",
-                "ha": "right",
-                "va": "top",
-            }
-            ax.annotate(f"±{size}", (end, end * slope), color=style.GREY, size="x-small", **place)
+            line = Line2D([0, end], [0, end * slope], ls="--", color=style.GREY, linewidth=0.8)
+            note = ax.annotate(
+                f"±{size}", (end, end * slope), (-2, -2), textcoords="offset points", ha="right",
+                va="top", color=style.GREY, size="x-small", annotation_clip=False,
+            )  # fmt: skip
+            series.alone += [ax.add_artist(line), note]
         ax.locator_params(axis="x", nbins=5)
         style.label(ax, "Leverage / (1 − leverage)", "Cook's distance", "Cook's against leverage")
 
 
-def _trend(ax: Axes, x: Floats, y: Floats, shown: Any) -> None:
+def _label(ax: Axes, x: str, y: str, title: str | None = None) -> None:
+    overlay = Overlay.on(ax)
+    x = overlay.common("x", x, "Fitted values" if x.startswith("Fitted") else "Values")
+    general = "√|residuals|" if y[:1] == "√" else "Residuals" if "residuals" in y else "Values"
+    style.label(ax, x, overlay.common("y", y, general), title)
+
+
+def scatter(ax: Axes, series: Series, x: Any, y: Floats, dodge: bool = False) -> Ints:
+    """A series' dots; returns which points were drawn."""
+    dots, shown = style.dots(ax, x, y, **series.usually(style.ink()).points())
+    series.add(dots, None, dodge)
+    return shown
+
+
+def _trend(ax: Axes, series: Series, x: Floats, y: Floats, shown: Any) -> None:
     """A lowess curve, where x varies enough to have one."""
     shown = shown[np.isfinite(y[shown])]
     x, y = x[shown], y[shown]
     if np.ptp(x) > 1e-9 * np.abs(x).max() and len(np.unique(x)) > 5:
-        ax.plot(*_lowess(x, y), color=style.color(1), linewidth=1.3)
+        look = series.usually(style.color(1)).without("alpha").line(linewidth=1.3)
+        series.add(ax.plot(*_lowess(x, y), **look)[0])
 
 
 def _lowess(x: Floats, y: Floats) -> tuple[Floats, Floats]:
@@ -144,8 +166,9 @@ def _lowess(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     return places, curve
 
 
-def _name_extremes(ax: Axes, x: Any, y: Floats, size: Floats, labels: pd.Index) -> None:
+def _name_extremes(ax: Axes, x: Any, y: Floats, size: Floats, labels: pd.Index) -> list[Any]:
     ax.margins(y=0.1)
+    notes = []
     middle = (np.nanmin(x) + np.nanmax(x)) / 2
     width, height = np.nanmax(x) - np.nanmin(x), np.nanmax(y) - np.nanmin(y)
     named: list[tuple[float, float]] = []
@@ -155,16 +178,18 @@ def _name_extremes(ax: Axes, x: Any, y: Floats, size: Floats, labels: pd.Index) 
             continue
         # A name goes above its point and towards the middle, or opposite if that place is taken.
         side = (1 if x[k] < middle else -1) * (-1 if any(near) else 1)
-        ax.annotate(
+        note = ax.annotate(
             style.shortened([str(labels[k]).removesuffix(" 00:00:00")])[0],
             (x[k], y[k]), (3 * side, -8 if any(near) else 2),
             textcoords="offset points", ha="left" if side > 0 else "right", size="x-small",
             **style.LITERAL,
         )  # fmt: skip
         named.append((x[k], y[k]))
+        notes.append(note)
+    return notes
 
 
-def draw_qq(ax: Axes, values: Floats, labels: pd.Index, name: str) -> None:
+def draw_qq(ax: Axes, series: Series, values: Floats, labels: pd.Index, name: str) -> None:
     """Sorted values against normal quantiles, with the line through the quartiles."""
     order = np.argsort(values)[: np.isfinite(values).sum()]
     count, offset = len(order), 0.375 if len(order) <= 10 else 0.5
@@ -174,10 +199,12 @@ def draw_qq(ax: Axes, values: Floats, labels: pd.Index, name: str) -> None:
         order, normal = order[kept], normal[kept]
     low, high = np.nanquantile(values, [0.25, 0.75])
     slope = (high - low) / (2 * special.ndtri(0.75))
-    ax.axline((0, (low + high) / 2), slope=slope, color=style.GREY, linewidth=0.8, linestyle="--")
-    style.dots(ax, normal, values[order])
-    _name_extremes(ax, normal, values[order], values[order] - (low + high) / 2, labels[order])
-    style.label(ax, "Normal quantiles", name, "Normal Q-Q")
+    look = series.usually(style.GREY).without("alpha").line(linewidth=0.8, linestyle="--")
+    series.add(ax.axline((0, (low + high) / 2), slope=slope, **look))
+    scatter(ax, series, normal, values[order])
+    sizes = values[order] - (low + high) / 2
+    series.alone += _name_extremes(ax, normal, values[order], sizes, labels[order])
+    _label(ax, "Normal quantiles", name, "Normal Q-Q")
 
 
 def qq(
@@ -186,11 +213,16 @@ def qq(
     *,
     residuals: str | None = None,
     ax: Axes | None = None,
-    **where: Unpack[Where],
+    **options: Any,
 ) -> Axes:
     """The normal Q-Q plot of a fit's residuals, a frame's `values`, or a bare series."""
+    look, where = Look.split(options)
     sample, ax = read_sample(source, values, residuals, where), style.one_panel(ax)
-    draw_qq(ax, sample.values, sample.sites.labels, style.sentence(sample.label))
+    overlay = Overlay.on(ax)
+    series = overlay.begin(look, name_of(source, sample.label))
+    draw_qq(ax, series, sample.values, sample.sites.labels, style.sentence(sample.label))
+    overlay.settle()
+    overlay.legend(loc="upper left", frameon=False)
     return ax
 
 
@@ -201,6 +233,7 @@ def residuals(
     against: str | None = None,
     residuals: str | None = None,
     ax: Axes | None = None,
+    **look: Any,
 ) -> Axes:
     """Residuals against any column of the data, or else a fit's against its fitted values.
 
@@ -208,7 +241,7 @@ def residuals(
     """
     if isinstance(source, Fit) and against is None:
         against, values = values, None
-    sample = read_sample(source, values, residuals, {})
+    own, sample = Look.of(look), read_sample(source, values, residuals, {})
     if isinstance(source, Fit) and against is None:
         x = source.fittedvalues.rename(f"Fitted {source.estimates.design.response}")
         if sample.label.startswith("conditional"):  # These go with the mean that has the effects.
@@ -216,29 +249,28 @@ def residuals(
     elif against is None or (values is None and not isinstance(source, Fit)):
         raise SpatialResError("Pass a fit or a frame, and name a column with against=.")
     else:
-        frame = (
-            source.estimates.study.observations.frame
-            if isinstance(source, Fit)
-            else as_frame(source)
-        )
-        x = column(frame, against).iloc[sample.sites.rows]
+        x = column_at(source, against, sample.sites)
     x = x.dt.to_timestamp() if isinstance(x.dtype, pd.PeriodDtype) else x
     ax, y, x = style.one_panel(ax), sample.values[x.notna()], x.dropna()
+    overlay = Overlay.on(ax)
+    series = overlay.begin(own, name_of(source, sample.label))
     style.zero_line(ax)
     if x.dtype.kind in "iuf":
-        _trend(ax, x.to_numpy(float), y, style.dots(ax, x.to_numpy(float), y))
+        _trend(ax, series, x.to_numpy(float), y, scatter(ax, series, x.to_numpy(float), y))
     elif x.dtype.kind == "M":
-        style.dots(ax, x.dt.tz_localize(None).to_numpy(), y)
+        scatter(ax, series, x.dt.tz_localize(None).to_numpy(), y)
     else:
         levels = ordered(x)
-        codes = pd.Index(levels).get_indexer(x)
         if len(levels) > 200:
             raise SpatialResError(f"{against!r} has {len(levels):,} levels; 200 can be drawn.")
-        style.dots(ax, spread_out(codes), y)
-        medians = pd.Series(y).groupby(codes).median()
-        ax.hlines(medians, medians.index - 0.3, medians.index + 0.3, color=style.color(1))
-        style.name_ticks(ax.xaxis, range(len(levels)), levels)
-    style.label(ax, str(x.name), style.sentence(sample.label))
+        codes = overlay.places(levels)[pd.Index(levels).get_indexer(x)]
+        scatter(ax, series, spread_out(codes), y, dodge=True)
+        medians, line = pd.Series(y).groupby(codes).median(), series.usually(style.color(1))
+        bars = ax.hlines(medians, medians.index - 0.2, medians.index + 0.2, **line.strokes())
+        series.add(bars, dodge=True)
+    _label(ax, str(x.name), style.sentence(sample.label))
+    overlay.settle((0.36, 0))
+    overlay.legend(edgecolor="0.85")
     return ax
 
 

@@ -9,11 +9,12 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import FixedFormatter, FuncFormatter
+from matplotlib.ticker import FixedFormatter, Formatter, LogLocator, NullFormatter
 
 from spatialres.arrays import Floats, Ints
 from spatialres.diagnostics.autocorrelation import BANDS
@@ -24,10 +25,10 @@ BLUE, VERMILION = "#0072B2", "#D55E00"
 _PALETTE = (BLUE, VERMILION, "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 MARKERS = "osD^vPX<>*ph"
+GREY, PALE = "#808080", "#f7f7f7"
 DIVERGING = LinearSegmentedColormap.from_list(
-    "signed", ["#003f63", BLUE, "#f7f7f7", VERMILION, "#7a3500"]
+    "signed", ["#003f63", BLUE, PALE, VERMILION, "#7a3500"]
 )
-GREY = "#808080"
 MOST_POINTS = 5000
 _LONG = 10_000  # Metres, from which distances are shown in km.
 
@@ -45,17 +46,6 @@ def color(position: int, count: int = 1) -> Any:
         paired = mpl.colormaps["tab20"](np.arange(20))
         colors = [*map(tuple, paired[::2]), *map(tuple, paired[1::2])]
     return colors[position % len(colors)]
-
-
-def each(name: str, given: Any, defaults: list[Any]) -> list[Any]:
-    """An argument's value for each series, from one for all or a list."""
-    if given is None:
-        return defaults
-    single = isinstance(given, str) or (name == "color" and mpl.colors.is_color_like(given))
-    values = [given] * len(defaults) if single or np.ndim(given) == 0 else list(given)
-    if len(values) != len(defaults):
-        raise SpatialResError(f"{name} takes one value, or one for each of {len(defaults)} lines.")
-    return values
 
 
 def ink() -> Any:
@@ -106,12 +96,58 @@ def readable(unit: str | None, extent: float) -> tuple[float, str | None]:
     return (1000.0, "km") if unit == "m" and _LONG <= extent < np.inf else (1.0, unit)
 
 
+class Plain(Formatter):
+    """Ticks as plain numbers, divided by a factor."""
+
+    def __init__(self, factor: float = 1.0) -> None:
+        self.factor = factor
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x / self.factor:.8g}".replace("-", "−")
+
+
 def distances(axis: Any, name: object, unit: str | None, extent: float) -> None:
     """Label an axis of distances, in km if they are long. The data keep their unit."""
-    factor, unit = readable(unit, extent)
-    if factor != 1:
-        axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x / factor:.8g}".replace("-", "−")))
+    earlier = getattr(axis.get_major_formatter(), "factor", 1.0)
+    factor, unit = readable(unit, extent if earlier == 1 else _LONG)
     axis.set_label_text(measured(name, unit), **LITERAL)
+
+    def in_km(ax: Axes) -> None:
+        if axis.isDefault_majfmt and axis.get_label_text().endswith("(km)"):
+            axis.set(major_formatter=Plain(factor), minor_formatter=NullFormatter())
+
+    if factor != earlier:
+        axis.set(major_formatter=Plain(factor), minor_formatter=NullFormatter())
+        # A change of scale brings new ticks, which would be in metres.
+        axis.axes.callbacks.connect(f"{axis.axis_name}lim_changed", in_km)
+
+
+def logarithmic(axis: Any, values: Any) -> None:
+    """A log scale with plain ticks. If a value is 0, the scale is linear up to the next."""
+    values, factor = np.asarray(values), getattr(axis.get_major_formatter(), "factor", 1.0)
+    positive = values[values > 0]
+    if not len(positive):
+        raise SpatialResError("A log axis needs values above 0. Leave out log.")
+    scale, low = getattr(axis.axes, f"set_{axis.axis_name}scale"), positive.min()
+    if len(positive) < len(values):
+        scale("symlog", linthresh=10 ** np.floor(np.log10(low)), linscale=0.4)
+    else:
+        scale("log")
+        if positive.max() < 200 * low:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set(major_formatter=Plain(factor), minor_formatter=NullFormatter())
+
+
+def hold(ax: Axes, x: Any, y: Any, from_zero: str = "") -> None:
+    """Let the limits hold these points, and start at 0 on the axes named, unless they are log."""
+    ax.update_datalim(np.column_stack(np.broadcast_arrays(np.atleast_1d(x), y)))
+    ax.update_datalim([(0, 0)], "x" in from_zero, "y" in from_zero)
+    if from_zero:
+        ax.add_artist(edge := Artist())
+        edge.set(visible=False, in_layout=False)
+        for name in from_zero:
+            getattr(edge.sticky_edges, name).append(0)
+    ax.autoscale_view()
 
 
 def sentence(text: str) -> str:
@@ -145,10 +181,12 @@ def legend_aside(ax: Axes, handles: list[Any], names: list[str], title: str) -> 
     )  # fmt: skip
 
 
-def colorbar(ax: Axes, image: Any, text: str, **options: Any) -> None:
+def colorbar(ax: Axes, image: Any, text: str, **options: Any) -> Any:
     """A colour scale as tall as the axes, whatever their aspect."""
-    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)), **options)
+    place = (1.03 + 0.35 * len(ax.child_axes), 0, 0.04, 1)
+    bar = ax.figure.colorbar(image, cax=ax.inset_axes(place), **options)
     bar.set_label(text, **LITERAL)
+    return bar
 
 
 def shortened(names: Iterable[object], most: int = 20) -> list[str]:
@@ -219,12 +257,12 @@ def drawable(*extremes: Floats) -> Ints:
     return np.unique(np.concatenate(chosen))
 
 
-def dots(ax: Axes, x: Any, y: Floats, **options: Any) -> Ints:
-    """Scatter plain data, thinned if there is too much; return which points were drawn."""
+def dots(ax: Axes, x: Any, y: Floats, **options: Any) -> tuple[Any, Ints]:
+    """Scatter plain data, thinned if there is too much; return the dots and which they are."""
     shown = drawable(y - np.nanmedian(y), *([x] if x.dtype.kind == "f" else []))
     many = len(shown) > 500
     style = {"s": 5 if many else 14, "color": ink(), "alpha": 0.3 if many else 0.55} | options
-    ax.scatter(x[shown], y[shown], linewidths=0, rasterized=many, **style)
+    drawn = ax.scatter(x[shown], y[shown], **{"linewidths": 0, "rasterized": many} | style)
     if len(shown) < len(y):
         note = f"{len(shown):,} of {len(y):,} points"
         backing = {"facecolor": ax.get_facecolor(), "alpha": 0.8, "linewidth": 0, "pad": 1}
@@ -239,4 +277,4 @@ def dots(ax: Axes, x: Any, y: Floats, **options: Any) -> Ints:
             size="x-small",
             bbox=backing,
         )
-    return shown
+    return drawn, shown

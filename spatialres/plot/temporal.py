@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,15 +11,17 @@ from matplotlib.ticker import MaxNLocator
 
 from spatialres.covariance.correlation import as_correlation
 from spatialres.covariance.temporal import SteppedCorrelation
-from spatialres.data.sites.sites import Where
 from spatialres.data.sites.sources import Sample, read_series
 from spatialres.diagnostics import autocorrelation
 from spatialres.diagnostics.autocorrelation import Autocorrelation
 from spatialres.diagnostics.serial_tests import ljung_box
 from spatialres.errors import SpatialResError
 from spatialres.plot import style
+from spatialres.plot.layers import name_of
 from spatialres.plot.levels import ordered
-from spatialres.plot.panels import draw_qq
+from spatialres.plot.look import MARKS, SERIES, Look
+from spatialres.plot.overlay import Overlay, Series
+from spatialres.plot.panels import draw_qq, scatter
 
 _MOST_SERIES, _MOST_NAMED = 60, 18
 
@@ -38,9 +40,8 @@ def acf(
     `theory` is an `AR1`, an `ARMA` or a fit whose own function is drawn over the sample's.
     Multiples of `period` are marked; for dates it is by default the year, week or day.
     """
-    if not isinstance(source, Autocorrelation):
-        source = autocorrelation.acf(source, values, **options)
-    return _spikes(style.one_panel(ax), source, theory, period)
+    result, look, name = _read(source, values, options)
+    return _spikes(style.one_panel(ax), result, look, name, theory, period)
 
 
 def pacf(
@@ -53,49 +54,79 @@ def pacf(
     **options: Any,
 ) -> Axes:
     """Spikes of a PACF. It takes the arguments of `plot.acf`."""
+    result, look, name = _read(source, values, options)
+    partial = result if result.kind == "PACF" else autocorrelation.partial_of(result)
+    return _spikes(style.one_panel(ax), partial, look, name, theory, period)
+
+
+def _read(source: Any, values: Any, options: dict[str, Any]) -> tuple[Autocorrelation, Look, str]:
+    look, others = Look.split(options, set(SERIES) - {"alpha"})  # That is the bands' level.
     if not isinstance(source, Autocorrelation):
-        source = autocorrelation.acf(source, values, **options)
-    partial = source if source.kind == "PACF" else autocorrelation.partial_of(source)
-    return _spikes(style.one_panel(ax), partial, theory, period)
-
-
-def _spikes(ax: Axes, result: Autocorrelation, theory: Any, period: int | None) -> Axes:
-    table, level = result.table, f"{1 - result.alpha:.0%}"
-    lag, value, count = table["lag"], table["value"], len(table)
-    edges = np.arange(count + 1) + 0.5
-    for name, alpha, text in style.bands(result.adjust):
-        width = table[name].fillna(0).to_numpy()
-        ax.stairs(
-            width,
-            edges,
-            baseline=-width,
-            fill=True,
-            color=style.GREY,
-            alpha=alpha,
-            lw=0,
-            label=f"{level} {text}",
+        result = autocorrelation.acf(source, values, **others)
+        return result, look, name_of(source, result.label)
+    if others or values is not None:
+        raise SpatialResError(
+            f"This ACF is already computed. Give {next(iter(others), 'values')} to sr.acf()."
         )
+    return source, look, source.label
+
+
+def _bands(overlay: Overlay, series: Series, result: Autocorrelation) -> None:
+    """The first series' bands are filled. Another's outer band is outlined, if it differs."""
+    table, level, ax = result.table, f"{1 - result.alpha:.0%}", overlay.ax
+    edges, outer = np.arange(len(table) + 1) + 0.5, table["band"].fillna(0).to_numpy()
+    first = overlay.kept.setdefault("band", outer)
+    bands = style.bands(result.adjust)
+    if first is outer:
+        for name, alpha, text in bands:
+            width = table[name].fillna(0).to_numpy()
+            look = {"color": style.GREY, "alpha": alpha, "lw": 0, "label": f"{level} {text}"}
+            ax.stairs(width, edges, baseline=-width, fill=True, **look)
+    elif len(first) != len(outer) or not np.allclose(first, outer, rtol=0.02):
+        line = ax.stairs(outer, edges, baseline=-outer, color=series.color, lw=0.7, ls="--")
+        series.entries.append((line, f"{level} {bands[0][2]}"))
+
+
+def _spikes(
+    ax: Axes,
+    result: Autocorrelation,
+    look: Look,
+    name: str,
+    theory: Any = None,
+    period: int | None = None,
+) -> Axes:
+    overlay, table = Overlay.on(ax), result.table
+    overlay.same("time step", result.step or "1")
+    series, lag, value, count = overlay.begin(look, name), table["lag"], table["value"], len(table)
+    _bands(overlay, series, result)
     if (period := period or result.season) and period <= count:
         for seasonal in range(period, count + 1, period):
             text = f"Every {period} lags" if seasonal == period else "_"
             ax.axvline(seasonal, color=style.GREY, linewidth=0.8, linestyle=":", label=text)
     style.zero_line(ax)
-    colors = [style.color(int(beyond)) for beyond in lag.isin(result.beyond)]
-    ax.vlines(lag, 0, value, colors=colors, linewidth=1.6 if count <= 60 else 0.8)
-    if count <= 60:
-        ax.scatter(lag, value, c=colors, s=12, linewidths=0, zorder=3)
+    own = series.usually([style.color(int(beyond)) for beyond in lag.isin(result.beyond)])
+    spikes = ax.vlines(lag, 0, value, **own.strokes(linewidth=1.6 if count <= 60 else 0.8))
+    marked = count <= 60 or look.has(*MARKS)
+    series.add(spikes, "" if marked else None, dodge=True)
+    if marked:
+        series.add(ax.scatter(lag, value, **own.points(s=12, zorder=3)), None, dodge=True)
     if theory is not None:
         process = as_correlation(theory)
         if not isinstance(process, SteppedCorrelation):
             raise SpatialResError("theory must be an AR1 or ARMA process, or a fit with one.")
         curve = process.acf(count) if result.kind == "ACF" else process.pacf(count)
-        ax.plot(lag, curve, "D-", color=style.ink(), ms=3.5, mfc="none", lw=0.6, label=process.name)
+        color = series.usually(style.ink()).get("color")
+        (line,) = ax.plot(lag, curve, "D-", color=color, ms=3.5, mfc="none", lw=0.6)
+        series.add(line, process.name)
+    overlay.settle((0.3, 0))
     low, high = ax.dataLim.intervaly
-    ax.set(xlim=(0.5, count + 0.5), ylim=(low - 0.05 * (high - low), high + 0.3 * (high - low)))
+    room = 0.3 * (high - low) * max(1, -(-len(overlay.entries()[0]) // 2) / 2.5)
+    ax.set(xlim=(0.5, ax.dataLim.x1), ylim=(low - 0.05 * (high - low), high + room))
     ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 4, 5, 10]))
     step = f"steps of {result.step}" if result.step not in (None, "1") else "steps"
-    style.label(ax, f"Lag ({step})", f"{result.kind} of {result.label}")
-    style.legend(ax, frameon=False, loc="upper right", ncols=2, columnspacing=1, fontsize="x-small")
+    kind = overlay.common("kind", result.kind, "Correlation")
+    style.label(ax, f"Lag ({step})", overlay.common("y", f"{result.kind} of {result.label}", kind))
+    overlay.legend(frameon=False, loc="upper right", ncols=2, columnspacing=1, fontsize="x-small")
     return ax
 
 
@@ -106,37 +137,44 @@ def series(
     lags: int | None = None,
     residuals: str | None = None,
     ax: Any = None,
-    **where: Unpack[Where],
+    **options: Any,
 ) -> Any:
     """The diagnostic sheet: residuals against time, their ACF, Ljung–Box p-values, and Q-Q."""
+    look, where = Look.split(options)
     sample = read_series(source, values, residuals, where)
     correlations, p = autocorrelation.acf(sample, lags=lags), ljung_box(sample, lags=lags)["p"]
-    axes = style.panels(ax, 4)
-    draw_against_time(axes[0], sample)
+    axes, name = style.panels(ax, 4), name_of(source, sample.label)
+    draw_against_time(axes[0], sample, look=look)
     style.label(axes[0], title=axes[0].get_title("left") or "Against time")
-    _spikes(axes[1], correlations, None, None)
+    _spikes(axes[1], correlations, look, name)
     style.label(axes[1], y="ACF", title="Autocorrelation")
+    tests, normal = (Overlay.on(panel).begin(look, name) for panel in axes[2:])
     axes[2].axhline(0.05, color=style.GREY, linewidth=0.8, linestyle="--")
-    colors = [style.color(int(low)) for low in p < 0.05]
-    axes[2].scatter(p.index, p, c=colors, s=16, linewidths=0, clip_on=False, zorder=3)
+    own = tests.usually([style.color(int(low)) for low in p < 0.05])
+    tests.add(axes[2].scatter(p.index, p, **own.points(s=16, clip_on=False, zorder=3)))
     axes[2].set(xlim=axes[1].get_xlim(), ylim=(0, 1))
     axes[2].xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 4, 5, 10]))
     style.label(axes[2], "Lags included", "p-value", "Ljung–Box test (dashed: 0.05)")
-    draw_qq(axes[3], sample.values, sample.sites.labels, style.sentence(sample.label))
+    draw_qq(axes[3], normal, sample.values, sample.sites.labels, style.sentence(sample.label))
+    for panel in axes[2:]:
+        Overlay.on(panel).settle()
     return axes
 
 
-def draw_against_time(ax: Axes, sample: Sample, by: pd.Series | None = None) -> None:
+def draw_against_time(
+    ax: Axes, sample: Sample, by: pd.Series | None = None, look: Look | None = None
+) -> None:
     """Values against time, joined within each series and broken at gaps.
 
     Each series has a colour, or else each level of `by`, which has a value for every row.
     """
-    sites, clock = sample.sites, sample.sites.clock
+    sites, clock, overlay = sample.sites, sample.sites.clock, Overlay.on(ax)
+    drawn = overlay.begin(look or Look(), sample.label)
     times = clock.times[clock.kept]
     plain = times.dtype.kind == "M" or not clock.dated
     x = style.plottable(ax, pd.Index(times)) if plain else clock.elapsed
     name = style.measured(clock.name, "days" if times.dtype.kind == "m" else None)
-    style.label(ax, name, style.sentence(sample.label))
+    style.label(ax, name, overlay.common("y", style.sentence(sample.label), "Values"))
     if sample.label.endswith(" residuals"):
         style.zero_line(ax)
     present = np.flatnonzero(sites.group_sizes)
@@ -144,7 +182,8 @@ def draw_against_time(ax: Axes, sample: Sample, by: pd.Series | None = None) -> 
     if sites.group_sizes[chosen].sum() > 2 * style.MOST_POINTS:
         chosen = chosen[:: -(-sites.group_sizes[chosen].sum() // (2 * style.MOST_POINTS))]
     if sites.group_sizes[chosen].max() > style.MOST_POINTS:
-        style.dots(ax, x, sample.values, s=6)
+        scatter(ax, drawn, x, sample.values)
+        overlay.settle()
         return
     if len(chosen) < len(present):
         style.label(ax, title=f"{len(chosen)} of {len(present):,} series")
@@ -155,7 +194,8 @@ def draw_against_time(ax: Axes, sample: Sample, by: pd.Series | None = None) -> 
     rows = rows[np.lexsort((clock.elapsed[rows], sites.groups[rows]))]
     levels, lines = ordered(by.iloc[rows]), []
     codes = pd.Index(levels, tupleize_cols=False).get_indexer(by.iloc[rows])
-    look: dict[str, Any] = {"linewidth": 0.8, "alpha": 0.85, "markersize": 2.5, "mew": 0}
+    usual = {"marker": "o", "markersize": 2.5, "linewidth": 0.8, "alpha": 0.85}
+    usual |= {"rasterized": len(rows) > 2000} | ({} if look and look.has(*MARKS) else {"mew": 0})
     for k in range(len(levels)):
         own = rows[codes == k]
         broken = (np.diff(sites.groups[own]) != 0) | (np.diff(clock.elapsed[own]) == 0)
@@ -163,9 +203,12 @@ def draw_against_time(ax: Axes, sample: Sample, by: pd.Series | None = None) -> 
             broken |= np.diff(clock.ticks[own]) > 1
         cuts = np.flatnonzero(broken) + 1
         line = np.insert(x[own], cuts, x[own][cuts]), np.insert(sample.values[own], cuts, np.nan)
-        color = style.color(k, len(levels))
-        lines += ax.plot(*line, "o-", color=color, rasterized=len(rows) > 2000, **look)
+        lines += ax.plot(*line, **drawn.usually(style.color(k, len(levels))).marked_line(**usual))
+    drawn.tinted += lines
+    overlay.settle()
     if x.dtype.kind in "iu":
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
     if 1 < len(levels) <= _MOST_NAMED and (by.name or not sample.label.endswith(" residuals")):
-        style.legend_aside(ax, lines, style.shortened(levels), str(by.name or ""))
+        if drawn.plain:  # Otherwise all have one colour.
+            style.legend_aside(ax, lines, style.shortened(levels), str(by.name or ""))
+            drawn.alone.append(ax.get_legend())

@@ -1,0 +1,160 @@
+"""The keywords with which a user styles a figure, in matplotlib's spellings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap, Normalize, is_color_like, to_rgb
+from matplotlib.markers import MarkerStyle
+
+from spatialres.arrays import Floats
+from spatialres.errors import SpatialResError, listed
+from spatialres.plot import style
+
+_SPELLINGS = {
+    "color": "c",
+    "marker": "",
+    "markersize": "ms size s",
+    "markerfacecolor": "mfc facecolor facecolors",
+    "markeredgecolor": "mec edgecolor edgecolors",
+    "markeredgewidth": "mew linewidths",
+    "linestyle": "ls",
+    "linewidth": "lw",
+}
+_ALIASES = {alias: name for name, others in _SPELLINGS.items() for alias in others.split()}
+_SHARED = ("color", "alpha", "zorder", "rasterized", "clip_on", "gid", "picker", "path_effects")
+_IN_SCATTER = {
+    "marker": "marker",
+    "markerfacecolor": "facecolors",
+    "markeredgecolor": "edgecolors",
+    "markeredgewidth": "linewidths",
+}
+MARKS = ("markersize", *_IN_SCATTER)
+LINES = ("linestyle", "linewidth", "dashes", "drawstyle", "markevery", "fillstyle")
+RAMP = ("cmap", "vmin", "vmax", "norm")
+POINTS = ("label", *_SHARED, *MARKS)
+SERIES = (*POINTS, *LINES)
+CELLS = ("label", *_SHARED, *RAMP)
+
+
+@dataclass(frozen=True)
+class Look:
+    """What the user gave, under the names of a line's properties."""
+
+    given: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def split(cls, options: Mapping[str, Any], known: Any = SERIES) -> tuple[Look, Any]:
+        """The look among these keywords, and the others."""
+        given: dict[str, Any] = {}
+        others = {key: v for key, v in options.items() if _ALIASES.get(key, key) not in known}
+        for key, value in options.items():
+            if key not in others and value is not None:
+                if (name := _ALIASES.get(key, key)) in given:
+                    raise TypeError(f"{name} is given twice, once as {key!r}")
+                given[name] = np.sqrt(value).tolist() if key == "s" else value
+        return cls(given), others
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], known: Any = SERIES) -> Look:
+        look, others = cls.split(options, known)
+        if others:
+            raise TypeError(f"unexpected keyword {listed(map(repr, sorted(others)))}")
+        return look
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.given.get(name, default)
+
+    def has(self, *names: str) -> bool:
+        return any(name in self.given for name in names)
+
+    def over(self, **defaults: Any) -> Look:
+        return Look(defaults | self.given)
+
+    def without(self, *names: str) -> Look:
+        return Look({name: value for name, value in self.given.items() if name not in names})
+
+    def each(self, names: list[str]) -> list[Look]:
+        """A look for each named series: a list has a value for each, and one label heads all."""
+        looks: list[dict[str, Any]] = [{} for _ in names]
+        for key, value in self.given.items():
+            values = [value] * len(names)
+            if _is_several(key, value):
+                values = list(value)
+            elif key == "label" and len(names) > 1:
+                values = [f"{value}, {name}" for name in names]
+            if len(values) != len(names):
+                raise SpatialResError(
+                    f"{key} takes one value, or one for each of {len(names)} series."
+                )
+            for look, own in zip(looks, values, strict=True):
+                look[key] = own
+        return [Look(look) for look in looks]
+
+    def points(self, **defaults: Any) -> dict[str, Any]:
+        """The keywords of `scatter`."""
+        found = defaults | self._only(_SHARED)
+        found |= {_IN_SCATTER[name]: value for name, value in self._only(_IN_SCATTER).items()}
+        if self.has("markersize"):
+            found["s"] = np.square(self.get("markersize"))
+        filled = MarkerStyle(found.get("marker", "o")).is_filled()
+        if not filled:
+            found.pop("edgecolors", None)
+        if not filled or self.has("markerfacecolor", "markeredgecolor"):
+            found["linewidths"] = self.get("markeredgewidth", 1.0)
+        return {"linewidths": 0} | found
+
+    def line(self, **defaults: Any) -> dict[str, Any]:
+        """The keywords of `plot`, for a line without markers."""
+        return defaults | self._only((*_SHARED, *LINES))
+
+    def marked_line(self, **defaults: Any) -> dict[str, Any]:
+        return self.line(**defaults) | self._only(MARKS)
+
+    def strokes(self, **defaults: Any) -> dict[str, Any]:
+        """The keywords of `vlines`."""
+        return defaults | self._only((*_SHARED, "linestyle", "linewidth"))
+
+    def ramp(self, cmap: Any, low: float, high: float) -> dict[str, Any]:
+        """The keywords of a colour scale, by default `cmap` from `low` to `high`."""
+        if self.has("color"):
+            if self.has("cmap"):
+                raise SpatialResError("Give color or cmap, not both.")
+            cmap = _ramp_of(self.get("color"))
+        norm = self.get("norm")
+        if norm is None:
+            norm = Normalize(self.get("vmin", low), self.get("vmax", high))
+        elif self.has("vmin", "vmax") or not isinstance(norm, Normalize):
+            raise SpatialResError("norm is a matplotlib Normalize, which holds vmin and vmax.")
+        return self._only(_SHARED[1:]) | {"cmap": self.get("cmap", cmap), "norm": norm}
+
+    def _only(self, names: Any) -> dict[str, Any]:
+        return {name: value for name, value in self.given.items() if name in names}
+
+
+def beyond(norm: Normalize, values: Floats) -> str:
+    """Which ends of a colour bar point to values that it does not reach."""
+    low, high = np.nanmin(values) < norm.vmin, np.nanmax(values) > norm.vmax
+    return ("neither", "min", "max", "both")[int(low) + 2 * int(high)]
+
+
+def _is_several(name: str, value: Any) -> bool:
+    if isinstance(value, str) or not np.iterable(value) or name in ("dashes", "markevery"):
+        return False
+    if name.endswith("color"):
+        return not is_color_like(value)
+    if isinstance(value, tuple) and name in ("marker", "linestyle"):
+        return isinstance(value[0], str)
+    return name != "path_effects"
+
+
+def _ramp_of(color: Any) -> LinearSegmentedColormap:
+    """From pale to one colour, or between two through pale."""
+    if not _is_several("color", color):
+        return LinearSegmentedColormap.from_list("own", [style.PALE, to_rgb(color)])
+    if len(color) != 2:
+        raise SpatialResError("color takes one colour, or two: for low and for high values.")
+    return LinearSegmentedColormap.from_list("own", [color[0], style.PALE, color[1]])
