@@ -1,108 +1,79 @@
-"""Maps of residuals and of kriged values."""
+"""Maps of values by colour: any sites, a trial's plots, and what kriging gave."""
 
 from __future__ import annotations
 
-import textwrap
-from typing import Any, Unpack
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from spatialres.arrays import Floats
-from spatialres.data.sites.columns import column
 from spatialres.data.sites.frames import as_frame
-from spatialres.data.sites.sites import Where, read_sites
+from spatialres.data.sites.rasters import is_xarray
+from spatialres.data.sites.sites import Sites, read_sites
 from spatialres.data.sites.sources import read_sample
-from spatialres.errors import SpatialResError
-from spatialres.fit import Fit
-from spatialres.plot import style
-from spatialres.plot.view import View
+from spatialres.errors import SpatialResError, check_choice, listed
+from spatialres.plot import fills, style
+from spatialres.plot.layers import Layer, check_panels, column_at, named_level, read_layers
+from spatialres.plot.look import CELLS, POINTS, RAMP, Look, beyond
+from spatialres.plot.view import View, ends_row, framed, map_panels
 
-_CELLS = 50  # Along the longer side of a map; a bubble fills about one.
-_MOST_BUBBLES = 1200
+_KRIGED = {
+    "mean": "Prediction",
+    "se": "Standard error",
+    "lower": "Lower limit",
+    "upper": "Upper limit",
+}
 
 
-def bubble(
+def surface(
     source: Any,
     values: Any = None,
     *,
     residuals: str | None = None,
+    by: str | None = None,
     outline: Any = None,
-    ax: Axes | None = None,
-    **where: Unpack[Where],
-) -> Axes:
-    """A map with each value's size as a bubble's area, and its sign as the colour.
+    scalebar: bool | None = None,
+    ax: Any = None,
+    **options: Any,
+) -> Any:
+    """A map of values by colour: polygons and grids are filled, and other sites are dots.
 
-    `outline` is a GeoDataFrame, GeoSeries or shapely geometry to draw behind, reprojected to
-    match. Where bubbles would pile up, the map shows the mean of each small cell instead.
+    A list or dict of fits, a list of columns, the column `by`, or a frame of `values` such as
+    `fit.simulate(new, size=4)` gives a panel for each, on one colour scale.
     """
-    sample = read_sample(source, values, residuals, where)
-    space, coordinates = sample.sites.located()
-    ax, name = style.one_panel(ax), style.sentence(sample.label)
-    if coordinates.shape[1] == 1:
-        shown = style.drawable(sample.values)
-        _bubbles(
-            ax,
-            np.column_stack([coordinates[:, 0], sample.values])[shown],
-            sample.values[shown],
-            name,
-        )
-        style.zero_line(ax)
-        style.distances(ax.xaxis, space.axes[0], space.unit.name, float(np.ptp(coordinates)))
-        style.label(ax, y=name)
-        return ax
-    view = View.of(space, coordinates)
-    xy = view.place(coordinates)
-    page = (xy - xy.min(axis=0)) * [1, view.aspect]
-    cells = np.floor(page / (page.max() or 1.0) * _CELLS) @ [1, _CELLS + 1]
-    _, cell, counts = np.unique(cells, return_inverse=True, return_counts=True)
-    if len(xy) <= _MOST_BUBBLES and len(xy) < 2 * len(counts):
-        _bubbles(ax, xy, sample.values, name)
-    elif len(counts) <= _MOST_BUBBLES / 2:
-        means = np.column_stack([np.bincount(cell, v) / counts for v in (*xy.T, sample.values)])
-        _bubbles(ax, means[:, :2], means[:, 2], f"{name}, mean at each place")
-    else:
-        across = np.clip(np.sqrt(len(xy) / 5), 22, 90) * np.ptp(page, axis=0) / page.max()
-        grid = (max(int(across[0]), 1), max(int(across[1] / np.sqrt(3)), 1))
-        image = ax.hexbin(
-            xy[:, 0], xy[:, 1], C=sample.values, gridsize=grid, cmap=style.DIVERGING, linewidths=0.2
-        )
-        limit = np.quantile(np.abs(np.asarray(image.get_array())), 0.995)
-        image.set(clim=(-limit, limit), rasterized=True)
-        style.colorbar(ax, image, f"{name}, mean of each cell", extend="both")
-    view.frame(ax, outline)
-    return ax
+    look, where = Look.split(options, (*POINTS, *RAMP))
+    layers = read_layers(source, values, residuals, by, where)
+    if len({layer.name for layer in layers}) > 1:
+        named = getattr(values, "attrs", {}).get("response", "Value")
+        layers = [replace(layer, name=named) for layer in layers]
+    axes = map_panels(ax, layers)
+    _paint(axes, layers, look, "viridis")
+    framed(axes, layers, outline, scalebar)
+    return axes[0] if len(axes) == 1 else axes
 
 
-def _bubbles(ax: Axes, xy: Floats, values: Floats, name: str) -> None:
-    largest = np.abs(values).max() or 1.0
-    scale = np.clip(50_000 / len(values), 60, 320) / largest
-    order = np.argsort(-np.abs(values), kind="stable")  # Small bubbles stay on top.
-    colors = np.where(values[order] < 0, style.BLUE, style.VERMILION)
-    edge = ax.get_facecolor()
-    areas = scale * np.abs(values[order])
-    ax.scatter(
-        xy[order, 0], xy[order, 1], s=areas, c=colors, alpha=0.8, edgecolors=[edge], linewidths=0.4
-    )
-    ax.margins(0.06)
-    sizes = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(0, largest)
-    sizes = [size for size in sizes if 0 < size <= 1.1 * largest][-4:]
-    keys = [*sizes[::-1]] * bool(values.max() > 0) + [-s for s in sizes] * bool(values.min() < 0)
-    handles = [
-        Line2D(
-            [], [], linestyle="", marker="o", markersize=np.sqrt(scale * abs(key)), alpha=0.8,
-            color=style.BLUE if key < 0 else style.VERMILION, markeredgewidth=0,
-        )
-        for key in keys
-    ]  # fmt: skip
-    style.legend(
-        ax, handles, [f"{key:+g}".replace("-", "−") for key in keys],
-        title=textwrap.fill(name, 14, max_lines=5, placeholder="…"), frameon=False,
-        labelspacing=1.1, loc="center left", bbox_to_anchor=(1.0, 0.5),
-    )  # fmt: skip
+def _ramp(look: Look, cmap: Any, values: Floats, signed: bool) -> dict[str, Any]:
+    if not signed:
+        return look.ramp(cmap, values.min(), values.max())
+    reach = look.get("vmax", np.abs(values).max() or 1.0)
+    return look.ramp(style.DIVERGING, -reach, reach)
+
+
+def _paint(axes: Any, layers: list[Layer], look: Look, cmap: Any) -> None:
+    """Fill each panel from its layer, on one colour scale."""
+    values = np.concatenate([layer.values for layer in layers])
+    ramp = _ramp(look, cmap, values, layers[0].signed)
+    for ax, layer in zip(axes, layers, strict=True):
+        image, note = fills.fill(ax, View.on(ax, layers), layer, look, ramp)
+        if ends_row(ax, axes):
+            text = look.get("label", layer.name) + note
+            style.colorbar(ax, image, text.lstrip(", "), extend=beyond(image.norm, values))
+        style.label(ax, title=layer.title)
 
 
 def field(
@@ -111,37 +82,31 @@ def field(
     *,
     labels: Any = None,
     residuals: str | None = None,
-    cmap: Any = None,
-    label: str | None = None,
     ax: Axes | None = None,
-    **where: Unpack[Where],
+    **options: Any,
 ) -> Axes:
     """The plan of a trial in rows and columns, with each plot coloured by its value.
 
-    `labels` is a column, or a text for each row, to write in the plots. `label` names the
-    colour scale.
+    `labels` is a column, or a text for each row, to write in the plots.
     """
+    look, where = Look.split(options, CELLS)
     sample = read_sample(source, values, residuals, where)
     space, xy = sample.sites.located()
-    edges = [_grid_edges(axis) for axis in xy.T]
+    edges = [fills.grid_edges(axis) for axis in xy.T]
     if len(edges) != 2 or not all(map(len, edges)) or len(np.unique(xy, axis=0)) < len(xy):
         raise SpatialResError(
             "A field map needs two coordinates in even steps, and one row for each plot. "
             "plot.bubble maps any sites."
         )
     if labels is not None and not pd.api.types.is_list_like(labels):
-        fitted = isinstance(source, Fit)
-        frame = source.estimates.study.observations.frame if fitted else as_frame(source)
-        labels = column(frame, labels, as_names=True).iloc[sample.sites.rows]
+        labels = column_at(source, labels, sample.sites, as_names=True)
     if labels is not None and len(labels) != len(xy):
         raise SpatialResError(f"labels needs a text for each of the {len(xy):,} plots.")
-    ax, signed = style.one_panel(ax), sample.label.endswith(" residuals")
-    colors = cmap or (style.DIVERGING if signed else "viridis")
-    image = _cells(ax, xy, sample.values, edges, colors)
-    image.set_rasterized(len(xy) > 300)
-    if signed:
-        image.set_clim(np.array([-1, 1]) * np.abs(sample.values).max())
-    style.colorbar(ax, image, style.sentence(sample.label) if label is None else label)
+    ramp = _ramp(look, "viridis", sample.values, sample.label.endswith(" residuals"))
+    ax = style.one_panel(ax)
+    image = fills.cells(ax, xy, sample.values, edges, {"rasterized": len(xy) > 300} | ramp)[0]
+    text = look.get("label", style.sentence(sample.label))
+    style.colorbar(ax, image, text, extend=beyond(image.norm, sample.values))
     if labels is not None:
         texts = ["" if pd.isna(each) else str(each) for each in labels]
         size = _label_size(texts, edges, np.array(ax.bbox.size) * 72 / ax.figure.dpi * 0.75)
@@ -168,72 +133,91 @@ def _label_size(texts: list[str], edges: list[Floats], room: Any) -> float:
 
 
 def kriging(
-    kriged: pd.DataFrame,
+    kriged: Any,
     new: Any = None,
     *,
+    which: str | Sequence[str] = ("mean", "se"),
+    at: Mapping[str, Any] | None = None,
     outline: Any = None,
+    scalebar: bool | None = None,
     ax: Any = None,
-    **where: Unpack[Where],
+    **options: Any,
 ) -> Any:
-    """Maps of the prediction and the standard error that `fit.krige(new)` gave.
+    """Maps of what `fit.krige(new)` gave, with a panel for each of the columns `which`.
 
-    A GeoDataFrame brings its sites; for a plain table, pass `new` and its `coords` too.
+    A GeoDataFrame or raster brings its sites; for a plain table, pass `new` and its `coords` too.
+    `at={"depth": 2}` picks a slice by a coordinate or a column, and a list of values gives a panel
+    for each. Without it, several depths or times show their fullest one, named in the title.
+    `vmin`, `vmax` and `norm` leave the standard error alone, unless it is the only column.
     """
-    if not isinstance(kriged, pd.DataFrame) or not {"mean", "se"} <= set(kriged):
+    look, where = Look.split(options, (*POINTS, *RAMP))
+    names = [check_choice("which", name, _KRIGED) for name in np.atleast_1d(which)]
+    response = getattr(kriged, "attrs", {}).get("response", "")
+    table = as_frame(kriged) if is_xarray(kriged) else kriged
+    if not isinstance(table, pd.DataFrame) or not {"mean", *names} <= set(table):
         raise SpatialResError("This figure takes the table that fit.krige(new) returns.")
-    frame = kriged if new is None else as_frame(new)
-    if len(frame) != len(kriged):
+    frame = table if new is None else as_frame(new)
+    if len(frame) != len(table):
         raise SpatialResError("new must be the frame that was kriged.")
-    if frame is new and frame.index.is_unique and frame.index.isin(kriged.index).all():
-        kriged = kriged.reindex(frame.index)
-    sites = read_sites(frame, where, {"mean": kriged["mean"].isna().to_numpy()})
+    if frame is new and frame.index.is_unique and frame.index.isin(table.index).all():
+        table = table.reindex(frame.index)
+    sites = read_sites(frame, where, {"mean": table["mean"].isna().to_numpy()})
+    whole = Layer.at(frame, sites, np.zeros(len(sites)), response, where)
+    whole = replace(whole, raster=is_xarray(kriged) or is_xarray(new))
+    slices = _slices(frame, sites, at)
+    check_panels(len(slices) * len(names))
+    layers = [
+        replace(whole, values=table[name].to_numpy()[sites.rows]).part(rows, _KRIGED[name] + text)
+        for name in names
+        for text, rows in slices.items()
+    ]
+    axes = map_panels(ax, layers, len(slices) if len(slices) > 1 else None)
+    for errors in (False, True):
+        chosen = np.flatnonzero((np.repeat(names, len(slices)) == "se") == errors)
+        own = look.without("vmin", "vmax", "norm") if errors and len(names) > 1 else look
+        if len(chosen):
+            _paint(axes[chosen], [layers[k] for k in chosen], own, "magma" if errors else "viridis")
+    framed(axes, layers, outline, scalebar)
+    return axes[0] if len(axes) == 1 else axes
+
+
+def _slices(frame: pd.DataFrame, sites: Sites, at: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The rows of each slice to draw, by the words that name it."""
     space, coordinates = sites.located()
-    if coordinates.shape[1] == 1:
-        raise SpatialResError("A map needs two coordinates.")
-    view, axes = View.of(space, coordinates), style.panels(ax, 2, sharex=True, sharey=True)
-    xy, response = view.place(coordinates), kriged.attrs.get("response", "")
-    titles = {"mean": "Prediction", "se": "Standard error"}
-    for panel, (name, title), colors in zip(
-        axes, titles.items(), ("viridis", "magma"), strict=True
-    ):
-        image = _surface(panel, xy, kriged[name].to_numpy()[sites.rows], colors)
-        style.colorbar(panel, image, response)
-        view.frame(panel, outline)
-        style.label(panel, title=title)
-    axes[1].set_ylabel("")
-    return axes
+    stacked: dict[Any, pd.Series] = {}
+    if coordinates.shape[1] == 3:
+        stacked[space.axes[2]] = pd.Series(coordinates[:, 2])
+    if sites.clock.origin == "column":
+        stacked[sites.clock.name] = sites.clock.times[sites.clock.kept]
+    if at is not None and not isinstance(at, Mapping):
+        raise SpatialResError("at names a column and its value, as in at={'depth': 2}.")
+    found = {"": np.ones(len(sites), dtype=bool)}
+    for name, wanted in (at or {}).items():
+        keys = stacked.pop(name) if name in stacked else column_at(frame, name, sites)
+        found = {
+            f"{text}, {named_level(name, level)}": rows & _matching(keys, name, level)
+            for text, rows in found.items()
+            for level in (wanted if pd.api.types.is_list_like(wanted) else [wanted])
+        }
+    if not all(rows.any() for rows in found.values()):
+        raise SpatialResError(f"No row was kriged at all of {dict(at or {})}.")
+    for name, keys in stacked.items():
+        for text, rows in list(found.items()):
+            counts, places = keys[rows].value_counts().sort_index(), coordinates[rows, :2]
+            if len(counts) > 1 and pd.DataFrame(places).duplicated().any():
+                fullest = counts.index[counts == counts.max()]
+                level = fullest[len(fullest) // 2]
+                words = f"{text}, {named_level(name, level)} (1 of {len(counts):,})"
+                found[words] = found.pop(text) & _matching(keys, name, level)
+    return found
 
 
-def _surface(ax: Axes, xy: Floats, values: Floats, colors: str) -> Any:
-    """Cells for a grid, means of cells for many scattered points, and dots for few."""
-    edges = [_grid_edges(axis) for axis in xy.T]
-    gridded = all(len(e) for e in edges) and len(edges[0]) * len(edges[1]) < 30 * len(xy)
-    if not gridded and len(xy) <= style.MOST_POINTS:
-        size = np.clip(8000 / len(xy), 4, 40)
-        return ax.scatter(
-            xy[:, 0], xy[:, 1], c=values, s=size, cmap=colors, linewidths=0, zorder=0.5
+def _matching(keys: pd.Series, name: Any, level: Any) -> Any:
+    numeric = keys.dtype.kind in "iuf" and isinstance(level, int | float | np.number)
+    same = np.isclose(keys, level, 1e-9, 1e-12) if numeric else (keys == level).to_numpy()
+    if not same.any():
+        levels = keys.dropna().drop_duplicates().sort_values()
+        raise SpatialResError(
+            f"No row was kriged at {named_level(name, level)}. Choose among {listed(map(str, levels))}."
         )
-    if not gridded:
-        count = int(min(np.sqrt(len(xy) / 4), 300))
-        edges = [np.linspace(axis.min(), axis.max(), count + 1) for axis in xy.T]
-    return _cells(ax, xy, values, edges, colors)
-
-
-def _cells(ax: Axes, xy: Floats, values: Floats, edges: list[Floats], colors: Any) -> Any:
-    sums, counts = (np.histogramdd(xy, edges, weights=w)[0].T for w in (values, None))
-    means = np.ma.masked_where(counts == 0, sums / np.maximum(counts, 1))
-    return ax.pcolormesh(*edges, means, cmap=colors, rasterized=True, zorder=0.5)
-
-
-def _grid_edges(positions: Floats) -> Floats:
-    """The edges of equal cells centred on these positions; empty if they lie on no such grid."""
-    gaps = np.diff(np.unique(positions))
-    gaps = gaps[gaps > 1e-9 * np.ptp(positions)]
-    if not len(gaps) or np.ptp(positions) > 5000 * gaps.min():
-        return np.zeros(0)
-    count = round(np.ptp(positions) / gaps[gaps < 1.5 * gaps.min()].mean())
-    step = np.ptp(positions) / count
-    steps = (positions - positions.min()) / step
-    if np.abs(steps - np.rint(steps)).max() > 0.05:
-        return np.zeros(0)
-    return positions.min() + step * (np.arange(count + 2) - 0.5)
+    return same

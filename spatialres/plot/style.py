@@ -103,7 +103,7 @@ class Plain(Formatter):
         self.factor = factor
 
     def __call__(self, x: float, pos: int | None = None) -> str:
-        return f"{x / self.factor:.8g}".replace("-", "−")
+        return f"{round(x / self.factor, 12) + 0.0:.10g}".replace("-", "−")
 
 
 def distances(axis: Any, name: object, unit: str | None, extent: float) -> None:

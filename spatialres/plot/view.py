@@ -6,15 +6,64 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.transforms import Bbox
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
-from spatialres.arrays import Floats
-from spatialres.data.sites.crs import headings, parse_crs
+from spatialres.arrays import Floats, Ints
+from spatialres.data.sites.crs import headings, parse_crs, reproject
 from spatialres.data.sites.space import Space
 from spatialres.errors import SpatialResError
+from spatialres.plot import style
+from spatialres.plot.layers import Layer
+from spatialres.plot.overlay import Overlay
 from spatialres.plot.style import GREY, distances, label
+
+FILL, _OUTLINE = 0.5, 0.9  # An outline lies behind marks, and over the fills that would hide it.
+_CORNERS = {"lower right": (1, 0), "lower left": (0, 0), "upper left": (0, 1), "upper right": (1, 1)}
+
+
+def map_panels(ax: Any, layers: list[Layer], columns: int | None = None) -> Any:
+    count = len(layers)
+    return style.panels(ax, count, columns or (2 if count in (2, 4) else 3 if count <= 9 else 4))
+
+
+def ends_row(ax: Axes, axes: Any) -> bool:
+    """Whether a key that several panels share belongs beside this one."""
+    place = ax.get_subplotspec()
+    return ax is axes[-1] or place is None or place.is_last_col()
+
+
+def framed(axes: Any, layers: list[Layer], outline: Any, scalebar: bool | None) -> None:
+    """Finish the panels of one call, with the same limits and one scale bar."""
+    corners = Bbox.union([ax.dataLim for ax in axes]).get_points()
+    for ax, layer in zip(axes, layers, strict=True):
+        view = View.on(ax, layers)
+        style.hold(ax, *corners.T)
+        view.frame(ax, outline)
+        if ax is axes[0]:
+            view.scalebar(ax, layer, scalebar)
+        elif (place := ax.get_subplotspec()) is not None and not place.is_first_col():
+            ax.set_ylabel("")
+            ax.tick_params(labelleft=False)
+
+
+def _degrees(axis: Any, signs: str) -> None:
+    """Few ticks, at steps that divide a right angle, with the hemisphere for a sign."""
+
+    def text(x: float, _: Any) -> str:
+        x = round(180 - (180 - x) % 360 if signs == "WE" else x, 9)
+        side = "" if x in (0, 180) else signs[int(x > 0)]
+        return "" if signs == "SN" and abs(x) > 90 else f"{abs(x):.9g}°{side}"
+
+    span = np.ptp(axis.get_view_interval())
+    steps = [1, 1.5, 3, 6, 9, 10] if span > 45 else [1, 2, 5, 10]
+    bins = 5 if span > 45 or signs == "SN" else 4 if span > 0.5 else 3
+    axis.set(major_locator=MaxNLocator(bins, steps=steps), major_formatter=FuncFormatter(text))
 
 
 @dataclass(frozen=True)
@@ -27,11 +76,22 @@ class View:
     polar: Any = None
 
     @classmethod
+    def on(cls, ax: Axes, layers: list[Layer]) -> View:
+        """The view that these axes have, or else one that suits the layers."""
+        kept, space = Overlay.on(ax).kept, layers[0].space
+        if len(space.axes) == 1:
+            raise SpatialResError("A map needs two coordinates.")
+        if "view" not in kept:
+            own = [layer.coordinates[:, :2] for layer in layers if layer.space.crs == space.crs]
+            kept["view"] = cls.of(space, own[0] if len(own) == 1 else np.concatenate(own))
+        return kept["view"]
+
+    @classmethod
     def of(cls, space: Space, coordinates: Floats) -> View:
         if not space.geographic:
             return cls(space)
         lon, lat = np.degrees(space.radians(coordinates))
-        around = np.unique(lon % 360)
+        around = np.unique(pd.unique(lon) % 360)
         gaps = np.diff(around, append=around[0] + 360)
         if (lat.min() > 45 or lat.max() < -45) and gaps.max() < 240:
             from pyproj import Proj
@@ -48,14 +108,75 @@ class View:
         """Which coordinate runs across the page, and which up it."""
         return [0, 1] if headings(self.space.crs)[0, 0] else [1, 0]
 
-    def place(self, coordinates: Floats) -> Floats:
-        """Positions on the page."""
+    def _own(self, coordinates: Floats, space: Space | None) -> Floats:
+        if space is None or space.crs == self.space.crs:
+            return coordinates
+        if space.crs is None or self.space.crs is None:
+            raise SpatialResError("Only one of the layers of this map has a CRS. Give both a crs.")
+        return reproject(coordinates[:, :2], space.crs, self.space.crs)
+
+    def place(self, coordinates: Floats, space: Space | None = None) -> Floats:
+        """Positions on the page, of coordinates in this view's space or another."""
+        coordinates = self._own(coordinates, space)
         if not self.space.geographic:
             return coordinates[:, self._order]
         lon, lat = np.degrees(self.space.radians(coordinates))
         if self.polar is not None:
             return np.column_stack(self.polar(lon, lat))
         return np.column_stack([(lon - self.west) % 360 + self.west, lat])
+
+    def place_rings(self, corners: Floats, starts: Ints, space: Space) -> Floats:
+        """The same for rings that begin at `starts`, each kept whole where longitudes are cut."""
+        xy = self.place(corners := self._own(corners, space))
+        if self.space.geographic and self.polar is None:
+            lon, sizes = np.degrees(self.space.radians(corners)[0]), np.diff(starts, append=len(xy))
+            spans = np.maximum.reduceat(lon, starts) - np.minimum.reduceat(lon, starts)
+            lon = np.where(np.repeat((spans > 180) & (spans < 359.99), sizes), lon % 360, lon)
+            middles = np.add.reduceat(lon, starts) / sizes
+            xy[:, 0] = lon - 360 * np.repeat((middles - self.west) // 360, sizes)
+        return xy
+
+    def scalebar(self, ax: Axes, layer: Layer, wanted: bool | None) -> None:
+        """A bar of a round length on the ground, in the emptiest corner."""
+        kept, space = Overlay.on(ax).kept, self.space
+        wanted = kept["wants bar"] = kept.get("wants bar") if wanted is None else wanted
+        if "bar" in kept:
+            kept.pop("bar").remove()
+        some = self._own(layer.coordinates[:: len(layer.values) // 2000 + 1, :2], layer.space)
+        xy, scales = self.place(some), np.ones(1)
+        if space.curved and self.polar is None:  # The true length of a step across the page.
+            step = np.eye(2)[self._order[0]] * (1e-4 if space.geographic else 1.0)
+            scales = np.linalg.norm(space.embed(some + step) - space.embed(some), axis=1) / step.max()
+        uneven = scales.max() > 1.25 * scales.min()
+        if wanted is False or (wanted is None and (uneven or space.unit.name is None)):
+            return
+        middle = np.argmin(np.abs(xy[:, 1] - (xy[:, 1].min() + xy[:, 1].max()) / 2))
+        scale = scales[middle] if len(scales) > 1 else 1.0
+        most = 0.25 * np.ptp(ax.get_xlim()) * scale
+        power = 10 ** np.floor(np.log10(most))
+        length = power * max(k for k in (1, 2, 5) if k * power <= most * 1.000001)
+        shown, unit = length, space.unit.name or ""
+        if unit == "m" and length >= 1000:
+            shown, unit = length / 1000, "km"
+        elif unit == "km" and length < 1:
+            shown, unit = length * 1000, "m"
+        text = f"{shown:,.8g} {unit}".strip()
+        if uneven:
+            north = np.degrees(space.radians(some[[middle]])[1][0])
+            text += f" at {abs(north):.0f}°{'SN'[int(north >= 0)]}"
+        kept["taken"] = np.concatenate([kept.get("taken", xy[:0]), xy])
+        shares = ax.transLimits.transform(kept["taken"])
+        corner = min(
+            _CORNERS, key=lambda at: (np.abs(shares - _CORNERS[at]) < [0.33, 0.17]).all(1).sum()
+        )
+        bar = AnchoredSizeBar(
+            ax.transData, length / scale, text, corner, pad=0.3, borderpad=0.5, sep=3,
+            color=style.ink(), fontproperties=FontProperties(size="small"),
+            size_vertical=0.008 * np.ptp(ax.get_ylim()), fill_bar=True,
+        )  # fmt: skip
+        bar.patch.set(facecolor=ax.get_facecolor(), alpha=0.75, linewidth=0)
+        bar.size_bar.get_children()[0].set_linewidth(0)
+        kept["bar"] = ax.add_artist(bar)
 
     def frame(self, ax: Axes, outline: Any) -> None:
         """Set the aspect, ticks and labels, and draw the outline behind the data."""
@@ -64,19 +185,24 @@ class View:
         # A straight transect still needs room across it.
         (left, right), (bottom, top) = sorted(ax.get_xlim()), sorted(ax.get_ylim())
         if (top - bottom) * self.aspect < (right - left) / 5:
-            ax.set_ylim((bottom + top) / 2 + np.array([-1, 1]) * (right - left) / 10 / self.aspect)
+            across = np.array([-1, 1]) * (right - left) / 10 / self.aspect
+            style.hold(ax, ax.dataLim.x0, (bottom + top) / 2 + across)
         elif right - left < (top - bottom) * self.aspect / 5:
-            ax.set_xlim((left + right) / 2 + np.array([-1, 1]) * (top - bottom) / 10 * self.aspect)
+            across = np.array([-1, 1]) * (top - bottom) / 10 * self.aspect
+            style.hold(ax, (left + right) / 2 + across, ax.dataLim.y0)
         ax.set_aspect(self.aspect)
-        ax.ticklabel_format(style="plain", useOffset=False)
-        ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        for axis in (ax.xaxis, ax.yaxis):
+            if not isinstance(axis.get_major_formatter(), style.Plain):
+                axis.set_major_formatter(style.Plain())
+        narrow = right - left < 0.6 * (top - bottom) * self.aspect
+        ax.xaxis.set_major_locator(MaxNLocator(3 if narrow else 4, steps=[1, 2, 5, 10]))
+        ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         if self.polar is not None:
             label(ax, "From the pole towards 90° E (km)", "From the pole along 0° and 180° (km)")
         elif self.space.geographic:
-            wrapped = FuncFormatter(lambda x, _: f"{180 - (180 - x) % 360:.8g}".replace("-", "−"))
-            if max(np.abs(ax.get_xlim())) > 180 and self.west != -180:
-                ax.xaxis.set_major_formatter(wrapped)
-            label(ax, "Longitude (° E)", "Latitude (° N)")
+            _degrees(ax.xaxis, "WE")
+            _degrees(ax.yaxis, "SN")
+            label(ax, "Longitude", "Latitude")
         else:
             extent = max(right - left, top - bottom)
             for axis, k in zip((ax.xaxis, ax.yaxis), self._order, strict=True):
@@ -108,5 +234,7 @@ class View:
             for xy in lines
             for corner in (xy.min(0), xy.max(0))
         )
-        ax.add_collection(LineCollection(lines, colors=GREY, linewidths=0.8, zorder=1), near)
+        drawn = LineCollection(lines, colors=GREY, linewidths=0.8, zorder=_OUTLINE)
+        ax.add_collection(drawn, near)
+        ax.use_sticky_edges = not near
         ax.autoscale_view()

@@ -1,0 +1,107 @@
+"""The variogram's relatives: the correlogram, the map of lags and the cloud of pairs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from spatialres.diagnostics.moran import Correlogram
+from spatialres.errors import SpatialResError
+from spatialres.plot import style
+from spatialres.plot.look import CELLS, POINTS, Look, beyond
+from spatialres.plot.overlay import Overlay
+from spatialres.variography.cloud import VariogramCloud
+from spatialres.variography.surface import VariogramMap
+
+
+def correlogram(
+    result: Correlogram, *, log: bool = False, ax: Axes | None = None, **look: Any
+) -> Axes:
+    """Moran's I by distance, filled where it leaves the band that independent errors stay in.
+
+    `log` makes the distances logarithmic.
+    """
+    _check(result, Correlogram, "correlogram")
+    own, table, level = Look.of(look), result.table, f"{1 - result.alpha:.0%}"
+    overlay, lag = Overlay.on(ax := style.one_panel(ax)), table["lag"]
+    overlay.same("unit of distance", result.unit)
+    series = overlay.begin(own, result.label)
+    for name, alpha, text in style.bands(result.adjust)[: 1 if overlay.shared else 2]:
+        low, high = table["expected"] - table[name], table["expected"] + table[name]
+        color, opacity = (series.color, 0.1) if overlay.shared else (style.GREY, alpha)
+        band = ax.fill_between(lag, low, high, color=color, alpha=opacity, lw=0)
+        series.entries.append((band, f"{level} {text} band"))
+    outside = table["tested"] & ((table["value"] - table["expected"]).abs() > table["band"])
+    style.zero_line(ax)
+    usual = {"marker": "o", "linewidth": 1, "markersize": 4, "markerfacecolor": ax.get_facecolor()}
+    series.add(ax.plot(lag, table["value"], **series.look.marked_line(**usual))[0], None)
+    filled = series.usually(style.color(1)).without("linestyle", "markerfacecolor")
+    marks = filled.marked_line(marker="o", markersize=6, linestyle="")
+    series.add(ax.plot(lag[outside], table["value"][outside], **marks)[0])
+    style.hold(ax, lag.max(), 0, "x")
+    style.distances(ax.xaxis, "Distance", result.unit, table["upper"].max())
+    if log:
+        style.logarithmic(ax.xaxis, lag)
+    style.label(ax, y=overlay.common("y", f"Moran's I of {result.label}", "Moran's I"))
+    overlay.settle()
+    overlay.legend(frameon=False)
+    return ax
+
+
+def variogram_map(
+    result: VariogramMap, *, least_pairs: int = 5, ax: Axes | None = None, **look: Any
+) -> Axes:
+    """Semivariance by lag east and north. A trough through the centre is the long axis."""
+    _check(result, VariogramMap, "variogram_map")
+    own, ax, table = Look.of(look, CELLS), style.one_panel(ax), result.table
+    table = table[table["pairs"] >= min(least_pairs, table["pairs"].max())]
+    east, north = np.rint(table[["dx", "dy"]].to_numpy() / result.width).astype(int).T
+    side, gamma = max(east.max(), north.max()), table["gamma"].to_numpy()
+    cells = np.ma.masked_all((2 * side + 1,) * 2)
+    cells[north + side, east + side] = gamma
+    edges = (np.arange(-side, side + 2) - 0.5) * result.width
+    ramp = {"rasterized": True} | own.ramp("viridis", gamma.min(), np.quantile(gamma, 0.97))
+    image = ax.pcolormesh(edges, edges, cells, **ramp)
+    text = own.get("label", f"Semivariance of {result.label}")
+    style.colorbar(ax, image, text, extend=beyond(image.norm, gamma))
+    ax.set_aspect("equal")
+    ax.locator_params(nbins=5)
+    style.distances(ax.xaxis, "Lag east", result.unit, edges[-1])
+    style.distances(ax.yaxis, "Lag north", result.unit, edges[-1])
+    return ax
+
+
+def cloud(result: VariogramCloud, *, named: int = 3, ax: Axes | None = None, **look: Any) -> Axes:
+    """Every pair's semivariance, with the rows of the `named` largest pairs."""
+    _check(result, VariogramCloud, "variogram_cloud")
+    own, table = Look.of(look, POINTS), result.table
+    overlay, many = Overlay.on(ax := style.one_panel(ax)), len(table) > 20_000
+    overlay.same("unit of distance", result.unit)
+    series = overlay.begin(own, f"Pairs of {result.label}", marked=False)
+    rest = (
+        np.random.default_rng(0).choice(len(table), 15_000, replace=False) if many else slice(None)
+    )
+    shown = pd.concat([table.iloc[: 5000 * many], table.iloc[rest]])
+    marks = series.look.points(s=6, alpha=0.35, rasterized=True)
+    series.add(ax.scatter(shown["lag"], shown["gamma"], **marks), None)
+    for pair in table.head(named).itertuples():
+        ax.annotate(
+            f"{pair.first}, {pair.second}", (pair.lag, pair.gamma), (0, 4), ha="center",
+            textcoords="offset points", size="x-small", **style.LITERAL,
+        )  # fmt: skip
+    style.hold(ax, table["lag"].max(), 1.03 * table["gamma"].max(), "xy")
+    title = f"The largest 5,000 and a sample of {len(table):,} pairs" if many else None
+    style.distances(ax.xaxis, "Distance", result.unit, table["lag"].max())
+    text = overlay.common("y", f"Semivariance of {result.label}", "Semivariance")
+    style.label(ax, y=text, title=title)
+    overlay.settle()
+    overlay.legend(edgecolor="0.85", loc="upper left", markerscale=2)
+    return ax
+
+
+def _check(result: object, kind: type, maker: str) -> None:
+    if not isinstance(result, kind):
+        raise SpatialResError(f"This figure takes the result of {maker}().")

@@ -1,0 +1,121 @@
+"""What a map shows: values at points, in polygons or in cells, with a panel for each layer."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spatialres.arrays import Floats
+from spatialres.data.sites.columns import column
+from spatialres.data.sites.coordinates import shapes_of
+from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.rasters import is_xarray
+from spatialres.data.sites.sites import Sites, Where
+from spatialres.data.sites.sources import read_sample
+from spatialres.data.sites.space import Space
+from spatialres.errors import SpatialResError
+from spatialres.fit import Fit
+from spatialres.plot import style
+from spatialres.plot.levels import ordered
+
+MOST_PANELS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """`polygons` has each row's, if the rows are areas."""
+
+    space: Space
+    coordinates: Floats
+    values: Floats
+    name: str
+    polygons: Any = None
+    raster: bool = False
+    title: str | None = None
+
+    @classmethod
+    def at(cls, source: Any, sites: Sites, values: Floats, name: str, where: Where) -> Layer:
+        """`source` is the frame, raster or fit that the sites are rows of."""
+        import shapely
+
+        data, polygons = source, None
+        if isinstance(source, Fit):
+            observations = source.estimates.study.observations
+            data, where = observations.frame, observations.where | where
+        if isinstance(data, pd.Series) and data.dtype.name == "geometry":
+            data = as_frame(data)
+        shapes = shapes_of(data, where.get("coords")) if isinstance(data, pd.DataFrame) else None
+        if shapes is not None:
+            own = np.asarray(shapes.to_numpy(), dtype=object)[sites.rows]
+            polygons = own if (shapely.get_dimensions(own) == 2).all() else None
+        return cls(*sites.located(), values, name, polygons, is_xarray(source))
+
+    @property
+    def signed(self) -> bool:
+        return self.name.endswith(" residuals")
+
+    def part(self, rows: Any, title: str | None) -> Layer:
+        return replace(
+            self,
+            coordinates=self.coordinates[rows],
+            values=self.values[rows],
+            polygons=None if self.polygons is None else self.polygons[rows],
+            title=title,
+        )
+
+
+def name_of(source: Any, values: str) -> str:
+    """What a series is called unless the user says: a fit by its model."""
+    return source.name if isinstance(source, Fit) else values
+
+
+def column_at(source: Any, name: Hashable, sites: Sites, as_names: bool = False) -> pd.Series:
+    """A column of a frame, or of a fit's data, at the sites."""
+    fitted = isinstance(source, Fit)
+    frame = source.estimates.study.observations.frame if fitted else as_frame(source)
+    return column(frame, name, as_names=as_names).iloc[sites.rows]
+
+
+def read_layers(
+    source: Any, values: Any, residuals: str | None, by: Hashable | None, where: Where
+) -> list[Layer]:
+    """A layer for each of several sources, columns, or levels of `by`."""
+    jobs: list[tuple[Any, Any, Any]] = [(None, source, values)]
+    if isinstance(source, Mapping) and not is_xarray(source):
+        jobs = [(title, each, values) for title, each in source.items()]
+    elif isinstance(source, list | tuple) and all(isinstance(each, Fit) for each in source):
+        jobs = [(each.name, each, values) for each in source]
+    elif isinstance(values, list | tuple) and all(isinstance(each, str) for each in values):
+        jobs = [(name, source, name) for name in values]
+    elif isinstance(values, pd.DataFrame) and values.shape[1] > 1:
+        jobs = [(name, source, own) for name, own in values.items()]
+    check_panels(len(jobs))
+    layers = []
+    for title, data, own in jobs:
+        sample = read_sample(data, own, residuals, where)
+        layer = Layer.at(data, sample.sites, sample.values, style.sentence(sample.label), where)
+        if by is None:
+            layers.append(replace(layer, title=None if title is None else str(title)))
+            continue
+        keys = column_at(data, by, sample.sites)
+        check_panels(len(jobs) * len(levels := ordered(keys)))
+        for level in levels:
+            text = ("" if title is None else f"{title}, ") + named_level(by, level)
+            layers.append(layer.part((keys == level).to_numpy(bool, na_value=False), text))
+    return layers
+
+
+def named_level(name: Hashable, level: Any) -> str:
+    text = f"{level:g}" if isinstance(level, float) else str(level).removesuffix(" 00:00:00")
+    return f"{name} = {style.shortened([text], 36)[0]}"
+
+
+def check_panels(count: int) -> None:
+    if not 0 < count <= MOST_PANELS:
+        raise SpatialResError(
+            f"This figure would have {count:,} panels. Choose 1 to {MOST_PANELS} to draw."
+        )
