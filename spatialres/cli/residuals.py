@@ -18,27 +18,114 @@ _outputs = shared.options(
     click.option("--table", type=PATH, metavar="FILE", help="A .csv, .tsv or .parquet file."),
     shared.as_json,
 )
+_look = shared.options(
+    click.option("--color", multiple=True, help="A name or #rrggbb; one, or one for each series."),
+    click.option("--marker", multiple=True, help="As in matplotlib, such as s or ^."),
+    click.option("--size", type=click.FloatRange(0, min_open=True), help="Of markers, in points."),
+    click.option("--label", multiple=True, help="The name in the legend."),
+    click.option("--title", help="Above the figure."),
+    click.option(
+        "--figsize", type=click.FloatRange(2, 50), nargs=2, metavar="W H", help="In inches."
+    ),
+)
+_LOOK = ("color", "marker", "size", "label")
+
+
+def _styled(given: dict[str, Any], *others: str) -> dict[str, Any]:
+    """The plotting keywords among the options."""
+    from matplotlib.colors import is_color_like
+    from matplotlib.markers import MarkerStyle
+
+    used = [name for name in (*_LOOK, *others, "title", "figsize") if given[name] not in (None, ())]
+    if used and not given["output"]:
+        raise SpatialResError(f"--{used[0]} is for a figure. Name its file with -o.")
+    for color in given["color"]:
+        if not is_color_like(color):
+            raise SpatialResError(f"--color {color!r} is no colour. Give a name or #rrggbb.")
+    for marker in given["marker"]:
+        if marker not in MarkerStyle.markers:
+            raise SpatialResError(f"--marker {marker!r} is no marker. Give one such as o, s or ^.")
+    found = {name: given[name] for name in used if name not in ("title", "figsize")}
+    return {
+        name: own if not isinstance(own, tuple) else own[0] if len(own) == 1 else list(own)
+        for name, own in found.items()
+    }
+
+
+def _write(
+    given: dict[str, Any], table: Any, paint: Any, size: Any, count: int = 1, columns: int = 1
+) -> list[Path | None]:
+    def titled(axes: Any) -> None:
+        from spatialres.plot import style
+
+        paint(axes)
+        first = axes if count == 1 else axes[0]
+        if given["title"]:
+            texts = filter(None, (given["title"], first.get_title("left")))
+            style.label(first, title=": ".join(texts))
+
+    return shared.write_outputs(given, table, titled, given["figsize"] or size, count, columns)
+
+
+def _directions(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    try:
+        parts = [tuple(map(float, each.split("/", 1))) for each in text.split(",")] if text else []
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not like 0,45,90 or 0/0,0/90.") from None
+    if any(len(part) == 2 for part in parts):
+        return [(*part, 0.0)[:2] for part in parts]
+    return [part[0] for part in parts] or None
+
+
+def _bins(text: str) -> Any:
+    rule, _, count = text.partition(",")
+    try:
+        if text[:1].isalpha():
+            return (rule, int(count)) if count else rule
+        return [float(edge) for edge in text.split(",")] if count else int(text)
+    except ValueError:
+        raise SpatialResError(f"--bins is {text!r}; give a count, edges or a rule.") from None
+
+
+def _described(model: Any) -> dict[str, Any]:
+    fields = ["name", "nugget", "partial_sill", "sill", "range", "practical_range"]
+    fields += ["smoothness", "azimuth", "axis_ratio", "vertical_ratio", "sse", "notes"]
+    found = {name: getattr(model, name, None) for name in fields}
+    if isinstance(model, sr.NestedModel):
+        found["parts"] = [_described(part) for part in model.parts]
+    return found
 
 
 @click.command()
 @_source
 @shared.in_space
-@click.option("--time", metavar="COLUMN", help="Without coordinates: take the lags in time.")
+@shared.in_time
+@click.option("--time-lags", type=int, metavar="N", help="Add the pairs 1 to N time steps apart.")
 @shared.in_groups
+@click.option("--by-group", is_flag=True, help="A variogram for each of --groups.")
 @click.option("--cutoff", type=float, help="By default a third of the bounding box's diagonal.")
-@click.option("--bins", help="A count (15), edges such as 0,50,200, or a rule such as sturges.")
-@click.option("--directions", callback=shared.number_list, help="Azimuths, such as 0,45,90,135.")
+@click.option(
+    "--bins", help="A count (15), edges such as 0,50,200, or a rule: log, log,20, sturges."
+)
+@click.option(
+    "--directions", callback=_directions, help="Azimuths, as 0,45,90; with dips, as 0/0,0/90."
+)
 @click.option("--tolerance", type=float, help="The half-angle about each direction.")
 @click.option("--bandwidth", type=float, help="The greatest distance from a direction's axis.")
 @click.option("--estimator", help="matheron (the default), cressie, dowd, genton or genton_signed.")
 @click.option(
     "--model",
-    type=click.Choice([*shared.FUNCTIONS, "best"], case_sensitive=False),
     multiple=True,
-    help="Fit this model; may be repeated.",
+    help=f"Fit {', '.join(shared.FUNCTIONS)}, best, or a sum such as exponential+spherical; may be "
+    "repeated.",
 )
 @click.option("--anisotropic", is_flag=True, help="Let the model's range vary with the directions.")
 @_outputs
+@_look
+@click.option("--log", type=click.Choice(["x", "y", "xy"]), help="Which axes are logarithmic.")
+@click.option(
+    "--overlay/--panels", default=None, help="All series on one axes, or each on its own."
+)
 @shared.reading
 def variogram(file: Path, column: str, **given: Any) -> None:
     """The semivariogram of a column, with fitted models.
@@ -47,39 +134,58 @@ def variogram(file: Path, column: str, **given: Any) -> None:
     Example:
       spatialres variogram meuse.csv elev --coords x y --crs 28992 --model spherical -o elev.png
     """
-    data, bins = shared.load_checked(file, given), given["bins"]
-    if bins is not None and not bins[:1].isalpha():
-        try:
-            given["bins"] = [float(edge) for edge in bins.split(",")] if "," in bins else int(bins)
-        except ValueError:
-            raise SpatialResError(f"--bins is {bins!r}; give a count, edges or a rule.") from None
+    look, data = _styled(given, "log", "overlay"), shared.load_checked(file, given)
+    given["bins"] = given["bins"] and _bins(given["bins"])
     binning = shared.only_given(
-        given, "cutoff", "bins", "directions", "tolerance", "bandwidth", "estimator"
+        given, "cutoff", "bins", "directions", "tolerance", "bandwidth", "estimator", "time_lags"
     )
-    result = sr.variogram(data, column, **binning, **shared.where(given))
-    names = given["model"] or ["best"] * given["anisotropic"]
-    models = [
-        result.fit(None if n == "best" else n, anisotropic=given["anisotropic"]) for n in names
-    ]
-    count = max(len(result.directions), 1)
+    result = sr.variogram(
+        data, column, by_group=given["by_group"], **binning, **shared.where(given)
+    )
+    names = [name.lower() for name in given["model"]] or ["best"] * given["anisotropic"]
+    if names and given["time_lags"]:
+        raise SpatialResError(
+            '--model is a curve in space. With --time-lags use analyze --correlation "exponential * ar1".'
+        )
+    groups = result.split() if given["by_group"] else {None: result}
+    models = {
+        group: [
+            own.fit(None if n == "best" else n, anisotropic=given["anisotropic"]) for n in names
+        ]
+        for group, own in groups.items()
+    }
+    count = 1 if given["overlay"] else max(len(result.directions), 1)
+    if given["overlay"] is False:
+        count *= len(groups) * (1 + (given["time_lags"] or 0))
     columns = 1 if count == 1 else 2 if count <= 4 else 3
     size = (6.0, 4.2) if count == 1 else (3.8 * columns, 3.0 * -(-count // columns))
     table = result.table if result.directions else result.table.drop(columns="direction")
-    written = shared.write_outputs(
-        given, table, lambda ax: sr.plot.variogram(result, models, ax=ax), size, count, columns
+    curves = models if given["by_group"] else models[None]
+    written = _write(
+        given,
+        table,
+        lambda ax: sr.plot.variogram(result, curves, ax=ax, **look),
+        size,
+        count,
+        columns,
     )
-    fields = ["name", "nugget", "partial_sill", "sill", "range", "practical_range"]
-    fields += ["smoothness", "azimuth", "axis_ratio", "sse", "notes"]
+    text: list[Any] = [result]
+    for group, own in models.items():
+        text += [model if group is None else f"{group}: {model}" for model in own]
     numbers = {
         "column": column,
         "unit": result.unit.name,
         "cutoff": result.cutoff,
         "estimator": result.estimator,
         "bins": table.to_dict("records"),
-        "models": [{name: getattr(model, name) for name in fields} for model in models],
+        "models": [
+            _described(model) | ({} if group is None else {"group": str(group)})
+            for group, own in models.items()
+            for model in own
+        ],
         "notes": result.notes,
     }
-    shared.finish((lambda: numbers) if given["as_json"] else None, [result, *models], written)
+    shared.finish((lambda: numbers) if given["as_json"] else None, text, written)
 
 
 @click.command()
@@ -94,6 +200,10 @@ def variogram(file: Path, column: str, **given: Any) -> None:
     show_default=True,
     help="A .png, .svg or .pdf file.",
 )
+@_look
+@click.option("--by", metavar="COLUMN", help="A panel for each of its levels, on one scale.")
+@click.option("--vmax", type=float, help="The value that gets the full size or colour.")
+@click.option("--scalebar/--no-scalebar", default=None, help="By default, if the unit is known.")
 @shared.reading
 def bubble(file: Path, column: str, **given: Any) -> None:
     """A map of a column: area by size, colour by sign.
@@ -102,14 +212,18 @@ def bubble(file: Path, column: str, **given: Any) -> None:
     Example:
       spatialres bubble residuals.gpkg normalized --outline field.gpkg -o map.pdf
     """
+    from spatialres.plot.layers import read_layers
+
+    look, where = _styled(given, "by", "vmax", "scalebar"), shared.where(given)
     data, outline = shared.load_checked(file, given), shared.load_outline(given["outline"], given)
-    where = shared.where(given)
-    written = shared.write_outputs(
-        given,
-        None,
-        lambda ax: sr.plot.bubble(data, column, outline=outline, ax=ax, **where),
-        (6.4, 5.0),
-    )
+    count = len(read_layers(data, column, None, given["by"], where)) if given["by"] else 1
+    columns = min(count, 2 if count <= 4 else 3)
+    size = (6.4, 5.0) if count == 1 else (4.0 * columns + 0.6, 3.8 * -(-count // columns))
+
+    def paint(ax: Any) -> None:
+        sr.plot.bubble(data, column, outline=outline, ax=ax, **look, **where)
+
+    written = _write(given, None, paint, size, count, columns)
     shared.finish(None, [], written)
 
 
@@ -121,6 +235,7 @@ def bubble(file: Path, column: str, **given: Any) -> None:
 @click.option("--alpha", type=float, help="The level of the bands (0.05).")
 @click.option("--adjust", help="The bands' correction: bonferroni (the default), sidak or none.")
 @_outputs
+@_look
 @shared.reading
 def acf(file: Path, column: str, **given: Any) -> None:
     """The ACF and PACF of a column, and the pattern that they show.
@@ -132,7 +247,7 @@ def acf(file: Path, column: str, **given: Any) -> None:
     from spatialres.diagnostics.autocorrelation import partial_of
     from spatialres.display import formatted
 
-    data, where = shared.load_checked(file, given), shared.where(given)
+    look, data, where = _styled(given), shared.load_checked(file, given), shared.where(given)
     full = sr.acf(data, column, **shared.only_given(given, "lags", "alpha", "adjust"), **where)
     pattern = sr.signature(data, column, **shared.only_given(given, "lags", "alpha"), **where)
     table = full.table.rename(columns={"value": "acf"}).drop(columns="tested")
@@ -140,10 +255,10 @@ def acf(file: Path, column: str, **given: Any) -> None:
     table["p_ljung_box"] = sr.ljung_box(data, column, lags=len(table), **where)["p"].to_numpy()
 
     def paint(axes: Any) -> None:
-        sr.plot.acf(full, period=pattern.period, ax=axes[0])
-        sr.plot.pacf(full, period=pattern.period, ax=axes[1])
+        sr.plot.acf(full, period=pattern.period, ax=axes[0], **look)
+        sr.plot.pacf(full, period=pattern.period, ax=axes[1], **look)
 
-    written = shared.write_outputs(given, table, paint, (9.0, 3.6), 2, 2)
+    written = _write(given, table, paint, (9.0, 3.6), 2, 2)
     numbers = {
         name: getattr(pattern, name) for name in ("pattern", "order", "period", "reason", "advice")
     }

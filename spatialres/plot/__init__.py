@@ -11,13 +11,14 @@ Maps take an `outline`: a GeoDataFrame, GeoSeries or shapely geometry, reproject
 have a `scalebar` where the unit is known and one scale holds across the map.
 """
 
+from spatialres.plot.bubbles import bubble
 from spatialres.plot.effects import effect, means, profile
 from spatialres.plot.interactions import interaction
-from spatialres.plot.bubbles import bubble
 from spatialres.plot.lags import cloud, correlogram, variogram_map
 from spatialres.plot.maps import field, kriging, surface
 from spatialres.plot.matrices import matrix
 from spatialres.plot.panels import qq, regression, residuals
+from spatialres.plot.space_time_lags import space_time
 from spatialres.plot.temporal import acf, pacf, series
 from spatialres.plot.variograms import variogram
 
@@ -38,6 +39,7 @@ __all__ = [
     "regression",
     "residuals",
     "series",
+    "space_time",
     "surface",
     "variogram",
     "variogram_map",

@@ -37,7 +37,9 @@ def matrix(correlations: Any, *, ax: Axes | None = None, **look: Any) -> Axes:
         interpolation="nearest" if size <= 400 else "antialiased",
         **own.ramp(style.DIVERGING if signed else "Blues", -1 if signed else 0, 1),
     )
-    style.colorbar(ax, image, own.get("label", "Correlation"), extend=beyond(image.norm, values.round(9)))
+    style.colorbar(
+        ax, image, own.get("label", "Correlation"), extend=beyond(image.norm, values.round(9))
+    )
     ax.grid(False)
     if size <= 30 and isinstance(correlations, pd.DataFrame):
         style.name_ticks(ax.xaxis, range(1, size + 1), correlations.columns)

@@ -1,251 +1,332 @@
-"""Variograms with their models and envelopes, and their relatives."""
+"""Variograms with their models and envelopes."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
+from matplotlib.markers import CARETRIGHTBASE
 from matplotlib.ticker import MaxNLocator
 
 from spatialres.diagnostics.envelope import Envelope
-from spatialres.diagnostics.moran import Correlogram
 from spatialres.display import counted, number, p_equals, with_unit
-from spatialres.errors import SpatialResError
+from spatialres.errors import SpatialResError, check_choice, listed
 from spatialres.fit import Fit
 from spatialres.plot import style
-from spatialres.plot.curves import Curve, curve_of
+from spatialres.plot.curves import Curve, curve_of, is_whitened, space_time_curve, time_lag_name
+from spatialres.plot.layers import check_panels
+from spatialres.plot.look import LINES, Look
+from spatialres.plot.overlay import Overlay, Series
 from spatialres.variography import empirical
-from spatialres.variography.cloud import VariogramCloud
-from spatialres.variography.surface import VariogramMap
+from spatialres.variography.empirical import Variogram
 
-_LARGEST_DOT = 90
+_LARGEST_DOT, _SMALLEST_DOT = 90, 9
+_MOST_SERIES = 24
 _COMPASS: dict[float, str] = {0: "N–S", 45: "NE–SW", 90: "E–W", 135: "SE–NW"}
 
 
-def variogram(result: Any, models: Any = None, *, marks: bool = True, ax: Any = None) -> Any:
-    """A variogram or an envelope, with points sized by their pairs and a panel for each direction.
+@dataclass(frozen=True, eq=False)
+class _Branch:
+    """One run of points: a variable's or group's, in one direction and at one time lag."""
 
-    `models` is one or several of: a variogram model, a fit that is spatial or a sum of
-    such, or a model's name to fit. A single one has its nugget, sill and range marked, unless
-    `marks` is false.
+    result: Variogram
+    table: pd.DataFrame
+    envelope: Envelope | None
+    curves: list[Any]
+    flat: bool  # Whether a fit expects a level line.
+    name: str
+    heading: str = ""
+    direction: float | None = None
+    dip: float = 0.0
+    time_lag: int = 0
+
+
+def variogram(
+    result: Any,
+    models: Any = None,
+    *,
+    marks: bool | None = None,
+    overlay: bool | None = None,
+    log: bool | str | None = None,
+    ax: Any = None,
+    **look: Any,
+) -> Any:
+    """A variogram or an envelope, or a list or dict of them, with points sized by their pairs.
+
+    `models` is one or several of: a variogram model, ours or one of scikit-gstat or GSTools; a fit;
+    or a model's name, which is fitted to each variogram or group. A dict gives each of those its
+    own. A lone model has its nugget, sill and range marked, unless `marks` is false.
+
+    Variables, groups and time lags share one axes, and so do directions if `ax` is a single one.
+    `overlay=True` or `False` puts all on one axes, or each on its own. `log` is "x", "y", or True
+    for both; by default the distances are logarithmic if the bins are.
     """
-    envelope = result if isinstance(result, Envelope) else None
-    result = envelope.variogram if envelope else result
-    if isinstance(result, Fit):
-        result = empirical.variogram(result)
-    if not isinstance(result, empirical.Variogram):
-        raise SpatialResError("This figure takes the result of variogram() or envelope().")
-    listed = list(models) if isinstance(models, list | tuple) else [models] * (models is not None)
-    whitened = result.label.startswith(("normalized", "standardized"))
-    flat = whitened and any(isinstance(model, Fit) for model in listed)
-    curves = [curve_of(model, result) for model in listed if not (flat and isinstance(model, Fit))]
-    table = envelope.table if envelope else result.table
-    directions = result.directions or (None,)
-    axes = style.panels(
-        ax, len(directions), 2 if len(directions) <= 4 else 3, sharex=True, sharey=True
-    )
-    scale = _LARGEST_DOT / table["pairs"].max() / (1 if len(axes) == 1 else 1.6)
-    lags = np.linspace(0, result.cutoff, 300)
-    lags[0] = 1e-9 * result.cutoff  # The curve starts from the nugget, not from γ(0) = 0.
-    top = max(table["gamma"].max(), table["upper"].quantile(0.8) if envelope else 0)
-    top = max([top, *(min(float(model(result.cutoff)), 1.5 * top) for model in curves)])
-
-    for panel, direction in zip(axes, directions, strict=True):
-        part = table if direction is None else table[table["direction"] == direction]
-        if envelope:
-            _envelope(panel, part, envelope)
-        for k, model in enumerate(curves):
-            name, curve = model.name.replace("Matern", "Matérn"), model(lags, direction)
-            if direction is None and model.anisotropic:
-                name += ", mean of all directions"
-                curve = np.mean([model(lags, turn) for turn in range(0, 180, 5)], axis=0)
-            line = {"color": style.color(k), "linestyle": style.DASHES[k % len(style.DASHES)]}
-            panel.plot(lags, curve, label=name, **line)
-        if flat:
-            panel.axhline(1, color=style.color(len(curves)), label="Expected if the fit is right")
-        sizes = np.maximum(scale * part["pairs"], 3)
-        panel.scatter(
-            part["lag"],
-            part["gamma"],
-            s=sizes,
-            color=style.ink(),
-            linewidths=0,
-            zorder=3,
-            clip_on=False,
+    branches = _branches(result, models)
+    if len(branches) > _MOST_SERIES:
+        raise SpatialResError(
+            f"This figure would have {len(branches):,} series. Pass up to {_MOST_SERIES}, as a dict "
+            "from the variogram's split(); plot.space_time shows any number of time lags."
         )
-        panel.set(xlim=(0, result.cutoff * 1.02), ylim=(0, top * 1.15))
-        if marks and len(curves) == 1 and direction is None and not curves[0].anisotropic:
-            _mark(panel, curves[0], result)
-        quantity = "Time lag" if result.in_time else "Distance"
-        style.distances(panel.xaxis, quantity, result.unit.name, result.cutoff)
-        style.label(panel, y="Semivariance")
-        if direction is not None:
-            compass = f" ({_COMPASS[direction % 180]})" if direction % 180 in _COMPASS else ""
-            style.label(panel, title=f"{direction:g}°{compass} ± {result.tolerance:g}°")
-            if ax is None and len(axes) % 2 == 0:
+    if overlay is None and isinstance(ax, Axes):
+        overlay = True
+    elif overlay is None and np.size(ax) == len(branches):
+        overlay = False
+    panels: dict[Any, list[_Branch]] = {}
+    for k, branch in enumerate(branches):
+        key = branch.heading if overlay is None else 0 if overlay else k
+        panels.setdefault(key, []).append(branch)
+    check_panels(len(panels))
+    if log is None:
+        lags = branches[0].table["lag"]
+        log = "x" if len(lags) > 4 and lags.median() < 0.2 * lags.max() else False
+    log = "xy" if log is True else log and check_choice("log", log, ("x", "y", "xy"))
+    axes = style.panels(ax, len(panels), 2 if len(panels) <= 4 else 3, sharex=True, sharey=True)
+    own, first = Look.of(look), branches[0].result
+    for panel, members in zip(axes, panels.values(), strict=True):
+        names = [each.name for each in members]
+        titles = [text for text in (names[0], members[0].heading) if text] if not overlay else []
+        if overlay and members[0].heading:
+            names = [", ".join(filter(None, (each.name, each.heading))) for each in members]
+        elif overlay is None:
+            titles = [members[0].heading]
+        for branch, name, given in zip(members, names, own.each(names), strict=True):
+            _draw(panel, branch, given, name or branch.result.label, members, marks)
+        _finish(panel, branches, log or "", len(axes) > 1)
+        if len(axes) > 1:
+            style.label(panel, y="Semivariance", title=", ".join(titles))
+            if ax is None and len(axes) in (2, 4, 6, 9):
                 panel.label_outer()
-    if len(axes) == 1:
-        style.label(axes[0], y=f"Semivariance of {result.label}")
-    elif ax is None:
-        axes[0].figure.suptitle(f"Semivariogram of {result.label}", size="medium", **style.LITERAL)
-    _legend(axes[-1], table["pairs"], scale, len(curves) > 3)
+    if len(axes) > 1 and ax is None and len({each.result.label for each in branches}) == 1:
+        axes[0].figure.suptitle(f"Semivariogram of {first.label}", size="medium", **style.LITERAL)
+    _legend(axes[-1])
     return axes[0] if len(axes) == 1 else axes
 
 
-def _envelope(ax: Axes, part: pd.DataFrame, envelope: Envelope) -> None:
-    text = f"{1 - envelope.alpha:.0%} global envelope ({p_equals(envelope.pvalue)})"
-    ax.fill_between(
-        part["lag"],
-        part["lower"],
-        part["upper"],
-        color=style.GREY,
-        alpha=0.22,
-        linewidth=0,
-        label=text,
+def _branches(given: Any, models: Any) -> list[_Branch]:
+    several = isinstance(given, Mapping | list | tuple)
+    items = (
+        given.items() if isinstance(given, Mapping) else enumerate(given if several else [given])
     )
-    ax.plot(part["lag"], part["expected"], color=style.GREY, linewidth=0.8)
+    sources: list[tuple[Any, str, Variogram, Envelope | None]] = []
+    for key, each in items:
+        envelope = each if isinstance(each, Envelope) else None
+        result = envelope.variogram if envelope else each
+        result = empirical.variogram(result) if isinstance(result, Fit) else result
+        if not isinstance(result, Variogram):
+            raise SpatialResError("This figure takes the result of variogram() or envelope().")
+        name = each.name if isinstance(each, Fit) else result.label
+        name = str(key) if isinstance(given, Mapping) else name * several
+        if "group" not in result.table:
+            sources.append((key, name, result, envelope))
+            continue
+        for group, own in result.split().items():
+            text = ", ".join(filter(None, (name, *style.shortened([group]))))
+            sources.append(
+                (key if several else group, text, replace(own, label=result.label), None)
+            )
+    if not sources:
+        raise SpatialResError("This figure needs at least one variogram.")
+    by_key = isinstance(models, Mapping) and "effective_range" not in models
+    if by_key and (strange := set(models) - {source[0] for source in sources}):
+        raise SpatialResError(f"models has {listed(map(repr, strange))}, and no variogram does.")
+    return [
+        branch
+        for key, name, result, envelope in sources
+        for branch in _split(result, envelope, models.get(key) if by_key else models, name)
+    ]
 
 
-def _mark(ax: Axes, model: Curve, result: empirical.Variogram) -> None:
+def _split(result: Variogram, envelope: Envelope | None, models: Any, name: str) -> list[_Branch]:
+    """A variogram's directions and time lags."""
+    models = list(models) if isinstance(models, list | tuple) else [models] * (models is not None)
+    kept = [each for each in models if not (is_whitened(result) and isinstance(each, Fit))]
+    table = envelope.table if envelope else result.table
+    timed = "time_lag" in table
+    curves = [(space_time_curve if timed else curve_of)(model, result) for model in kept]
+    whole, found = _Branch(result, table, envelope, curves, len(kept) < len(models), name), []
+    dips = result.dips or [0.0] * len(result.directions)
+    for azimuth, dip in list(zip(result.directions, dips, strict=True)) or [(None, 0.0)]:
+        part = whole
+        if azimuth is not None:
+            rows = (table["direction"] == azimuth) & (table.get("dip", 0.0) == dip)
+            heading = _heading(azimuth, dip) + f" ± {result.tolerance:g}°"
+            part = replace(whole, table=table[rows], heading=heading, direction=azimuth, dip=dip)
+        for lag, own in part.table.groupby("time_lag") if timed else ():
+            text = ", ".join(filter(None, (name, time_lag_name(result, lag))))
+            found.append(replace(part, table=own, name=text, time_lag=lag))
+        found += [part] * (not timed)
+    return found
+
+
+def _heading(azimuth: float, dip: float) -> str:
+    if dip:
+        return "Vertical" if abs(dip) == 90 else f"{azimuth:g}°, dip {dip:g}°"
+    return f"{azimuth:g}°" + (f" ({_COMPASS[azimuth % 180]})" if azimuth % 180 in _COMPASS else "")
+
+
+def _draw(
+    ax: Axes, branch: _Branch, look: Look, name: str, members: list[_Branch], marks: bool | None
+) -> None:
+    overlay, result, table = Overlay.on(ax), branch.result, branch.table
+    unit = overlay.kept.setdefault("unit", result.unit)
+    overlay.same("kind of lag", "time" if result.in_time else "distance")
+    overlay.same("unit of distance", unit.name)
+    factor = result.unit.factor_to(unit)
+    if (
+        "time_lag" in table and len(members) > 1
+    ):  # Time lags are in order, and so are their colours.
+        share = members.index(branch) / (len(members) - 1)
+        look = look.over(color=mpl.colormaps["viridis"](0.88 * share), marker="o")
+    series, x = overlay.begin(look, name, len(members)), factor * table["lag"]
+    top = table["gamma"].max()
+    if branch.envelope and len(table):
+        _envelope(ax, series, x, table, branch.envelope)
+        top = max(top, table["upper"].quantile(0.8))
+    lags = np.union1d(np.linspace(0, 1, 300)[1:], np.geomspace(1e-9, 1, 400)) * result.cutoff
+    for k, model in enumerate(branch.curves):
+        text, dash = model.name.replace("Matern", "Matérn"), style.DASHES[k % len(style.DASHES)]
+        if branch.direction is None and model.anisotropic:
+            text += ", mean of all directions"
+            gamma = np.mean([model(lags, turn, 0, branch.time_lag) for turn in range(0, 180, 5)], 0)
+        else:
+            gamma = model(lags, branch.direction, branch.dip, branch.time_lag)
+        usual = series.usually(style.color(k)).line(linestyle=dash)
+        line = ax.add_artist(Line2D(factor * lags, gamma, **usual))  # It sets no limits.
+        if len(members) == 1:
+            series.add(line, text)
+        else:
+            overlay.kept.setdefault("models", {})[text] = usual["linestyle"]
+        top = max(top, min(gamma[-1], 1.5 * top))
+    if branch.flat:
+        color = series.usually(style.color(len(branch.curves))).get("color")
+        series.add(ax.axhline(1, color=color, label="Expected if the fit is right"))
+    points = series.usually(style.ink())
+    dots = ax.scatter(x, table["gamma"], **points.points(zorder=3))
+    series.add(dots, None)
+    if not (branch.curves or branch.flat) and (len(members) > 1 or look.has(*LINES)):
+        series.add(ax.plot(x, table["gamma"], **points.line(linewidth=0.9))[0])
+    if not look.has("markersize"):
+        overlay.kept.setdefault("dots", []).append((dots, table["pairs"]))
+    overlay.kept.setdefault("points", []).append(np.column_stack([x, table["gamma"]]))
+    if len(table):
+        style.hold(ax, max(x.max(), 0.97 * factor * result.cutoff), 1.095 * top, "xy")
+    lone = len(branch.curves) == 1 and isinstance(branch.curves[0], Curve)
+    if marks is not False and lone and branch.direction is None and len(table):
+        if not branch.curves[0].anisotropic and (marks or len(members) == 1):
+            notes = _mark(ax, branch.curves[0], result, factor, series.color)
+            series.alone += notes * (marks is None)
+    quantity = "Time lag" if result.in_time else "Distance"
+    style.distances(ax.xaxis, quantity, unit.name, factor * result.cutoff)
+    style.label(ax, y=overlay.common("y", f"Semivariance of {result.label}", "Semivariance"))
+
+
+def _finish(ax: Axes, branches: list[_Branch], log: str, small: bool) -> None:
+    """Put all dots on one scale, and give the panels of one call the same limits."""
+    overlay = Overlay.on(ax)
+    if dots := overlay.kept.get("dots"):
+        most = max(pairs.max() for _, pairs in dots if len(pairs)) if not small else 0
+        most = max([most, *(each.table["pairs"].max() for each in branches if len(each.table))])
+        scale = _LARGEST_DOT / most / (1.6 if small or len(dots) > 2 else 1)
+        overlay.kept["scale"] = scale, most
+        for drawn, pairs in dots:
+            drawn.set_sizes(np.maximum(scale * pairs.to_numpy(), _SMALLEST_DOT))
+    points = np.concatenate(overlay.kept["points"])
+    if small:
+        points = pd.concat([each.table[["lag", "gamma"]] for each in branches]).to_numpy()
+        style.hold(ax, points[:, 0], 1.095 * points[:, 1], "xy")
+    for axis, values in zip((ax.xaxis, ax.yaxis), points.T, strict=True):
+        if axis.axis_name in log:  # type: ignore[attr-defined]
+            style.logarithmic(axis, values)
+    for drawn, _ in dots or ():  # A dot at distance 0 stays whole.
+        drawn.set_clip_on(not (drawn.get_offsets()[:, 0] == 0).any())
+    overlay.settle()
+
+
+def _envelope(ax: Axes, series: Series, x: Any, table: pd.DataFrame, envelope: Envelope) -> None:
+    rim = np.column_stack([[*x, *x[::-1]], [*table["lower"], *table["upper"][::-1]]])
+    color = series.usually(style.GREY).get("color")
+    band = PolyCollection([rim], color=color, alpha=0.22, linewidth=0)
+    text = f"{1 - envelope.alpha:.0%} global envelope ({p_equals(envelope.pvalue)})"
+    series.add(ax.add_collection(band, autolim=False), text)
+    series.add(ax.plot(x, table["expected"], color=color, linewidth=0.8)[0])
+
+
+def _mark(ax: Axes, model: Curve, result: Variogram, factor: float, color: Any) -> list[Any]:
     """Mark the nugget, sill and range, or say where they lie if that is off the panel."""
     guide: dict[str, Any] = {"color": style.GREY, "linewidth": 0.8, "linestyle": ":", "zorder": 1}
-    text: dict[str, Any] = {"textcoords": "offset points", "size": "small", **style.LITERAL}
+    level, upright = ax.get_yaxis_transform(), ax.get_xaxis_transform()
+
+    def note(text: str, at: Any, offset: Any, system: Any, side: str = "left") -> Any:
+        return ax.annotate(
+            text, at, offset, system, "offset points", ha=side, size="small", annotation_clip=True,
+            **style.LITERAL,
+        )  # fmt: skip
+
     top, reach = ax.get_ylim()[1], model.practical_range
     if top < model.sill * 1.08 < 1.6 * top:
-        top = ax.set_ylim(0, model.sill * 1.12)[1]
-    ax.plot(0, model.nugget, marker=">", color=style.color(0), clip_on=False, zorder=4)
-    below = model.nugget > 0.08 * top
-    ax.annotate(
-        f"nugget {number(model.nugget, 3)}",
-        (0, model.nugget),
-        (8, -12) if below else (22, 3),
-        **text,
-    )
+        style.hold(ax, 0, 1.07 * model.sill)
+        top = ax.get_ylim()[1]
+    offset = (8, -12) if model.nugget > 0.08 * top else (22, 3)
+    arrow = Line2D([0], [model.nugget], marker=CARETRIGHTBASE, color=color, transform=level)
+    found = [
+        ax.add_artist(arrow),
+        note(f"nugget {number(model.nugget, 3)}", (0, model.nugget), offset, level),
+    ]
     sill = f"sill {number(model.sill, 3)}"
     if model.sill < 0.95 * top:
-        ax.axhline(model.sill, **guide)
-        ax.annotate(sill, (0, model.sill), (8, 3), **text)
+        found += [ax.axhline(model.sill, **guide), note(sill, (0, model.sill), (8, 3), level)]
     else:
-        ax.annotate(f"{sill} ↑", (0, top), (8, -12), **text)
+        found.append(note(f"{sill} ↑", (0, 1), (8, -12), ax.transAxes))
     kind = "range" if model.ends else "practical range"
-    factor, unit = style.readable(result.unit.name, max(reach, result.cutoff))
-    distance = f"{kind} {with_unit(reach / factor, unit)}"
-    if reach <= result.cutoff:
-        ax.axvline(reach, **guide)
-        side = 1 if reach < 0.6 * result.cutoff else -1
-        ax.annotate(
-            distance, (reach, top), (4 * side, -12), ha="left" if side > 0 else "right", **text
-        )
-    else:
-        ax.annotate(f"{distance} →", (result.cutoff, top), (0, -12), ha="right", **text)
+    divisor, unit = style.readable(result.unit.name, max(reach, result.cutoff))
+    distance = f"{kind} {with_unit(reach / divisor, unit)}"
+    if reach > result.cutoff:
+        return [*found, note(f"{distance} →", (1, 1), (-4, -12), ax.transAxes, "right")]
+    lags = result.table["lag"]
+    right = reach < min(0.6 * result.cutoff, 1.2 * lags.median())
+    where = ((4, -12), upright, "left") if right else ((-4, -12), upright, "right")
+    return [
+        *found,
+        ax.axvline(factor * reach, **guide),
+        note(distance, (factor * reach, 1), *where),
+    ]
 
 
-def _legend(ax: Axes, pairs: pd.Series, scale: float, wide: bool) -> None:
-    x, y = ax.transLimits.transform(np.asarray(ax.collections[-1].get_offsets())).T
-    corners = {
-        f"{height} {side}": np.count_nonzero(level & near)
-        for height, level in (("lower", y < 0.33), ("upper", y > 0.7))
-        for side, near in (("right", x > 0.35), ("left", x < 0.65))
-    }
-    handles, names = ax.get_legend_handles_labels()
-    ticks = MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]).tick_values(0, pairs.max())
-    counts = [int(count) for count in ticks if 0 < count <= pairs.max()]
-    for count in sorted({counts[0], counts[-1]}):
-        size = np.sqrt(scale * count)
-        handles.append(Line2D([], [], ls="", marker="o", ms=size, mew=0, color=style.ink()))
-        names.append(counted(count, "pair"))
-    style.legend(
-        ax,
-        handles,
-        style.shortened(names, 48),
-        loc=min(corners, key=lambda corner: corners[corner]),
-        framealpha=0.85,
-        edgecolor="0.85",
-        ncols=1 + wide,
-    )
-
-
-def correlogram(result: Correlogram, *, ax: Axes | None = None) -> Axes:
-    """Moran's I by distance, with the bands that independent errors would stay in."""
-    _check(result, Correlogram, "correlogram")
-    ax, table, level = style.one_panel(ax), result.table, f"{1 - result.alpha:.0%}"
-    for name, alpha, text in style.bands(result.adjust):
-        low, high = table["expected"] - table[name], table["expected"] + table[name]
-        ax.fill_between(
-            table["lag"],
-            low,
-            high,
-            color=style.GREY,
-            alpha=alpha,
-            lw=0,
-            label=f"{level} {text} band",
-        )
-    beyond = table["tested"] & ((table["value"] - table["expected"]).abs() > table["band"])
-    style.zero_line(ax)
-    ax.plot(
-        table["lag"], table["value"], "o-", color=style.color(0), lw=1, ms=4, mfc=ax.get_facecolor()
-    )
-    ax.plot(table["lag"][beyond], table["value"][beyond], "o", color=style.color(1), ms=6)
-    ax.set_xlim(0, table["upper"].max())
-    style.distances(ax.xaxis, "Distance", result.unit, table["upper"].max())
-    style.label(ax, y=f"Moran's I of {result.label}")
-    style.legend(ax, frameon=False)
-    return ax
-
-
-def variogram_map(result: VariogramMap, *, least_pairs: int = 5, ax: Axes | None = None) -> Axes:
-    """Semivariance by lag east and north. A trough through the centre is the long axis."""
-    _check(result, VariogramMap, "variogram_map")
-    ax, table = style.one_panel(ax), result.table
-    table = table[table["pairs"] >= min(least_pairs, table["pairs"].max())]
-    east, north = np.rint(table[["dx", "dy"]].to_numpy() / result.width).astype(int).T
-    side = max(east.max(), north.max())
-    cells = np.ma.masked_all((2 * side + 1,) * 2)
-    cells[north + side, east + side] = table["gamma"].to_numpy()
-    edges = (np.arange(-side, side + 2) - 0.5) * result.width
-    image = ax.pcolormesh(
-        edges, edges, cells, cmap="viridis", vmax=table["gamma"].quantile(0.97), rasterized=True
-    )
-    style.colorbar(ax, image, f"Semivariance of {result.label}", extend="max")
-    ax.set_aspect("equal")
-    ax.locator_params(nbins=5)
-    style.distances(ax.xaxis, "Lag east", result.unit, edges[-1])
-    style.distances(ax.yaxis, "Lag north", result.unit, edges[-1])
-    return ax
-
-
-def cloud(result: VariogramCloud, *, named: int = 3, ax: Axes | None = None) -> Axes:
-    """Every pair's semivariance, with the rows of the `named` largest pairs."""
-    _check(result, VariogramCloud, "variogram_cloud")
-    ax, table = style.one_panel(ax), result.table
-    many = len(table) > 20_000
-    rest = (
-        np.random.default_rng(0).choice(len(table), 15_000, replace=False) if many else slice(None)
-    )
-    shown = pd.concat([table.iloc[: 5000 * many], table.iloc[rest]])
-    ax.scatter(
-        shown["lag"], shown["gamma"], s=6, color=style.color(0), alpha=0.35, lw=0, rasterized=True
-    )
-    for pair in table.head(named).itertuples():
-        place: dict[str, Any] = {
-            "xytext": (0, 4),
-            "textcoords": "offset points",
-            "ha": "center",
-            "size": "x-small",
+def _legend(ax: Axes) -> None:
+    overlay = Overlay.on(ax)
+    handles, names = overlay.entries()
+    for name, dash in overlay.kept.get("models", {}).items():
+        handles.append(Line2D([], [], color=style.ink(), linestyle=dash))
+        names += style.shortened([name], 48)
+    crowded = len(names) > 6 and overlay.shared
+    wide = len(names) > 3 and not overlay.shared
+    if "scale" in overlay.kept:
+        scale, most = overlay.kept["scale"]
+        ticks = MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]).tick_values(0, most)
+        counts = [int(count) for count in ticks if 0 < count <= most]
+        for count in sorted({counts[0], counts[-1]}):
+            size = np.sqrt(max(scale * count, _SMALLEST_DOT))
+            handles.append(Line2D([], [], ls="", marker="o", ms=size, mew=0, color=style.ink()))
+            names.append(counted(count, "pair"))
+    if crowded:
+        style.legend_aside(ax, handles, names, "")
+    elif handles:
+        ax.get_xlim()  # Brings the limits up to date.
+        x, y = (ax.transScale + ax.transLimits).transform(np.concatenate(overlay.kept["points"])).T
+        tall = min(0.6, 0.08 + 0.065 * max(len(names), 4))
+        corners = {
+            f"{height} {side}": np.count_nonzero(level & near)
+            for height, level in (("lower", y < tall), ("upper", y > 1 - tall))
+            for side, near in (("right", x > 0.35), ("left", x < 0.65))
         }
-        ax.annotate(
-            f"{pair.first}, {pair.second}", (pair.lag, pair.gamma), **place, **style.LITERAL
+        place = min(corners, key=lambda corner: corners[corner])
+        style.legend(
+            ax, handles, names, loc=place, framealpha=0.85, edgecolor="0.85", ncols=1 + wide
         )
-    ax.set(xlim=(0, None), ylim=(0, 1.08 * table["gamma"].max()))
-    title = f"The largest 5,000 and a sample of {len(table):,} pairs" if many else None
-    style.distances(ax.xaxis, "Distance", result.unit, table["lag"].max())
-    style.label(ax, y=f"Semivariance of {result.label}", title=title)
-    return ax
-
-
-def _check(result: object, kind: type, maker: str) -> None:
-    if not isinstance(result, kind):
-        raise SpatialResError(f"This figure takes the result of {maker}().")

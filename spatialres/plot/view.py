@@ -24,7 +24,12 @@ from spatialres.plot.overlay import Overlay
 from spatialres.plot.style import GREY, distances, label
 
 FILL, _OUTLINE = 0.5, 0.9  # An outline lies behind marks, and over the fills that would hide it.
-_CORNERS = {"lower right": (1, 0), "lower left": (0, 0), "upper left": (0, 1), "upper right": (1, 1)}
+_CORNERS = {
+    "lower right": (1, 0),
+    "lower left": (0, 0),
+    "upper left": (0, 1),
+    "upper right": (1, 1),
+}
 
 
 def map_panels(ax: Any, layers: list[Layer], columns: int | None = None) -> Any:
@@ -146,7 +151,9 @@ class View:
         xy, scales = self.place(some), np.ones(1)
         if space.curved and self.polar is None:  # The true length of a step across the page.
             step = np.eye(2)[self._order[0]] * (1e-4 if space.geographic else 1.0)
-            scales = np.linalg.norm(space.embed(some + step) - space.embed(some), axis=1) / step.max()
+            scales = (
+                np.linalg.norm(space.embed(some + step) - space.embed(some), axis=1) / step.max()
+            )
         uneven = scales.max() > 1.25 * scales.min()
         if wanted is False or (wanted is None and (uneven or space.unit.name is None)):
             return

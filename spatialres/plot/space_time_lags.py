@@ -1,0 +1,67 @@
+"""The variogram over distance and time lag."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from spatialres.errors import SpatialResError
+from spatialres.fit import Fit
+from spatialres.plot import style
+from spatialres.plot.curves import is_whitened, space_time_curve, time_lag_name
+from spatialres.plot.look import CELLS, Look, beyond
+from spatialres.variography.empirical import Variogram
+
+
+def space_time(result: Variogram, fit: Fit | None = None, *, ax: Any = None, **look: Any) -> Any:
+    """The surface of a variogram that has `time_lags`, and beside it that of a fit.
+
+    The fit's correlation is a product or a sum over space and time. Both panels have its contours.
+    The strip at distance 0 is each site with itself. `plot.variogram` draws the same as curves.
+    """
+    if not isinstance(result, Variogram) or "time_lag" not in result.table:
+        raise SpatialResError("This figure takes the result of variogram(..., time_lags=).")
+    if result.directions or "group" in result.table:
+        raise SpatialResError(
+            "A surface shows one variogram. Leave out directions, and pick a group from split()."
+        )
+    if fit is not None and is_whitened(result):
+        raise SpatialResError(
+            "These residuals are whitened, so the fit expects a level surface. To see its own, use "
+            "variogram(fit, residuals='response', time_lags=...)."
+        )
+    own, table = Look.of(look, CELLS), result.table
+    curve = None if fit is None else space_time_curve(fit, result)
+    apart, steps = table["upper"] > 0, np.arange(table["time_lag"].max() + 1)
+    edges = np.unique([0.0, *table["lower"].clip(lower=0), *table["upper"]])
+    edges = np.append(-0.05 * edges[-1], edges)
+    column = np.searchsorted(edges, table["upper"]) - 1
+    panels = {"Observed": table["gamma"].to_numpy()}
+    if curve is not None:
+        fitted = [
+            curve.mean(h, u) for h, u in zip(table["lag"] * apart, table["time_lag"], strict=True)
+        ]
+        panels[curve.name] = np.array(fitted, dtype=float)
+    values = np.concatenate(list(panels.values()))
+    ramp = own.ramp("viridis", values.min(), values.max())
+    axes = style.panels(ax, len(panels), sharex=True, sharey=True)
+    for panel, (title, gamma) in zip(axes, panels.items(), strict=True):
+        cells = np.ma.masked_all((len(steps), len(edges) - 1))
+        cells[table["time_lag"], column] = gamma
+        image = panel.pcolormesh(edges, np.append(steps, len(steps)) - 0.5, cells, **ramp)
+        if curve is not None and len(steps) > 1:
+            lags = np.linspace(1e-9, 1, 100) * edges[-1]
+            surface = [curve.mean(lags, step) for step in steps]
+            lines = panel.contour(lags, steps, surface, 5, colors="white", linewidths=0.8)
+            for text in panel.clabel(lines, fmt="%g", fontsize="x-small"):
+                text.set_color("black")
+        panel.axvline(0, color=panel.get_facecolor(), linewidth=1.5)
+        panel.yaxis.set_major_locator(MaxNLocator(8, integer=True))
+        style.distances(panel.xaxis, "Distance", result.unit.name, result.cutoff)
+        style.label(panel, title=title if curve else None)
+    style.label(axes[0], y=f"Time lag (steps of {time_lag_name(result, 1).removeprefix('lag ')})")
+    text = own.get("label", f"Semivariance of {result.label}")
+    style.colorbar(axes[-1], image, text, extend=beyond(image.norm, values))
+    return axes[0] if len(axes) == 1 else axes
