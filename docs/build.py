@@ -16,6 +16,7 @@ from functools import cached_property
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+from PIL import Image
 
 import spatialres as sr
 
@@ -55,6 +56,17 @@ def scratch_folder():
         yield
 
 
+def save_small(path):
+    """The current figure, in 256 colours, which takes a third of the room."""
+    plt.savefig(buffer := io.BytesIO(), format="png", dpi=110, bbox_inches="tight")
+    shrink(buffer, path)
+
+
+def shrink(source, path):
+    picture = Image.open(source).convert("RGB")
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(path, optimize=True)
+
+
 def run_page(page, save=False):
     """Run a page's code, and return its text with the output filled in."""
     namespace = {}
@@ -63,7 +75,7 @@ def run_page(page, save=False):
         with contextlib.redirect_stdout(io.StringIO()) as output:
             exec(compile(block["code"], str(page), "exec"), namespace)
         if save and block["figure"]:
-            plt.savefig(page.parent / block["figure"], dpi=110, bbox_inches="tight")
+            save_small(page.parent / block["figure"])
         plt.close("all")
         if block["text"] is None:
             return block[0]
@@ -151,7 +163,7 @@ def main(pages):
         return
     with scratch_folder():
         runpy.run_path(str(DOCS.parent / "examples/soil_zinc.py"))
-        shutil.copy("output/soil_zinc.png", DOCS / "figures")
+        shrink("output/soil_zinc.png", DOCS / "figures/soil_zinc.png")
 
 
 if __name__ == "__main__":

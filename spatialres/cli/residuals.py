@@ -145,7 +145,8 @@ def variogram(file: Path, column: str, **given: Any) -> None:
     names = [name.lower() for name in given["model"]] or ["best"] * given["anisotropic"]
     if names and given["time_lags"]:
         raise SpatialResError(
-            '--model is a curve in space. With --time-lags use analyze --correlation "exponential * ar1".'
+            "--model is a curve in space alone. Leave out --time-lags, or fit both with analyze "
+            '--correlation "exponential * ar1".'
         )
     groups = result.split() if given["by_group"] else {None: result}
     models = {

@@ -218,6 +218,7 @@ def _matching(keys: pd.Series, name: Any, level: Any) -> Any:
     if not same.any():
         levels = keys.dropna().drop_duplicates().sort_values()
         raise SpatialResError(
-            f"No row was kriged at {named_level(name, level)}. Choose among {listed(map(str, levels))}."
+            f"No row was kriged at {named_level(name, level)}. "
+            f"Choose among {listed(map(str, levels))}."
         )
     return same

@@ -208,7 +208,7 @@ def draw_against_time(
     overlay.settle()
     if x.dtype.kind in "iu":
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
-    if 1 < len(levels) <= _MOST_NAMED and (by.name or not sample.label.endswith(" residuals")):
-        if drawn.plain:  # Otherwise all have one colour.
-            style.legend_aside(ax, lines, style.shortened(levels), str(by.name or ""))
-            drawn.alone.append(ax.get_legend())
+    telling = drawn.plain and (by.name or not sample.label.endswith(" residuals"))
+    if telling and 1 < len(levels) <= _MOST_NAMED:
+        style.legend_aside(ax, lines, style.shortened(levels), str(by.name or ""))
+        drawn.alone.append(ax.get_legend())

@@ -71,8 +71,8 @@ def variogram(
     branches = _branches(result, models)
     if len(branches) > _MOST_SERIES:
         raise SpatialResError(
-            f"This figure would have {len(branches):,} series. Pass up to {_MOST_SERIES}, as a dict "
-            "from the variogram's split(); plot.space_time shows any number of time lags."
+            f"This figure would have {len(branches):,} series. Pass up to {_MOST_SERIES}, as a "
+            "dict from the variogram's split(); plot.space_time shows more time lags."
         )
     if overlay is None and isinstance(ax, Axes):
         overlay = True
@@ -218,10 +218,10 @@ def _draw(
     if len(table):
         style.hold(ax, max(x.max(), 0.97 * factor * result.cutoff), 1.095 * top, "xy")
     lone = len(branch.curves) == 1 and isinstance(branch.curves[0], Curve)
-    if marks is not False and lone and branch.direction is None and len(table):
-        if not branch.curves[0].anisotropic and (marks or len(members) == 1):
-            notes = _mark(ax, branch.curves[0], result, factor, series.color)
-            series.alone += notes * (marks is None)
+    wanted = marks or (marks is None and len(members) == 1)
+    if wanted and lone and branch.direction is None and not branch.curves[0].anisotropic:
+        notes = _mark(ax, branch.curves[0], result, factor, series.color)
+        series.alone += notes * (marks is None)
     quantity = "Time lag" if result.in_time else "Distance"
     style.distances(ax.xaxis, quantity, unit.name, factor * result.cutoff)
     style.label(ax, y=overlay.common("y", f"Semivariance of {result.label}", "Semivariance"))
