@@ -93,6 +93,12 @@ def _described(model: Any) -> dict[str, Any]:
     found = {name: getattr(model, name, None) for name in fields}
     if isinstance(model, sr.NestedModel):
         found["parts"] = [_described(part) for part in model.parts]
+    if isinstance(model, sr.SpaceTimeModel):
+        found["parts"] = [
+            {"name": part.name, "partial_sill": part.partial_sill}
+            | {"range": part.space and part.space.range, "phi": part.time and part.time.phi}
+            for part in model.parts
+        ]
     return found
 
 
@@ -116,8 +122,8 @@ def _described(model: Any) -> dict[str, Any]:
 @click.option(
     "--model",
     multiple=True,
-    help=f"Fit {', '.join(shared.FUNCTIONS)}, best, or a sum such as exponential+spherical; may be "
-    "repeated.",
+    help=f"Fit {', '.join(shared.FUNCTIONS)}, best, a sum such as exponential+spherical, or with "
+    "--time-lags such as exponential*ar1; may be repeated.",
 )
 @click.option("--anisotropic", is_flag=True, help="Let the model's range vary with the directions.")
 @_outputs
@@ -143,11 +149,6 @@ def variogram(file: Path, column: str, **given: Any) -> None:
         data, column, by_group=given["by_group"], **binning, **shared.where(given)
     )
     names = [name.lower() for name in given["model"]] or ["best"] * given["anisotropic"]
-    if names and given["time_lags"]:
-        raise SpatialResError(
-            "--model is a curve in space alone. Leave out --time-lags, or fit both with analyze "
-            '--correlation "exponential * ar1".'
-        )
     groups = result.split() if given["by_group"] else {None: result}
     models = {
         group: [

@@ -146,7 +146,7 @@ def _bubbles(ax: Axes, xy: Floats, values: Floats, name: str, look: Look, series
     colors = colors if paired else ("none", begun.color)
     overlay.colors.add(to_hex(colors[0]))
     order = np.argsort(-np.abs(values), kind="stable")  # Small bubbles stay on top.
-    faces = to_rgba_array(colors, look.get("alpha", 0.8))
+    faces = to_rgba_array(list(colors), look.get("alpha", 0.8))
     edges = to_rgba_array([ax.get_facecolor() if paired else colors[1]] * 2)
     marks = begun.look.without("color", "alpha").points(
         facecolors=faces[1 * (values[order] >= 0)], edgecolors=edges[:1], zorder=2,

@@ -16,6 +16,7 @@ from spatialres.errors import SpatialResError
 from spatialres.fit import Fit
 from spatialres.variography.empirical import Variogram
 from spatialres.variography.model import NestedModel, VariogramModel, as_model
+from spatialres.variography.space_time import SpaceTimeModel
 
 
 @dataclass(frozen=True)
@@ -156,10 +157,14 @@ def time_lag_name(result: Variogram, steps: int) -> str:
 
 
 def space_time_curve(fit: Any, result: Variogram) -> SpaceTimeCurve:
-    """From a fit, for a variogram with time lags."""
+    """From a space-time model, its name or a fit, for a variogram with time lags."""
+    fit = result.fit(fit) if isinstance(fit, str) else fit
+    if isinstance(fit, SpaceTimeModel):
+        return _of_model(fit.in_unit(result.unit), result)
     if not isinstance(fit, Fit) or (whole := fit.correlation) is None:
         raise SpatialResError(
-            "Over time lags a curve comes from a fit, such as one of sr.Exponential() * sr.AR1()."
+            "Over time lags a curve is a model such as 'exponential * ar1', or a fit with a "
+            "correlation in space and time."
         )
     sites, last = fit.estimates.sites, int(result.table["time_lag"].max())
     if sites.clock.origin == "position" or str(sites.clock.step) != str(result.time_step):
@@ -178,6 +183,21 @@ def space_time_curve(fit: Any, result: Variogram) -> SpaceTimeCurve:
 
     turned = any(getattr(leaf, "azimuth", None) is not None for leaf in whole.leaves)
     return SpaceTimeCurve(whole.name, _sill(fit, result.label), of(whole), turned)
+
+
+def _of_model(model: SpaceTimeModel, result: Variogram) -> SpaceTimeCurve:
+    steps = {str(part.time.per) for part in model.parts if part.time and part.time.per is not None}
+    if steps - {str(result.time_step)}:
+        raise SpatialResError(
+            f"The model counts steps of {steps.pop()}, and the variogram steps of "
+            f"{result.time_step}. Give both one step=."
+        )
+
+    def correlation(distance: Any, direction: Any, dip: float, time_lag: int) -> Any:
+        return 1 - model(distance, time_lag, direction, dip) / model.sill
+
+    turned = any(part.space and part.space.azimuth is not None for part in model.parts)
+    return SpaceTimeCurve(model.correlation.name, model.sill, correlation, turned)
 
 
 def _leaf(fit: Fit, leaf: Any, result: Variogram, last: int) -> Callable[..., Any]:

@@ -15,11 +15,12 @@ from spatialres.plot.look import CELLS, Look, beyond
 from spatialres.variography.empirical import Variogram
 
 
-def space_time(result: Variogram, fit: Fit | None = None, *, ax: Any = None, **look: Any) -> Any:
-    """The surface of a variogram that has `time_lags`, and beside it that of a fit.
+def space_time(result: Variogram, model: Any = None, *, ax: Any = None, **look: Any) -> Any:
+    """The surface of a variogram that has `time_lags`, and beside it that of a model.
 
-    The fit's correlation is a product or a sum over space and time. Both panels have its contours.
-    The strip at distance 0 is each site with itself. `plot.variogram` draws the same as curves.
+    `model` is a fit, a space-time model, or a name to fit such as "exponential * ar1". Both panels
+    have its contours. The strip at distance 0 is each site with itself. `plot.variogram` draws the
+    same as curves.
     """
     if not isinstance(result, Variogram) or "time_lag" not in result.table:
         raise SpatialResError("This figure takes the result of variogram(..., time_lags=).")
@@ -27,13 +28,13 @@ def space_time(result: Variogram, fit: Fit | None = None, *, ax: Any = None, **l
         raise SpatialResError(
             "A surface shows one variogram. Leave out directions, and pick a group from split()."
         )
-    if fit is not None and is_whitened(result):
+    if isinstance(model, Fit) and is_whitened(result):
         raise SpatialResError(
             "These residuals are whitened, so the fit expects a level surface. To see its own, use "
             "variogram(fit, residuals='response', time_lags=...)."
         )
     own, table = Look.of(look, CELLS), result.table
-    curve = None if fit is None else space_time_curve(fit, result)
+    curve = None if model is None else space_time_curve(model, result)
     apart, steps = table["upper"] > 0, np.arange(table["time_lag"].max() + 1)
     edges = np.unique([0.0, *table["lower"].clip(lower=0), *table["upper"]])
     edges = np.append(-0.05 * edges[-1], edges)

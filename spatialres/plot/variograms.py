@@ -27,7 +27,7 @@ from spatialres.plot.overlay import Overlay, Series
 from spatialres.variography import empirical
 from spatialres.variography.empirical import Variogram
 
-_LARGEST_DOT, _SMALLEST_DOT = 90, 9
+_LARGEST_DOT, _SMALLEST_DOT = 90, 8
 _MOST_SERIES = 24
 _COMPASS: dict[float, str] = {0: "N–S", 45: "NE–SW", 90: "E–W", 135: "SE–NW"}
 
