@@ -64,7 +64,9 @@ def save_small(path):
 
 def shrink(source, path):
     picture = Image.open(source).convert("RGB")
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(path, optimize=True)
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+        path, optimize=True
+    )
 
 
 def run_page(page, save=False):
