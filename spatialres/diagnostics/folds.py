@@ -80,7 +80,7 @@ class SpatialFolds(Displayed):
                 return by_label
             if not reset:
                 by_position = None
-            elif sites.labels.isin(X.index).all() and not np.array_equal(by_label, by_position):
+            elif sites.labels.isin(X.index).all() and np.any(by_label != by_position):
                 raise SpatialResError(
                     "The labels 0, 1, 2, … of X could be the rows' labels or their positions, and "
                     "these differ. Make the folds from a frame with the index of X."

@@ -16,6 +16,7 @@ from spatialres.compiled import kernel, summing_kernel
 from spatialres.parallel import map_tiles
 
 _TILE = 50_000  # Draws.
+_BATCH = 256  # Draws that are weighed together, as vectors.
 _TIE = 1e-10  # Between means of standardised values.
 
 
@@ -46,7 +47,7 @@ class Permutations:
         """Of one draw, in about nanoseconds."""
         counts = np.diff(self.links.indptr)[self.uneven]
         shared = sum(15 * size + 100 for size in self.classes)
-        return float(shared + np.sum(counts / 2 + 4) + 15 * counts.max(initial=0))
+        return float(shared + np.sum(counts / 4 + 1) + 15 * counts.max(initial=0))
 
     def tails(self, draws: int, seed: int | np.random.Generator | None) -> Ints:
         """For each site, how many draws gave at most, and at least, its neighbours' mean."""
@@ -87,6 +88,13 @@ def _rank(rising: Floats, value: float) -> int:
 
 
 @kernel
+def _recount(tails: Ints, observed: float, shared: float, own: float) -> None:
+    """Count a site's `own` mean in place of the `shared` one, in which it drew itself."""
+    tails[0] += int(observed >= own - _TIE) - int(observed >= shared - _TIE)
+    tails[1] += int(observed < own + _TIE) - int(observed < shared + _TIE)
+
+
+@kernel
 def _even(
     values: Floats, sites: Ints, rising: Floats, size: int, draws: int, random: np.random.Generator
 ) -> Ints:
@@ -105,8 +113,7 @@ def _even(
             k = rank[pool[j]]
             if k >= 0:
                 own = mean + (values[pool[size]] - values[pool[j]]) / size
-                tails[k, 0] += int(rising[k] >= own - _TIE) - int(rising[k] >= mean - _TIE)
-                tails[k, 1] += int(rising[k] < own + _TIE) - int(rising[k] < mean + _TIE)
+                _recount(tails[k], rising[k], mean, own)
     below, above = 0, draws
     for k in range(len(sites)):
         below, above = below + steps[k, 0], above - steps[k, 1]
@@ -125,24 +132,35 @@ def _uneven(
     draws: int,
     random: np.random.Generator,
 ) -> Ints:
-    most = 0
+    most, pool, rank = 0, np.arange(len(values)), np.full(len(values), -1)
     for k in range(len(sites)):
-        most = max(most, bounds[k + 1] - bounds[k])
-    pool, slot, drawn = np.arange(len(values)), np.full(len(values), most), np.empty(most + 1)
+        most, rank[sites[k]] = max(most, bounds[k + 1] - bounds[k]), k
+    drawn, means = np.zeros((most, _BATCH)), np.empty(_BATCH)
     tails = np.zeros((len(sites), 2), np.int64)
-    for _ in range(draws):
-        _draw(pool, most + 1, random)
-        for j in range(most + 1):
-            drawn[j], slot[pool[j]] = values[pool[j]], j
+    for first in range(0, draws, _BATCH):
+        batch = min(_BATCH, draws - first)
+        for b in range(batch):
+            _draw(pool, most + 1, random)
+            for j in range(most):
+                drawn[j, b] = values[pool[j]]
+            for j in range(most):
+                k = rank[pool[j]]
+                if k >= 0 and j < bounds[k + 1] - bounds[k]:
+                    mean = 0.0
+                    for i in range(bounds[k + 1] - bounds[k]):
+                        mean += weights[bounds[k] + i] * values[pool[i]]
+                    own = mean + weights[bounds[k] + j] * (values[pool[most]] - values[pool[j]])
+                    _recount(tails[k], observed[k], mean, own)
         for k in range(len(sites)):
-            own, mean = weights[bounds[k] : bounds[k + 1]], 0.0
-            for j in range(len(own)):
-                mean += own[j] * drawn[j]
-            itself = slot[sites[k]]
-            if itself < len(own):
-                mean += own[itself] * (drawn[most] - drawn[itself])
-            tails[k, 0] += observed[k] >= mean - _TIE
-            tails[k, 1] += observed[k] < mean + _TIE
-        for j in range(most):
-            slot[pool[j]] = most
+            means[:] = -observed[k]
+            for j in range(bounds[k + 1] - bounds[k]):
+                weight, row = weights[bounds[k] + j], drawn[j]
+                for b in range(batch):
+                    means[b] += weight * row[b]
+            below, above = 0, 0
+            for b in range(batch):
+                below += means[b] <= _TIE
+                above += means[b] > -_TIE
+            tails[k, 0] += below
+            tails[k, 1] += above
     return tails
