@@ -192,6 +192,11 @@ def test_the_error_of_a_disc(scale):
         assert_allclose(found**2, 3 * scale**2 / 5, rtol=0.005)
 
 
+def test_the_error_of_a_thin_strip_is_that_of_a_line():
+    found = Model("spherical", 50, 1).standard_error(shapely.box(0, 0, 1000, 0.5))
+    assert_allclose(found, np.sqrt(3 / 4 * 0.05 - 0.05**2 / 5), rtol=0.005)
+
+
 def test_the_error_of_a_polygon_is_a_double_sum():
     shape = shapely.box(0, 0, 50, 30) - shapely.box(10, 5, 40, 20) | shapely.box(200, 0, 210, 20)
     model = Model("exponential", 12, 2, 5, azimuth=60, axis_ratio=0.5) + Model("gaussian", 150, 0.2)

@@ -29,9 +29,10 @@ from spatialres.errors import SpatialResError, TooLargeError
 
 _POINTS = 1500  # Of the lattice.
 _NEAR_SHARE = 0.03  # Of its pairs, those within the taper's width.
-_DIRECTIONS = 48
+_DIRECTIONS = (48, 10_000)  # The least and the most.
 _LINES_PER_STEP = 4
 _LONGEST_OUTLINE = 100_000  # In steps of the lattice.
+_TOO_THIN = "This area is too thin or too ragged for its size. Simplify it, or take it in parts."
 
 
 def standard_errors(model: Any, area: Any, cell: float | None) -> Any:
@@ -103,9 +104,7 @@ def _error(model: Any, shape: Any, cell: float | None) -> float:
 def _mean_covariance(shape: Any, covariance: Callable[[Floats], Floats], shortest: float) -> float:
     step = np.sqrt(shape.area / _POINTS)
     if shape.length > _LONGEST_OUTLINE * step:
-        raise TooLargeError(
-            "This area is too thin or too ragged for its size. Simplify it, or take it in parts."
-        )
+        raise TooLargeError(_TOO_THIN)
     rings = shapely.get_rings(shapely.get_parts(shapely.get_parts(shape)))
     corners, ring = shapely.get_coordinates(rings, return_index=True)
     joined = ring[1:] == ring[:-1]
@@ -121,8 +120,12 @@ def _mean_covariance(shape: Any, covariance: Callable[[Floats], Floats], shortes
     t = np.append(0, np.geomspace(1e-4 * min(shortest, width), diameter, 6000))
     tapered = t * covariance(t) * np.exp(-((t / width) ** 2))
     twice = cumulative_trapezoid(cumulative_trapezoid(tapered, t, initial=0), t, initial=0)
-    gap, near = step / _LINES_PER_STEP, 0.0
-    for angle in (np.arange(_DIRECTIONS) + 0.5) * np.pi / _DIRECTIONS:
+    # In a thin area the near pairs lie within a narrow angle, and the taper is wide.
+    directions = max(_DIRECTIONS[0], int((width / step) ** 2))
+    if directions > _DIRECTIONS[1]:
+        raise TooLargeError(_TOO_THIN)
+    gap, near = step / _LINES_PER_STEP * np.sqrt(directions / _DIRECTIONS[0]), 0.0
+    for angle in (np.arange(directions) + 0.5) * np.pi / directions:
         line, place = _crossings(edges / gap, angle)
         first, apart = np.arange(len(line)), 1
         while len(first := first[first + apart < len(line)]):
@@ -130,7 +133,7 @@ def _mean_covariance(shape: Any, covariance: Callable[[Floats], Floats], shortes
             spans = gap * (place[first + apart] - place[first])
             near -= 2 * (-1) ** apart * np.interp(spans, t, twice).sum()
             apart += 1
-    near *= gap * np.pi / _DIRECTIONS / shape.area**2
+    near *= gap * np.pi / directions / shape.area**2
     return float(np.clip(far + near, 0, covariance(np.zeros(1))[0]))
 
 
