@@ -1,11 +1,11 @@
 """The triangular factor of a long matrix."""
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from spatialres.arrays import Floats
 
-_CHUNK = 4096
+_CHUNK, _WIDE = 4096, 40
 
 
 def r_factor(columns: Floats) -> Floats:
@@ -15,3 +15,14 @@ def r_factor(columns: Floats) -> Floats:
         parts = [r_factor(columns[top : top + chunk]) for top in range(0, rows, chunk)]
         return r_factor(np.concatenate(parts))
     return np.triu(lapack.dgeqrf(columns, lwork=32 * width)[0][:width])
+
+
+def quick_r_factor(columns: Floats) -> Floats:
+    """The same from the columns' products, if they are many and far from collinear."""
+    if columns.shape[1] > _WIDE:
+        products = blas.dsyrk(1.0, columns.T)
+        norm = np.abs(products).sum(axis=0).max()
+        upper, failed = lapack.dpotrf(products, overwrite_a=1, clean=1)
+        if not failed and lapack.dpocon(upper, norm)[0] > 1e-6:
+            return upper
+    return r_factor(columns)

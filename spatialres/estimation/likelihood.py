@@ -23,6 +23,8 @@ from spatialres.solvers.solver import Solver
 from spatialres.solvers.sparsity import Grouping, Sparsity
 from spatialres.solvers.whitener import Whitener
 
+_MANY_COLUMNS = 150
+
 
 class Evaluation(NamedTuple):
     """The pieces at one model. With S the rows' deviations, `inputs` is S⁻¹[ZΛ X y]."""
@@ -87,6 +89,15 @@ class Likelihood:
 
     def samples(self, model: CovarianceModel) -> list[Likelihood]:
         """Ever cheaper likelihoods that estimate this one."""
+        found = self._thinned(model)
+        if self.rows.columns.shape[1] <= _MANY_COLUMNS:
+            return found
+        # The least-squares residuals show roughly where to look, without the coefficients' cost.
+        rows = replace(self.rows, columns=np.ascontiguousarray(self.rows.columns[:, [0, -1]]))
+        residual = replace(self, rows=rows)
+        return [*found, residual, *residual.samples(model)]
+
+    def _thinned(self, model: CovarianceModel) -> list[Likelihood]:
         least = 20 * self.rows.columns.shape[1]  # A sample must dwarf the coefficients.
         found = [replace(self, solver=solver) for solver in self.solver.samples(least)]
         if not self.sparsity.slots:
@@ -140,10 +151,16 @@ class Likelihood:
     @cached_property
     def cost(self) -> float:
         """Roughly the floating-point operations of one evaluation."""
+        cost, columns = self.solver.cost, self.rows.columns.shape[1]
+        if columns > _MANY_COLUMNS:
+            each = (
+                self.solver.largest if self.solver.neighborhood is None else self.solver.neighbors
+            )
+            cost += len(self.used) * columns * (columns + each + 200.0)
         if not self.eliminated:
-            return self.solver.cost
+            return cost
         width, border = self.sparsity.width, self.sparsity.bordering
-        return self.solver.cost + len(self.used) * width * (width + 400.0) + border**3 / 3
+        return cost + len(self.used) * width * (width + 400.0) + border**3 / 3
 
     @property
     def small(self) -> bool:

@@ -18,7 +18,7 @@ from scipy.linalg import lapack, solve_triangular
 from spatialres.arrays import Floats
 from spatialres.compiled import kernel, summing_kernel
 from spatialres.errors import SingularError
-from spatialres.qr import r_factor
+from spatialres.qr import quick_r_factor
 from spatialres.solvers.sparsity import Clusters, Sparsity
 
 
@@ -37,7 +37,7 @@ class Elimination:
     def of(cls, sparsity: Sparsity, columns: Floats, factor_all: bool = True) -> Elimination:
         """Without `factor_all`, the last columns may be anything, and only `effects` holds."""
         if not sparsity.width:
-            return cls(sparsity, columns, r_factor(columns), columns[:0], columns[:0], 0.0)
+            return cls(sparsity, columns, quick_r_factor(columns), columns[:0], columns[:0], 0.0)
         dense, outer, penalised = columns[:, sparsity.slots :], sparsity.outer, sparsity.bordering
         border, logdet = np.zeros((outer + dense.shape[1],) * 2), 0.0
         fronts = np.zeros(sparsity.clusters.offsets[-1])
