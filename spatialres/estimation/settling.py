@@ -112,8 +112,7 @@ def _widened(
     """The estimate on a better plan, with the parameters refined if that is affordable."""
     model, wider = current.model, likelihood.with_neighbors(current.model, neighbors)
     moderate = len(likelihood.rows) <= _MODERATE_ROWS or neighbors is None
-    # Under a link the noise is large, and the narrowest plan's parameters are too far off.
-    needed = model.latent is not None and neighbors == NEIGHBORHOODS[1]
+    needed = neighbors == NEIGHBORHOODS[1]  # The narrowest plan's parameters are too far off.
     if space.size and (needed or wider.cost <= (SEARCHABLE if moderate else _REFINABLE)):
         guide = objective(leading(wider, model)[-2:][0], space)
         return refine(wider, space, model, list(current.maxima), guide)
