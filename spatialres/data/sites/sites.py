@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 import numpy as np
 import pandas as pd
 
-from spatialres.arrays import Floats, Ints, Mask
+from spatialres.arrays import Floats, Ints, Mask, bounds
 from spatialres.data.sites.clock import Clock, occasion_labels, read_clock_times
 from spatialres.data.sites.columns import blank, check_spellings, column, rows_named, with_missing
 from spatialres.data.sites.coordinates import read_coordinates
@@ -105,13 +105,13 @@ class Sites:
 
     def to_local(self, points: Floats) -> Floats:
         """Other points of this space, moved and turned as `local_points` are."""
-        centre = (self.points.min(axis=0) + self.points.max(axis=0)) / 2
+        centre = bounds(self.points).mean(axis=0)
         return np.ascontiguousarray(self.located()[0].upright(points - centre))
 
     @cached_property
     def diagonal(self) -> float:
         """The diagonal of the bounding box."""
-        return float(np.linalg.norm(np.ptp(self.local_points, axis=0)))
+        return float(np.linalg.norm(np.diff(bounds(self.local_points), axis=0)))
 
     @cached_property
     def rounding(self) -> float:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, bounds
 from spatialres.data.sites.crs import headings, height_unit
 from spatialres.errors import SpatialResError
 
@@ -32,7 +32,7 @@ class Unit:
     def of(cls, coordinates: Floats) -> Unit:
         """The unit of coordinates that have no CRS."""
         xy = coordinates[:, :2]
-        return cls(box=(*xy.min(axis=0).tolist(), *xy.max(axis=0).tolist()))
+        return cls(box=tuple(bounds(xy).ravel().tolist()))
 
     def factor_to(self, other: Unit) -> float:
         """What a distance in this unit is multiplied by to be in `other`."""
