@@ -7,20 +7,20 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import special
 
 from spatialres.arrays import Floats
 from spatialres.data.sites.sites import Where
 from spatialres.data.sites.sources import Sample
-from spatialres.diagnostics import weights as spatial_weights
 from spatialres.diagnostics.autocorrelation import BANDS, ENOUGH_PAIRS
 from spatialres.diagnostics.serial_tests import Verdict
-from spatialres.display import Displayed, number
+from spatialres.diagnostics.weights import read_neighbors
+from spatialres.display import Displayed
 from spatialres.errors import SpatialResError, check_choice, check_share
 from spatialres.multiplicity import level_of_each
 from spatialres.variography.bins import Binning, Bins
 from spatialres.variography.empirical import bin_table, tabulate
-from spatialres.variography.pairing import Pairing, in_space, read_layers, read_pairing
+from spatialres.variography.pairing import Pairing, read_pairing
 from spatialres.variography.products import neighbor_products
 from spatialres.variography.raster_cells import read_grid
 from spatialres.variography.rings import ring_products
@@ -44,7 +44,7 @@ def moran(
     source: Any,
     values: Any = None,
     *,
-    neighbors: int = 8,
+    neighbors: int | None = None,
     distance: float | tuple[float, float] | None = None,
     weights: Any = None,
     residuals: str | None = None,
@@ -52,39 +52,25 @@ def moran(
 ) -> Verdict:
     """Moran's I, with `statistic`, `expected`, `variance` and a one-sided `pvalue`.
 
-    Each site's neighbours are its `neighbors` nearest, those within `distance` (a limit, or a
-    pair of them), or as in `weights`: libpysal's or a DataFrame, matched by label, or a matrix in
-    the rows' order. Rows of weights are standardised. For a fit, the moments are those of
-    regression residuals. Where sites share their times, neighbours are those of the same time.
+    Each site's neighbours are its `neighbors` nearest (by default 8), those within `distance` (a
+    limit, or a pair of them), or as in `weights`: "queen" or "rook" for polygons, libpysal's or a
+    DataFrame, matched by label, or a matrix in the rows' order. Rows of weights are standardised.
+    For a fit, the moments are those of regression residuals. Where sites share their times,
+    neighbours are those of the same time.
     """
-    sample, where = read_layers(source, values, residuals, where)
-    if weights is not None and distance is not None:
-        raise SpatialResError("Give distance or weights, not both.")
-    # Given weights say themselves which rows are linked, unless a time is named too.
-    as_given = weights is not None and where.get("time") is None
-    sites = sample.sites if as_given else in_space(source, sample, where).sites
-    if weights is not None:
-        links = spatial_weights.given_weights(sites, weights, sample.labelled)
-        method = "given weights"
-    elif distance is not None:
-        links = spatial_weights.band_weights(sites, distance)
-        method = f"neighbours within {' to '.join(map(number, np.atleast_1d(distance)))}"
-    else:
-        links = spatial_weights.nearest_weights(sites, neighbors)
-        method = f"{neighbors} nearest neighbours"
-    if sites is not sample.sites:
-        method += f" within one {sites.clock.name}"
-    totals = links.sum(axis=1)
-    if not totals.any():
-        raise SpatialResError("No site has a neighbour. Widen the distance, or check groups.")
-    links = sparse.diags_array(1 / np.where(totals == 0, 1, totals)) @ links
+    sample, links, method, _ = read_neighbors(
+        source, values, residuals, where, neighbors, distance, weights
+    )
     symmetric = (links + links.T) / 2
     basis, residual = _residualized(sample)
     pushed, df = symmetric @ basis, len(residual) - basis.shape[1]
     mean, variance = _moments(basis.T @ pushed, np.sum(pushed**2), np.sum(symmetric.data**2), df)
     if variance < 1e-14 / df:
         raise SpatialResError("Every site neighbours every other, so Moran's I cannot vary.")
-    raw, scale = residual @ (symmetric @ residual), len(residual) / np.count_nonzero(totals)
+    raw, scale = (
+        residual @ (symmetric @ residual),
+        len(residual) / np.count_nonzero(np.diff(links.indptr)),
+    )
     p = float(special.ndtr((mean - raw) / np.sqrt(variance)))
     moments = float(scale * mean), float(scale**2 * variance)
     return Verdict("Moran's I", sample.label, float(scale * raw), p, *moments, method)
