@@ -13,7 +13,7 @@ import pandas as pd
 from spatialres.arrays import Floats
 from spatialres.covariance.correlation import Correlation, as_correlation, draw_noise, simulated
 from spatialres.data.sites.observations import Observations, gaps_in
-from spatialres.data.sites.sites import Where, read_sites
+from spatialres.data.sites.sites import Where, check_keywords, read_sites
 from spatialres.data.sites.sources import Sample
 from spatialres.display import Displayed, Text
 from spatialres.errors import SpatialResError, check_choice
@@ -26,6 +26,8 @@ from spatialres.families import FAMILIES
 from spatialres.inference import (
     anova,
     generalized,
+    kriging,
+    maps,
     means,
     prediction,
     profiles,
@@ -51,7 +53,7 @@ class Request(NamedTuple):
     correlation: Any = None
     variance: str | None = None
     weights: Any = None
-    sigma: float | None = None
+    sigma: Any = None
     method: str = "REML"
     solver: str = "auto"
     neighbors: Any = None
@@ -70,7 +72,16 @@ class Request(NamedTuple):
         correlation = self.correlation
         if type(correlation).__module__.startswith("skgstat"):
             correlation = VariogramModel.from_skgstat(correlation)
+        sigma = self.sigma
+        if isinstance(sigma, str) and sigma == "sill":
+            if not hasattr(correlation, "sill"):
+                raise SpatialResError(
+                    "sigma='sill' holds the sill of a variogram model. Pass one as the "
+                    "correlation, or give sigma as a number."
+                )
+            sigma = float(correlation.sill) ** 0.5
         return self._replace(
+            sigma=sigma,
             correlation=as_correlation(correlation),
             method=check_choice("method", self.method, ("REML", "ML")),
             solver=check_choice("solver", self.solver, SOLVERS),
@@ -299,12 +310,29 @@ class Fit(Displayed):
         matrix *= self.estimates.mean_sigma**2
         return pd.DataFrame(matrix, index=labels, columns=labels, copy=False)
 
-    def simulate(self, *, size: int | None = None, seed: Any = None) -> pd.Series | pd.DataFrame:
-        """New responses at the fitted rows, with new random effects.
+    def simulate(
+        self,
+        new: Any = None,
+        *,
+        size: int | None = None,
+        seed: Any = None,
+        scale: str | None = None,
+        areas: bool | None = None,
+        **where: Unpack[Where],
+    ) -> Any:
+        """New responses at the fitted rows, with new random effects; or at `new`, given the data.
 
-        Returns a Series, or a DataFrame with `size` independent columns.
+        That is conditional simulation: joint draws of what `krige` predicts with the same
+        arguments, which have its mean and variance. Returns a Series, or a DataFrame with `size`
+        independent columns; for a raster, a DataArray.
         """
         found = self.estimates
+        if new is not None:
+            back = scale_of(found.design, scale)
+            return kriging.simulate(found, new, size, seed, where, back, areas)
+        check_keywords(where)
+        if where or scale is not None or areas is not None:
+            raise SpatialResError("scale, areas and the site keywords apply to new rows. Pass new.")
         if self.request.family:
             return simulated(found.sites, generalized.simulate(found, size, seed), size)
         errors = found.errors.color(draw_noise(found.likelihood.solver.order, seed, size))
@@ -456,7 +484,7 @@ class Fit(Displayed):
         random: bool = False,
         scale: str | None = None,
         alpha: float = 0.05,
-    ) -> pd.DataFrame:
+    ) -> Any:
         """The population `mean` at new rows, with its `se` and the band `lower` to `upper`.
 
         `random=True` adds the effects of the levels that were fitted. A row that lacks a predictor
@@ -464,25 +492,42 @@ class Fit(Displayed):
         "response", that for `glm`, which undoes the link or a log.
         """
         back = scale_of(self.estimates.design, scale)
-        return back.undo(prediction.predict(self.estimates, new, alpha, random), "mean")
+        table = back.undo(prediction.predict(self.estimates, new, alpha, random), "mean")
+        return kriging.like(self.estimates, new, table, {})
 
     def krige(
-        self, new: Any, *, scale: str | None = None, alpha: float = 0.05, **where: Unpack[Where]
-    ) -> pd.DataFrame:
+        self,
+        new: Any,
+        *,
+        scale: str | None = None,
+        areas: bool | None = None,
+        alpha: float = 0.05,
+        **where: Unpack[Where],
+    ) -> Any:
         """A new observation at each row of `new`: its `mean`, `se`, `lower` and `upper`.
 
         This is universal kriging with every term of the model, and with the uncertainty of the
         coefficients; in time it interpolates and forecasts. `new` is located as the fitted data
         were, unless `coords`, `crs`, `time` or `groups` say otherwise. A GeoDataFrame gives one
-        back.
+        back, and a raster gives a Dataset.
+
+        A polygon gets the mean over its area, in which the nugget averages out; but where the
+        fitted rows are polygons, it is one more of them, at its centroid. `areas` chooses.
 
         `scale` is as in `predict`. On the response's, `mean` is the expected value and not the
         median. For `glm` it is the probability or the expected count there, without the family's
         own noise.
         """
-        return prediction.krige(
-            self.estimates, new, alpha, where, scale_of(self.estimates.design, scale)
-        )
+        back = scale_of(self.estimates.design, scale)
+        return kriging.krige(self.estimates, new, alpha, where, back, areas)
+
+    def to_raster(self, values: Any, new: Any = None) -> Any:
+        """Values at rows on a regular grid as an xarray object, ready for `.rio.to_raster(path)`.
+
+        A Series, such as `residuals()`, gives a DataArray, and a table a Dataset. The rows are the
+        fitted ones, unless the values have geometry or `new` gives them.
+        """
+        return maps.to_raster(self.estimates, values, new)
 
     def refit(
         self,
@@ -492,7 +537,7 @@ class Fit(Displayed):
         data: Any = None,
         variance: str | None = _SAME,
         weights: Any = _SAME,
-        sigma: float | None = _SAME,
+        sigma: float | str | None = _SAME,
         family: str | None = None,
         method: str | None = None,
         solver: str | None = None,

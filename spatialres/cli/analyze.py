@@ -49,13 +49,22 @@ from spatialres.errors import SpatialResError
     default="png", show_default=True, help="Of the exported figures.",
 )  # fmt: skip
 @click.option(
-    "--residuals", type=PATH, metavar="FILE", help="The rows with their residuals: .gpkg or .csv."
-)
+    "--residuals", type=PATH, metavar="FILE",
+    help="The rows with their residuals: .gpkg or .csv; or .tif, if they lie on a grid.",
+)  # fmt: skip
 @click.option(
     "--krige", type=PATH, nargs=2, metavar="NEW OUTPUT",
-    help="Predict at the rows of the file NEW, and write them to a .gpkg or .csv.",
+    help="Predict at the rows, areas or cells of the file NEW, and write a .gpkg, .csv or .tif.",
 )  # fmt: skip
 @click.option("--krige-layer", metavar="NAME", help="The layer or sheet of NEW.")
+@click.option(
+    "--krige-scale", type=click.Choice(["link", "response"], case_sensitive=False),
+    help="'response' undoes a log in the kriged file.",
+)  # fmt: skip
+@click.option(
+    "--areas/--no-areas", default=None,
+    help="Krige polygons as their means, which is the default unless FILE has polygons.",
+)  # fmt: skip
 @shared.outline_file
 @click.option(
     "--method", type=click.Choice(["REML", "ML"], case_sensitive=False),
@@ -78,6 +87,7 @@ def analyze(file: Path, formula: str, **given: Any) -> None:
       spatialres analyze oats.csv "yield ~ Variety * factor(nitro) + (1 | Block/Variety)"
     """
     from spatialres.cli.correlation import parse_correlation
+    from spatialres.data.files.rasters import RASTERS
     from spatialres.data.files.writing import LAYERS, TABLES, staged, write_figure, write_table
     from spatialres.report import analysis, exports, figures, page, tables
 
@@ -87,9 +97,11 @@ def analyze(file: Path, formula: str, **given: Any) -> None:
     shared.check_outputs(
         inputs,
         (report, (".html", ".htm")),
-        (given["residuals"], LAYERS + TABLES),
-        (kriged_file, LAYERS + TABLES),
+        (given["residuals"], LAYERS + TABLES + RASTERS),
+        (kriged_file, LAYERS + TABLES + RASTERS),
     )
+    if not new_file and shared.only_given(given, "krige_layer", "krige_scale", "areas"):
+        raise SpatialResError("--krige-layer, --krige-scale and --areas need --krige.")
     if folder is not None and folder.exists() and not folder.is_dir():
         raise SpatialResError(f"{folder} is a file; --export takes a folder.")
     choices = shared.only_given(given, "family", "variance", "weights", "method", "solver", "seed")
@@ -105,12 +117,14 @@ def analyze(file: Path, formula: str, **given: Any) -> None:
     with staged() as stage:
         drawings = list(figures.drawings(result)) if report or folder else []
         if given["residuals"]:
-            rows = exports.residual_rows(result, source, given["residuals"])
-            write_table(rows, stage(given["residuals"]))
+            exports.write_residuals(result, source, stage(given["residuals"]))
         if kriged_file:
-            rows = exports.kriged_rows(result, new, kriged_file)
-            write_table(rows, stage(kriged_file))
-            drawings += figures.kriged(result, new.frame, rows)
+            best, scale, areas = result.best, given["krige_scale"], given["areas"]
+            rows = best.krige(new.frame, scale=scale, areas=areas)
+            exports.write_kriged(best, new, rows, stage(kriged_file))
+            if report or folder:  # The report keeps to the formula's scale.
+                rows = rows if scale is None else best.krige(new.frame, areas=areas)
+                drawings += figures.kriged(result, new.frame, rows)
         if report:
             stage(report).write_text(page.render(result, drawings), encoding="utf-8")
         if folder:

@@ -97,9 +97,7 @@ def _formats(context: click.Context, option: click.Parameter, texts: tuple[str, 
 
 
 reading = options(
-    click.option(
-        "--layer", "--sheet", metavar="NAME", help="The layer or sheet, if there are several."
-    ),
+    click.option("--layer", "--sheet", metavar="NAME", help="The layer, sheet, band or variable."),
     click.option("--encoding", metavar="NAME", help="The file's encoding, if it is not UTF-8."),
     click.option(
         "--header",

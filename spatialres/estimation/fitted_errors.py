@@ -12,14 +12,21 @@ from typing import Any
 import numpy as np
 
 from spatialres.arrays import Floats
+from spatialres.covariance.correlation import draw_noise
 from spatialres.covariance.model import CovarianceModel
 from spatialres.estimation.likelihood import Evaluation, Likelihood
-from spatialres.estimation.rows import ModelRows
+from spatialres.estimation.new_terms import NewTerms
+from spatialres.estimation.rows import ModelRows, RandomRows
 from spatialres.parallel import serial_blas
+from spatialres.solvers.averages import interpolate_sums, variances_of_sums
+from spatialres.solvers.choice import Solvers
 from spatialres.solvers.dense import check_dense
 from spatialres.solvers.kernel import Kernel
 from spatialres.solvers.random_effects import inverse_root
+from spatialres.solvers.solver import Interpolation
 from spatialres.solvers.terms import Support
+
+_JITTER = 1e-7  # Lets rows that coincide, or a smooth field, be drawn without a nugget.
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,20 +105,10 @@ class FittedErrors:
                 matrix[strip] += (loadings[strip] @ loadings.T) * (levels[strip, None] == levels)
         return matrix
 
-    def predict(
-        self, new: ModelRows, correlated: bool, variances: bool = True
-    ) -> tuple[Floats, Floats]:
-        """Simple kriging of the columns of [X y] to new rows, and the variance that is left.
-
-        Unless `correlated`, it is of the random effects of the fitted levels alone.
-        """
-        likelihood, model, at = self.likelihood, self.model, self._at
-        sparsity, fitted = likelihood.sparsity, likelihood.rows
+    def terms(self, new: ModelRows, correlated: bool = True) -> NewTerms:
+        """Unless `correlated`, new rows have only the random effects of the fitted levels."""
+        likelihood, model, fitted = self.likelihood, self.model, self.likelihood.rows
         deviations = self._deviations(new) if correlated else np.ones(len(new))
-        means, left = (
-            np.zeros((len(new), fitted.columns.shape[1])),
-            np.full(len(new), model.own_variance * correlated),
-        )
         known = [
             levels < term.levels for (levels, _), term in zip(new.random, model.random, strict=True)
         ]
@@ -119,32 +116,102 @@ class FittedErrors:
             new.loadings(model, k, deviations) * (own | correlated)[:, None]
             for k, own in enumerate(known)
         ]
+        variances = np.full(len(new), model.own_variance * correlated)
         for k, each in enumerate(loadings):
-            left += np.sum(each**2, axis=1) * (~known[k] | (k in likelihood.in_blocks))
+            variances += np.sum(each**2, axis=1) * (~known[k] | (k in likelihood.in_blocks))
         terms = [(new.random[k].levels, known[k], loadings[k]) for k in likelihood.eliminated]
-        combinations: Any = sparsity.combinations(terms, len(new))
+        fresh = [RandomRows(levels, each * ~own[:, None]) for levels, own, each in terms]
+        joint = None
+        if correlated or likelihood.in_blocks:
+            stacked = [
+                np.vstack([fitted.loadings(model, k, self._at.deviations), loadings[k]])
+                for k in likelihood.in_blocks
+            ]
+            both = fitted.joined(new if correlated else self._unplaced(new))
+            joint = both.expansion(model, likelihood.in_blocks, stacked)
+            joint = joint._replace(noise=joint.noise + np.zeros(len(both)))
+        combinations = likelihood.sparsity.combinations(terms, len(new))
+        return NewTerms(deviations, variances, joint, combinations, fresh)
+
+    def predict(
+        self, new: ModelRows, correlated: bool, variances: bool = True
+    ) -> tuple[Floats, Floats]:
+        """Simple kriging of the columns of [X y] to new rows, and the variance that is left."""
+        terms = self.terms(new, correlated)
         with serial_blas():
-            if model.correlation and (correlated or likelihood.in_blocks):
-                own = [fitted.loadings(model, k, at.deviations) for k in likelihood.in_blocks]
-                stacked = [
-                    np.vstack(pair)
-                    for pair in zip(own, (loadings[k] for k in likelihood.in_blocks), strict=True)
-                ]
-                both = fitted.joined(new if correlated else self._unplaced(new))
-                found = likelihood.solver.interpolate(
-                    both.expansion(model, likelihood.in_blocks, stacked), at.inputs
+            found = self._interpolated(terms, self._at.inputs)
+            means, explained, combinations = self._with_effects(found, terms.combinations)
+            left = terms.variances - explained + (self._unsure(combinations) if variances else 0)
+        return means * terms.deviations[:, None], left * terms.deviations**2
+
+    def predict_sums(self, terms: NewTerms, weights: Any) -> tuple[Floats, Floats]:
+        """The same for the sums of new rows that the rows of the sparse `weights` give."""
+        weights, joint = weights.multiply(terms.deviations).tocsr(), terms.joint
+        assert joint is not None
+        left, inputs = np.zeros(weights.shape[0]), self._at.inputs
+        for levels, loadings in terms.fresh:
+            by_level = _summing(levels, levels.max() + 1).T
+            for loading in loadings.T:
+                left += (weights.multiply(loading) @ by_level).power(2).sum(axis=1)
+        with serial_blas():
+            if joint.components:
+                left += variances_of_sums(joint, weights)
+                found = interpolate_sums(self.likelihood.solver, joint, inputs, weights)
+            else:
+                found = self._interpolated(terms, inputs)
+            means, explained, combinations = self._with_effects(found, weights @ terms.combinations)
+            return means, left - explained + self._unsure(combinations)
+
+    def draw(
+        self, terms: NewTerms, random: np.random.Generator, size: int
+    ) -> tuple[Floats, Floats]:
+        """The means of `predict`, and joint draws of its errors.
+
+        Fitted and new rows are simulated together, and the new are kriged from the fitted.
+        """
+        joint, count, inputs = terms.joint, len(terms.deviations), self._at.inputs
+        assert joint is not None
+        fitted, width = inputs.shape
+        joint = joint._replace(noise=np.maximum(joint.noise, _JITTER * self.model.own_variance))
+        with serial_blas():
+            solver = Solvers(fitted + count, None, {}).choose(joint)
+            field = solver.whitener(joint).color(draw_noise(solver.order, random, size))
+            found = self._interpolated(terms, np.hstack([inputs, field[:fitted]]))
+            errors = field[fitted:] - _summing(found.targets, count) @ found.means[:, width:]
+            found = found._replace(means=found.means[:, :width])
+            means, explained, combinations = self._with_effects(found, terms.combinations)
+            errors[terms.variances - explained < 1e-10 * self.model.own_variance] = 0.0
+            if self.likelihood.sparsity.width:
+                whitened = self.likelihood.sparsity.rows(self._at.elimination.columns)
+                effects = random.standard_normal((whitened.shape[1], size))
+                seen = whitened @ effects + random.standard_normal((fitted, size))
+                errors += combinations @ (effects - whitened.T @ self._root(self._root(seen)))
+        for levels, loadings in terms.fresh:
+            for loading in loadings.T:
+                errors += (
+                    loading[:, None] * random.standard_normal((levels.max() + 1, size))[levels]
                 )
-                summed = _summing(found.targets, len(new))
-                means, left = (
-                    summed @ found.means[:, sparsity.width :],
-                    left - summed @ found.explained,
-                )
-                if sparsity.width:
-                    combinations = combinations - summed @ sparsity.rows(found.means, found.groups)
-            if sparsity.width:
-                means = means + combinations @ at.elimination.effects
-                left = left + (at.elimination.variances(combinations) if variances else 0)
-        return means @ likelihood.back * deviations[:, None], left * deviations**2
+        return means * terms.deviations[:, None], errors * terms.deviations[:, None]
+
+    def _interpolated(self, terms: NewTerms, columns: Floats) -> Interpolation:
+        if terms.joint is None or not terms.joint.components:
+            none = np.zeros(0, dtype=np.int64)
+            return Interpolation(none, none, columns[:0], np.zeros(0))
+        return self.likelihood.solver.interpolate(terms.joint, columns)
+
+    def _with_effects(self, found: Interpolation, combinations: Any) -> tuple[Floats, Floats, Any]:
+        """The kriged [X y], the variance explained, and the effects that R leaves to be found."""
+        sparsity, summed = self.likelihood.sparsity, _summing(found.targets, combinations.shape[0])
+        means = summed @ found.means[:, sparsity.width :]
+        if sparsity.width:
+            if len(found.targets):
+                combinations = combinations - summed @ sparsity.rows(found.means, found.groups)
+            means = means + combinations @ self._at.elimination.effects
+        return means @ self.likelihood.back, summed @ found.explained, combinations
+
+    def _unsure(self, combinations: Any) -> Any:
+        """The variance of these combinations of the effects, given the data and β."""
+        return self._at.elimination.variances(combinations) if self.likelihood.sparsity.width else 0
 
     def _unplaced(self, new: ModelRows) -> ModelRows:
         """Rows in groups of their own, but near a fitted row of their level, for its neighbours."""

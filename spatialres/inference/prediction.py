@@ -1,4 +1,4 @@
-"""The mean at new rows, with or without random effects, and universal kriging."""
+"""The mean at new rows, with or without random effects, and what kriging is made of."""
 
 from __future__ import annotations
 
@@ -11,25 +11,24 @@ import pandas as pd
 from spatialres.arrays import Floats, Mask
 from spatialres.data.formula.design import Linear
 from spatialres.data.formula.variance import FITTED
-from spatialres.data.sites.coordinates import geometry_of
 from spatialres.data.sites.sites import Where
 from spatialres.data.sites.targets import NewRows
 from spatialres.errors import SpatialResError
 from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.new_terms import NewTerms
 from spatialres.estimation.rows import ModelRows, RandomRows
-from spatialres.inference.scales import Scale
 from spatialres.inference.tables import critical
 from spatialres.inference.uncertainty import Uncertainty
 
 
-def _band(mean: Floats, se: Floats, margin: Any, labels: pd.Index, complete: Mask) -> pd.DataFrame:
+def band(mean: Floats, se: Floats, margin: Any, labels: pd.Index, complete: Mask) -> pd.DataFrame:
     """`mean`, `se`, `lower` and `upper`, with NaN in the incomplete rows."""
     se, table = np.where(np.isnan(mean), np.nan, se), np.full((len(labels), 4), np.nan)
     table[complete] = np.column_stack([mean, se, mean - margin * se, mean + margin * se])
     return pd.DataFrame(table, index=labels, columns=["mean", "se", "lower", "upper"])
 
 
-def _read(estimates: Estimates, data: Any, where: Where) -> NewRows:
+def read_new(estimates: Estimates, data: Any, where: Where) -> NewRows:
     observations = estimates.study.observations
     return NewRows.read(data, observations.sites, observations.where, where)
 
@@ -47,34 +46,16 @@ def predict(estimates: Estimates, data: Any, alpha: float, random: bool) -> pd.D
         linear, labels = Linear(design.x, design.offset), estimates.sites.labels
         rows, complete = estimates.likelihood.rows, np.ones(len(labels), dtype=bool)
     else:
-        new = _read(estimates, data, {})
+        new = read_new(estimates, data, {})
         labels, (linear, complete) = new.frame.index, design.rows_for(new.frame)
         if random:
             rows, linear, complete = _complete(_random_rows(estimates, new), linear, complete)
     if random and len(rows):
-        mean, se = _kriged(estimates, rows, linear, correlated=False)
+        mean, se = kriged(estimates, rows, linear, correlated=False)
     else:
         mean, se = linear.x @ solution.beta + linear.offset, solution.errors(linear.x)
     df = Uncertainty.of(estimates).of_each(linear.x)[0]
-    return _band(mean, se, critical(alpha, df), labels, complete)
-
-
-def krige(
-    estimates: Estimates, data: Any, alpha: float, where: Where, scale: Scale
-) -> pd.DataFrame:
-    """A new observation at each row."""
-    new = _read(estimates, data, where)
-    rows, linear, complete = locate(estimates, new)
-    mean, se = _kriged(estimates, rows, linear, True) if len(rows) else (linear.offset,) * 2
-    table = _band(mean, se, critical(alpha, estimates.solution.test_df), new.frame.index, complete)
-    table = scale.expected(table)
-    if (geometry := geometry_of(new.frame)) is not None:
-        # Geometry without a CRS was taken to be in the given one, or the fit's.
-        crs = where.get("crs") or (estimates.sites.space and estimates.sites.space.crs)
-        crs = geometry.crs or (None if str(crs).lower() == "planar" else crs)
-        table = type(new.frame)(table, geometry=geometry.array.copy(), crs=crs)
-    table.attrs = {"response": scale.response}
-    return table
+    return band(mean, se, critical(alpha, df), labels, complete)
 
 
 def locate(estimates: Estimates, new: NewRows) -> tuple[ModelRows, Linear, Mask]:
@@ -120,12 +101,29 @@ def _complete(rows: ModelRows, linear: Linear, has_mean: Mask) -> tuple[ModelRow
     )
 
 
-def _kriged(
+def kriged(
     estimates: Estimates, rows: ModelRows, linear: Linear, correlated: bool
+) -> tuple[Floats, Floats]:
+    """The mean and standard error of each row."""
+    return universal(estimates, linear, *estimates.errors.predict(rows, correlated))
+
+
+def drawn_errors(
+    estimates: Estimates, terms: NewTerms, linear: Linear, random: np.random.Generator, size: int
+) -> tuple[Floats, Floats]:
+    """The kriged mean of each row, and joint draws of its error, β's included."""
+    solution, (means, errors) = estimates.solution, estimates.errors.draw(terms, random, size)
+    errors *= np.sqrt(solution.variance)
+    moves = solution.root @ random.standard_normal((len(solution.beta), size))
+    errors += (linear.x - means[:, :-1]) @ moves
+    return universal(estimates, linear, means, np.zeros(len(means)))[0], errors
+
+
+def universal(
+    estimates: Estimates, linear: Linear, means: Floats, left: Floats
 ) -> tuple[Floats, Floats]:
     """The residuals and the columns of X are kriged alike; what X leaves is β's uncertainty."""
     solution = estimates.solution
-    means, left = estimates.errors.predict(rows, correlated)
     if left.min() < -1e-6:
         raise SpatialResError(
             "The correlation is so negative that a group cannot have one more row, so none can be "

@@ -55,12 +55,30 @@ class Scale:
             return table
         centre, se = table["mean"].to_numpy(), table["se"].to_numpy()
         middle, first, second = self.inverse(centre), 0.0, 0.0
-        for node, weight in zip(*special.roots_hermitenorm(48), strict=True):
+        for node, weight in zip(*_normal_nodes(48), strict=True):
             rise = self.inverse(centre + node * se) - middle
             first, second = first + weight * rise, second + weight * rise**2
-        first, second = first / np.sqrt(2 * np.pi), second / np.sqrt(2 * np.pi)
         spread = np.sqrt(np.maximum(second - first**2, 0))
         return self.undo(table, "mean").assign(mean=middle + first, se=spread)
+
+    def blurred(self, centre: Floats, spread: Floats) -> Floats:
+        """The expected value of a normal variable that is taken back."""
+        if not spread.any():
+            return self.inverse(centre)
+        nodes = zip(*_normal_nodes(20), strict=True)
+        return sum((weight * self.inverse(centre + node * spread) for node, weight in nodes), _ZERO)
+
+    def hermite(self, centre: Floats, spread: Floats, orders: int) -> Floats:
+        """The same variable's coefficients on the Hermite polynomials He₀, He₁ and so on."""
+        nodes, weights = _normal_nodes(48)
+        basis = np.polynomial.hermite_e.hermevander(nodes, orders) * weights[:, None]
+        values = self.inverse(centre[:, None] + spread[:, None] * nodes)
+        return values @ (basis / special.factorial(np.arange(orders + 1)))
+
+
+def _normal_nodes(count: int) -> tuple[Floats, Floats]:
+    nodes, weights = special.roots_hermitenorm(count)
+    return nodes, weights / np.sqrt(2 * np.pi)
 
 
 def scale_of(design: Design, scale: str | None = "response") -> Scale:

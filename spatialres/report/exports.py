@@ -1,4 +1,4 @@
-"""The user's rows with residuals or kriged values beside them, ready to write."""
+"""The user's rows with residuals or kriged values beside them, as a table, layer or raster."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats
+from spatialres.data.files.rasters import RASTERS, write_raster
 from spatialres.data.files.reading import Table
-from spatialres.data.files.writing import LAYERS
+from spatialres.data.files.writing import LAYERS, write_table
 from spatialres.data.sites.coordinates import geometry_of
 from spatialres.data.sites.targets import NewRows
 from spatialres.errors import SpatialResError
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from spatialres.report.outcome import Outcome
 
 
-def residual_rows(analysis: Outcome, source: Table, path: Path) -> pd.DataFrame:
+def write_residuals(analysis: Outcome, source: Table, path: Path) -> None:
     """The fitted rows with the best fit's values, and the independent fit's residuals."""
     best = analysis.best
     columns = {
@@ -29,14 +30,19 @@ def residual_rows(analysis: Outcome, source: Table, path: Path) -> pd.DataFrame:
         "normalized": best.residuals("normalized"),
         "residual_independent": analysis.independent.residuals("response"),
     }
-    return _beside(best, source, best.estimates.sites.rows, columns, path)
+    if path.suffix.lower() in RASTERS:
+        write_raster(best.to_raster(pd.DataFrame(columns)), path)
+    else:
+        write_table(_beside(best, source, best.estimates.sites.rows, columns, path), path)
 
 
-def kriged_rows(analysis: Outcome, new: Table, path: Path) -> pd.DataFrame:
-    """The new rows with `mean`, `se`, `lower` and `upper` as their last columns."""
-    kriged = analysis.best.krige(new.frame)
-    added = {name: kriged[name] for name in ("mean", "se", "lower", "upper")}
-    return _beside(analysis.best, new, np.arange(len(kriged)), added, path)
+def write_kriged(fit: Fit, new: Table, kriged: pd.DataFrame, path: Path) -> None:
+    """The new rows with `mean`, `se`, `lower` and `upper` as their last columns, or as bands."""
+    if path.suffix.lower() in RASTERS:
+        write_raster(fit.to_raster(kriged, new.frame), path)
+    else:
+        added = {name: kriged[name] for name in ("mean", "se", "lower", "upper")}
+        write_table(_beside(fit, new, np.arange(len(kriged)), added, path), path)
 
 
 def _as_they_came(source: Table, typed: bool) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,10 @@ from spatialres.solvers import blas, dense
 from spatialres.solvers.kernel import Kernel, fill, gather
 from spatialres.solvers.metric import Metric
 from spatialres.solvers.neighbors import LEVEL_GROWTH, Search, conditioning_set, group_mates
+from spatialres.solvers.terms import Expansion
 
 _TARGETS, _NEAR, _FAR, _MATES, _MOST_GIVEN = 128, 150, 24, 60, 1200
+_PROBES, _GOLDEN = 512, (5**0.5 - 1) / 2
 
 
 class _Job(NamedTuple):
@@ -52,28 +55,53 @@ def interpolate(
 
 
 def _on_neighbors(shared: tuple[_Job, list[Metric], list[Search]], blocks: list[Ints]) -> None:
-    job, metrics, (search, *others) = shared
-    waiting = list(blocks)
+    job, metrics, searches = shared
+    for block in blocks:
+        for given, targets in neighbor_sets(metrics, searches, block, _MOST_GIVEN):
+            _condition(job, given, targets)
+
+
+def neighbor_sets(
+    metrics: list[Metric], searches: list[Search], whole: Ints, most: int
+) -> Iterator[tuple[Ints, Ints]]:
+    """The neighbours of some targets of one group, and those targets, split until `most` serve."""
+    waiting, (search, *others) = [whole], searches
     while waiting:
         block = waiting.pop()
         group, targets = metrics[0].groups[block[0]], metrics[0].points[block]
+        # Targets that lie thick have the same neighbours.
+        probes = block[np.unique(np.arange(_PROBES) * _GOLDEN % 1 * len(block) // 1).astype(int)]
+        probes = block if len(block) <= _PROBES else probes
+        near = metrics[0].points[probes]
         first, last = search.tree.first[group], search.tree.last[group]
         # Each coarser level looks twice as far, and so across any gap that a target lies in.
         levels = [(last - first) // LEVEL_GROWTH**k for k in range(12)]
         found = [
-            conditioning_set(search, group, targets, first + size, 0, _FAR if k else _NEAR, 0)
+            conditioning_set(search, group, near, first + size, 0, _FAR if k else _NEAR, 0)
             for k, size in enumerate(levels)
             if size >= _FAR or not k
         ]
         for other, metric in zip(others, metrics[1:], strict=True):
-            mates = group_mates(other, *metric.take(block), last, _MATES)
+            mates = group_mates(other, *metric.take(probes), last, _MATES)
             found.append(mates[mates >= first])
         given = np.unique(np.concatenate(found))
-        if len(given) <= _MOST_GIVEN or len(block) == 1:
-            _condition(job, given, block)
+        if len(given) <= most or len(block) == 1:
+            yield given, block
         else:  # These targets are too far apart to share neighbours.
             along = np.argsort(targets[:, np.argmax(np.ptp(targets, axis=0))], kind="stable")
             waiting += np.array_split(block[along], 2)
+
+
+def links(both: Expansion, groups: Ints) -> tuple[Ints, Ints]:
+    """Each new row with each fitted group that some component ties it to."""
+    count, total, found = len(groups), groups.max() + 1, []
+    for component in both.components:
+        codes = component.groups()
+        home = np.full(codes.max() + 1, -1)
+        home[codes[:count]] = groups
+        tied = np.flatnonzero(home[codes[count:]] >= 0)
+        found.append(tied * total + home[codes[count + tied]])
+    return np.divmod(np.unique(np.concatenate(found)), total)
 
 
 def _condition(job: _Job, given: Ints, block: Ints) -> None:

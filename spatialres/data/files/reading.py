@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,17 +18,23 @@ from spatialres.data.files.cells import typed
 from spatialres.data.files.footers import trim_footer
 from spatialres.data.files.grid import Grid
 from spatialres.data.files.options import Options
+from spatialres.data.files.rasters import RASTERS, read_raster
 from spatialres.data.files.strings import clean, cleaned
 from spatialres.data.files.text import read_text
 from spatialres.data.sites.columns import UNREAD
+from spatialres.data.sites.frames import as_frame
 from spatialres.errors import SpatialResError, listed
 
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET = (".parquet", ".geoparquet", ".pq")
 _LAYERS = (".gpkg", ".shp", ".zip", ".geojson", ".json", ".fgb")
+_TABLES = _TEXT + _WORKBOOKS + _PARQUET + _LAYERS
 _APPLIES = {
-    "layer": _WORKBOOKS + _LAYERS,
+    "decimal": _TABLES,
+    "dayfirst": _TABLES,
+    "date_format": _TABLES,
+    "layer": _WORKBOOKS + _LAYERS + RASTERS,
     "encoding": _TEXT + _LAYERS,
     "header": _TEXT + _WORKBOOKS,
     "skipfooter": _TEXT + _WORKBOOKS,
@@ -53,8 +60,11 @@ def read(
     decimal: str | None = None,
     dayfirst: bool | None = None,
     date_format: str | Mapping[str, str] | None = None,
-) -> pd.DataFrame:
-    """Read CSV, TSV, Excel, Parquet, GeoPackage, Shapefile (zipped too) or GeoJSON.
+) -> Any:
+    """Read CSV, TSV, Excel, Parquet, GeoPackage, Shapefile (zipped too), GeoJSON or a raster.
+
+    GeoTIFF and NetCDF give an xarray DataArray, or a Dataset for several bands or variables. The
+    CRS is kept, scale and offset are applied, and no-data is NaN.
 
     A file with geometry gives a GeoDataFrame. Separators, decimal commas, titles, comments,
     missing values and dates need no option, and a warning names the lines that were set aside.
@@ -63,10 +73,15 @@ def read(
     `header` is the line of the names, counted from 1; or a list of that line and the lines of
     units; or the names themselves; or False. `skipfooter` counts the last rows to leave out.
     `missing` is one or more codes, such as -9999. `date_format` is a strptime format, or a
-    mapping of columns to formats. `layer` names a layer or sheet, and `decimal` is "." or ",".
+    mapping of columns to formats. `layer` names a layer, sheet, band or variable, and
+    `decimal` is "." or ",".
     """
     options = Options(layer, encoding, header, skipfooter, missing, decimal, dayfirst, date_format)
-    frame, note, _ = read_file(Path(path), options)
+    path = Path(path).expanduser()
+    if (suffix := _kind(path, options)) in RASTERS:
+        with _explained(path, suffix, options):
+            return read_raster(path, options)
+    frame, note, _ = read_file(path, options)
     for message in filter(None, [note, *frame.attrs.get(UNREAD, {}).values()]):
         warnings.warn(message, stacklevel=2)
     if frame.index.name == "line":
@@ -74,23 +89,34 @@ def read(
     return frame
 
 
-def read_file(path: Path, options: Options, keep_written: bool = False) -> Table:
-    """As `read`, but with what a command needs besides the frame."""
-    path = path.expanduser()
+def _kind(path: Path, options: Options) -> str:
+    """The file's suffix, once it is known to be readable with these options."""
     if not path.is_file():
         raise SpatialResError(f"There is no file {path}.")
     if not path.stat().st_size:
         raise SpatialResError(f"{path.name} is empty.")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix not in (known := _TEXT + _WORKBOOKS + _PARQUET + _LAYERS):
+    if suffix not in (known := _TABLES + RASTERS):
         raise SpatialResError(
             f"{path.name} is not a kind of file that can be read: {listed(known, 30)}."
         )
     for option, suffixes in _APPLIES.items():
-        excused = options.shared and option == "encoding"
+        excused = options.shared and option != "layer"
         if getattr(options, option) is not None and suffix not in suffixes and not excused:
-            raise SpatialResError(f"{option}= (--{option}) does not apply to a {suffix} file.")
-    try:
+            flag = option.replace("_", "-")
+            raise SpatialResError(f"{option}= (--{flag}) does not apply to a {suffix} file.")
+    if suffix in RASTERS and path.suffix.lower() == ".gz":
+        raise SpatialResError(f"{path.name} is a gzipped raster. Unpack it first.")
+    return suffix
+
+
+def read_file(path: Path, options: Options, keep_written: bool = False) -> Table:
+    """As `read`, but with what a command needs besides the frame. A raster gives its cells."""
+    path = path.expanduser()
+    suffix = _kind(path, options)
+    with _explained(path, suffix, options):
+        if suffix in RASTERS:
+            return Table(as_frame(read_raster(path, options)), None, {})
         if suffix in _TEXT + _WORKBOOKS:
             text = suffix in _TEXT
             grid = (
@@ -106,6 +132,14 @@ def read_file(path: Path, options: Options, keep_written: bool = False) -> Table
             frame = sources.read_parquet(path) if parquet else sources.read_layer(path, options)
             frame = frame.rename(columns=lambda name: clean(str(name)))
             texts = _text_columns(frame)
+    written = dict(texts) if keep_written else {}
+    return Table(typed(frame, texts, options, kind, mark), note, written)
+
+
+@contextmanager
+def _explained(path: Path, suffix: str, options: Options) -> Iterator[None]:
+    try:
+        yield
     except (SpatialResError, MemoryError):
         raise
     except UnicodeError:
@@ -116,8 +150,6 @@ def read_file(path: Path, options: Options, keep_written: bool = False) -> Table
         ) from None
     except Exception as error:  # Each format's library has errors of its own.
         raise SpatialResError(f"{path.name} cannot be read as a {suffix} file: {error}") from error
-    written = dict(texts) if keep_written else {}
-    return Table(typed(frame, texts, options, kind, mark), note, written)
 
 
 def _text_columns(frame: pd.DataFrame) -> dict[int, Any]:

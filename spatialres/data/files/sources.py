@@ -21,7 +21,7 @@ from spatialres.data.files.options import Options
 from spatialres.errors import SpatialResError, listed
 
 
-def _choose(path: Path, kind: str, names: Sequence[str], wanted: str | None) -> str:
+def choose(path: Path, kind: str, names: Sequence[str], wanted: str | None) -> str:
     """The layer or sheet that was named, or the only one."""
     matches = [name for name in names if wanted is None or name == wanted]
     matches = matches or [name for name in names if name.casefold() == str(wanted).casefold()]
@@ -49,7 +49,7 @@ def read_workbook(path: Path, options: Options) -> Grid:
     names = book.sheet_names
     if options.layer is None and len(names) > 1:  # A sheet of notes has no rows of numbers.
         names = [n for n in names if sum(any(map(is_value, r)) for r in cells(n, SEARCHED)) >= 3]
-    rows = dict(enumerate(cells(_choose(path, "sheet", names, options.layer)), 1))
+    rows = dict(enumerate(cells(choose(path, "sheet", names, options.layer)), 1))
     # Names that the user gives start at the first column that is used.
     left = next((k for k, cells in enumerate(zip(*rows.values(), strict=True)) if any(cells)), 0)
     rows = {line: row[left:] for line, row in rows.items()}
@@ -94,11 +94,11 @@ def read_layer(path: Path, options: Options) -> pd.DataFrame:
             with zipfile.ZipFile(path) as archive:
                 names = [Path(n) for n in archive.namelist() if not n.startswith("__MACOSX")]
             shapefiles = {name.stem: name for name in names if name.suffix.lower() == ".shp"}
-            member = shapefiles[_choose(path, "shapefile", list(shapefiles), options.layer)]
+            member = shapefiles[choose(path, "shapefile", list(shapefiles), options.layer)]
             source = f"/vsizip/{{{plain}}}/{member.as_posix()}"
             return geopandas.read_file(source, encoding=options.encoding)
         layers = [name for name in geopandas.list_layers(plain)["name"] if name != "layer_styles"]
-        layer = _choose(path, "layer", layers, options.layer)
+        layer = choose(path, "layer", layers, options.layer)
         return geopandas.read_file(plain, layer=layer, encoding=options.encoding)
 
 

@@ -14,7 +14,9 @@ from typing import Any
 
 import pandas as pd
 
+from spatialres.data.files.rasters import RASTERS
 from spatialres.data.files.sources import gdal_path
+from spatialres.data.sites.rasters import raster_library
 from spatialres.errors import SpatialResError, listed
 
 FIGURES, TABLES, LAYERS = (".png", ".svg", ".pdf"), (".csv", ".tsv", ".parquet"), (".gpkg",)
@@ -31,6 +33,8 @@ def check_output(path: Path, suffixes: Iterable[str], inputs: Iterable[Path | No
         raise SpatialResError(f"{path} is an input, and would be replaced. Choose another name.")
     if path.suffix.lower() not in (suffixes := tuple(suffixes)):
         raise SpatialResError(f"{path} must end in one of {listed(suffixes, 10)}.")
+    if path.suffix.lower() in RASTERS:
+        raster_library("rasterio")
     if path.suffix.lower() in LAYERS and path.is_file() and path.stat().st_size:
         _check_own_layer(path)
     if path.is_dir() or not path.absolute().parent.is_dir():

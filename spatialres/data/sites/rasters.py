@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 import sys
 from collections.abc import Hashable
@@ -12,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats
-from spatialres.data.sites.columns import find_column
+from spatialres.data.sites.columns import CODES_GIVEN, find_column
 from spatialres.data.sites.crs import parse_crs
-from spatialres.errors import SpatialResError, listed
+from spatialres.errors import SpatialResError, check_memory, listed
 
 if TYPE_CHECKING:
     from pyproj import CRS
@@ -46,6 +47,18 @@ def is_xarray(data: Any) -> bool:
     """Whether this is a DataArray or a Dataset."""
     xarray = sys.modules.get("xarray")
     return xarray is not None and isinstance(data, xarray.DataArray | xarray.Dataset)
+
+
+def raster_library(name: str) -> Any:
+    """A module of the extra `raster`, with xarray's `.rio` ready."""
+    try:
+        importlib.import_module("rioxarray")
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise SpatialResError(
+            f"Rasters need {error.name or name}. Install the extra that has it: "
+            "pip install 'spatialres[raster]'."
+        ) from None
 
 
 def cells_of(frame: pd.DataFrame) -> Cells | None:
@@ -141,6 +154,8 @@ class Raster:
     def frame(self) -> pd.DataFrame:
         """A row for every cell, with its coordinates and variables."""
         x, y = self.axes
+        size = 8.0 * np.prod(self.shape, dtype=float) * (len(self.names) + len(self.dims))
+        check_memory(size, "A row for each of the raster's cells", "Crop or coarsen it first.")
         layers = self.layers.assign_coords({x: self.x, y: self.y})
         steps = (layers[name] for name in layers.sizes)
         columns = {each.name: each for each in (layers[x], layers[y], *steps)}
@@ -150,6 +165,8 @@ class Raster:
             {name: self._spread(_dated(each)).ravel() for name, each in columns.items()}
         )
         frame.attrs[CELLS] = Cells(self.axes, self.crs and self.crs.to_wkt())
+        if any(CODES_GIVEN in each.attrs for each in layers.data_vars.values()):
+            frame.attrs[CODES_GIVEN] = True
         return frame
 
     def holding(self, table: pd.DataFrame) -> Any:

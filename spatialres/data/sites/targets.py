@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from spatialres.arrays import Floats, Ints
 from spatialres.data.sites.columns import blank, find_column, rows_named, with_missing
 from spatialres.data.sites.coordinates import geometry_of, locate, shapes_of, with_cells
-from spatialres.data.sites.crs import reproject
+from spatialres.data.sites.crs import parse_crs, reproject
 from spatialres.data.sites.dates import PLAIN
 from spatialres.data.sites.frames import as_frame
 from spatialres.data.sites.groups import matched_groups
@@ -23,7 +23,23 @@ from spatialres.data.sites.sites import (
     find_time,
     read_groups,
 )
+from spatialres.data.sites.space import Space
 from spatialres.errors import SpatialResError
+
+if TYPE_CHECKING:
+    from pyproj import CRS
+
+
+def in_space(values: Floats, crs: CRS | None, space: Space) -> Floats:
+    """Coordinates in the CRS of a fit's space, with NaN for those that have no place there."""
+    if crs is not None and space.crs is None and crs.is_geographic:
+        raise SpatialResError(
+            "The new rows are in degrees, and the fit has no CRS to reproject them to. Fit again "
+            "with crs=."
+        )
+    if crs is not None and space.crs is not None and crs != space.crs:
+        values = reproject(values, crs, space.crs)
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 class NewRows(NamedTuple):
@@ -44,10 +60,8 @@ class NewRows(NamedTuple):
         given: Any = {key: value for key, value in self.given.items() if key not in dropped}
         return NewRows(self.frame, given)
 
-    def coordinates(self, sites: Sites, fitted: Where) -> Floats:
-        """The new rows' coordinates in the CRS of `sites`, with NaN where they have none."""
-        import shapely
-
+    def _locator(self, sites: Sites, fitted: Where) -> tuple[Any, Any, Any]:
+        """The geometry, `coords` and `crs` that locate the rows."""
         new, given = self
         space = sites.located()[0]
         coords, crs = with_cells(new, given.get("coords"), given.get("crs"))
@@ -63,6 +77,33 @@ class NewRows(NamedTuple):
             coords = space.axes
         if crs is None and (geometry is None or geometry.crs is None):
             crs = space.crs or "planar"
+        return geometry, coords, crs
+
+    def assumed_crs(self, sites: Sites) -> CRS | None:
+        """That of rows which have none of their own."""
+        crs = self.given.get("crs") or sites.located()[0].crs
+        return None if str(crs).lower() == "planar" else parse_crs(crs)
+
+    def shapes(self, sites: Sites, fitted: Where) -> Any:
+        """The rows' geometry with its CRS; None if their places are elsewhere."""
+        geometry, coords, crs = self._locator(sites, fitted)
+        active = geometry_of(self.frame)
+        if geometry is None and (active is None or self.given.get("coords") is not None):
+            return None
+        located = locate(self.frame, geometry, coords, crs)
+        assert located is not None
+        if geometry is None:  # Columns of the fit's names may only repeat where each shape is.
+            geometry, points, bounds = active, located.values[:, :2], active.bounds.to_numpy()
+            if ((points < bounds[:, :2]) | (points > bounds[:, 2:])).any():
+                return None
+        return geometry.set_crs(located.crs, allow_override=True)
+
+    def coordinates(self, sites: Sites, fitted: Where) -> Floats:
+        """The new rows' coordinates in the CRS of `sites`, with NaN where they have none."""
+        import shapely
+
+        new, space = self.frame, sites.located()[0]
+        geometry, coords, crs = self._locator(sites, fitted)
         located = locate(new, geometry, coords, crs)
         assert located is not None
         values, dimensions = located.values, len(space.axes)
@@ -73,15 +114,7 @@ class NewRows(NamedTuple):
             raise SpatialResError(
                 f"The fit has {dimensions} coordinates and the new rows have {values.shape[1]}."
             )
-        values = values[:, :dimensions]
-        if located.crs is not None and space.crs is None and located.crs.is_geographic:
-            raise SpatialResError(
-                "The new rows are in degrees, and the fit has no CRS to reproject them to. Fit "
-                "again with crs=."
-            )
-        if located.crs is not None and space.crs is not None and located.crs != space.crs:
-            values = reproject(values, located.crs, space.crs)
-        return np.where(np.isfinite(values), values, np.nan)
+        return in_space(values[:, :dimensions], located.crs, space)
 
     def groups(self, sites: Sites, fitted: Where) -> Ints:
         """The codes that `sites` use, higher ones for groups that they lack, and −1 for none."""

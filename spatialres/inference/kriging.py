@@ -1,0 +1,108 @@
+"""Universal kriging and conditional simulation, at points, areas or a raster's cells."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spatialres.data.formula.design import Linear
+from spatialres.data.sites.coordinates import geometry_of
+from spatialres.data.sites.rasters import Raster
+from spatialres.data.sites.sites import Where
+from spatialres.data.sites.targets import NewRows
+from spatialres.errors import SpatialResError, check_count, check_memory
+from spatialres.estimation.estimates import Estimates
+from spatialres.inference import support
+from spatialres.inference.areas import Areas
+from spatialres.inference.prediction import band, drawn_errors, kriged, locate, read_new
+from spatialres.inference.scales import Scale
+from spatialres.inference.tables import critical
+
+
+def krige(
+    estimates: Estimates, data: Any, alpha: float, where: Where, scale: Scale, areas: bool | None
+) -> Any:
+    """A new observation at each row, or the mean over it."""
+    new, margin = read_new(estimates, data, where), critical(alpha, estimates.solution.test_df)
+    found, averaged = Areas.among(estimates, new, areas)
+    columns = ["mean", "se", "lower", "upper"]
+    values = np.full((len(averaged), 4), np.nan)
+    if not averaged.all():
+        points = NewRows(new.frame[~averaged], new.given) if found else new
+        rows, linear, complete = locate(estimates, points)
+        mean, se = kriged(estimates, rows, linear, True) if len(rows) else (linear.offset,) * 2
+        values[~averaged] = scale.expected(band(mean, se, margin, points.frame.index, complete))
+    if found is not None:
+        (counts, mean, se), places = found.settled, np.flatnonzero(averaged)
+        if scale.is_identity:
+            values[places] = band(mean, se, margin, found.shapes.index, averaged[places])
+        else:
+            for which, nodes in found.batches(np.flatnonzero(~np.isnan(mean)), counts, 20_000):
+                values[places[which]] = support.response_means(estimates, nodes, scale, margin)
+    table = pd.DataFrame(values, new.frame.index, columns)
+    if (geometry := geometry_of(new.frame)) is not None:
+        # Geometry without a CRS was taken to be in the given one, or the fit's.
+        crs = where.get("crs") or (estimates.sites.space and estimates.sites.space.crs)
+        crs = geometry.crs or (None if str(crs).lower() == "planar" else crs)
+        table = type(new.frame)(table, geometry=geometry.array.copy(), crs=crs)
+    table.attrs = {"response": scale.response} | ({"support": "area"} if found else {})
+    return like(estimates, data, table, where)
+
+
+def simulate(
+    estimates: Estimates,
+    data: Any,
+    size: int | None,
+    seed: Any,
+    where: Where,
+    scale: Scale,
+    areas: bool | None,
+) -> Any:
+    """Joint draws of what `krige` predicts."""
+    count = 1 if size is None else check_count("size", size)
+    new, random = read_new(estimates, data, where), np.random.default_rng(seed)
+    found, averaged = Areas.among(estimates, new, areas)
+    if found is not None and not averaged.all():
+        shapes = new.shapes(estimates.study.sites, estimates.study.observations.where)
+        if not (shapes.isna() | shapes.is_empty).to_numpy()[~averaged].all():
+            raise SpatialResError(
+                "Points and polygons cannot be simulated in one call. Pass one kind, or "
+                "areas=False for the polygons' centroids."
+            )
+    places = len(averaged) if found is None else int(found.settled[0].sum())
+    needed = 40.0 * (places + len(estimates.sites)) * count
+    check_memory(needed, f"Simulating {count:,} times", "Use a smaller size, with several seeds.")
+    values = np.full((len(averaged), count), np.nan)
+
+    def draws(terms: Any, linear: Linear) -> Any:
+        mean, errors = drawn_errors(estimates, terms, linear, random, count)
+        return mean[:, None] + errors
+
+    if found is None:
+        rows, linear, complete = locate(estimates, new)
+        if len(rows):
+            values[complete] = scale.inverse(draws(estimates.errors.terms(rows), linear))
+    else:
+        for _, nodes in found.batches(np.arange(len(found.shapes)), found.settled[0], places + 1):
+            drawn = draws(nodes.terms, nodes.linear)
+            values[averaged] = support.averaged(estimates, nodes, scale, drawn)
+    table = pd.DataFrame(values, new.frame.index)
+    if Raster.find(data) is None:
+        return table[0].rename("simulated") if size is None else table
+    table.attrs = {"response": scale.response}
+    stack = like(estimates, data, table, where).to_dataarray("draw", "simulated")
+    stack = stack.assign_coords(draw=np.arange(count))
+    stack.encoding |= {"grid_mapping": "spatial_ref"} if "spatial_ref" in stack.coords else {}
+    return stack.isel(draw=0, drop=True) if size is None else stack
+
+
+def like(estimates: Estimates, data: Any, table: pd.DataFrame, where: Where) -> Any:
+    """A table of the rows of `data`, on its grid if it is a raster."""
+    if (raster := Raster.find(data)) is None:
+        return table
+    if raster.crs is None and estimates.sites.space is not None:
+        raster = replace(raster, crs=NewRows(table, where).assumed_crs(estimates.sites))
+    return raster.holding(table)
