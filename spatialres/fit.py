@@ -40,7 +40,7 @@ from spatialres.inference.reference_grid import reference_grid
 from spatialres.inference.scales import scale_of
 from spatialres.inference.tables import coefficients, method_of
 from spatialres.internal import internal
-from spatialres.variography.model import VariogramModel
+from spatialres.variography.model import as_model
 
 _SAME: Any = ...
 
@@ -69,10 +69,7 @@ class Request(NamedTuple):
                 "variance, weights and method; effort goes in offset(log(area)), and trials in "
                 "cbind(successes, failures)."
             )
-        correlation = self.correlation
-        if type(correlation).__module__.startswith("skgstat"):
-            correlation = VariogramModel.from_skgstat(correlation)
-        sigma = self.sigma
+        correlation, sigma = as_model(self.correlation), self.sigma
         if isinstance(sigma, str) and sigma == "sill":
             if not hasattr(correlation, "sill"):
                 raise SpatialResError(

@@ -56,7 +56,7 @@ class NewTerms(NamedTuple):
                 # An effect is its loadings' product, and any other leaf is 1 on the diagonal.
                 effect = not hasattr(pieces[0].leaf, "domain")
                 lost += gone * weight * (own.places[first:, 0] ** 2 if effect else 1.0)
-                kept = np.append(np.ones(first), ~gone)[:, None]
+                kept = np.append(np.ones(first), np.where(gone, 0.0, 1.0))[:, None]
                 pieces = (*pieces, Piece(_Switch(), Support(own.groups, kept)))
             components.append(Component(weight, pieces))
         for levels, loadings in self.fresh:

@@ -178,7 +178,7 @@ class Areas:
         entries = sizes[kept] / totals[owners], (owners, np.arange(len(owners)))
         weights = csr_array(entries, shape=(len(which), len(owners)))
         terms = self.estimates.errors.terms(rows).within(owners)
-        return Nodes(rows, linear, terms, weights, totals)
+        return Nodes(rows, linear, terms, weights, totals.astype(float))
 
     def _check_size(self, placed: Floats, owners: Ints, which: Ints) -> None:
         fitted = self.estimates.sites.located()[1][:, :2]

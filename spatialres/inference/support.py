@@ -20,7 +20,7 @@ _ORDERS, _DRAWS = 8, 400
 _FACTORIALS = np.array([math.factorial(k) for k in range(1, _ORDERS + 1)])
 
 
-def response_means(estimates: Estimates, nodes: Nodes, scale: Scale, margin: float) -> Floats:
+def response_means(estimates: Estimates, nodes: Nodes, scale: Scale, margin: Floats) -> Floats:
     """The `mean`, `se`, `lower` and `upper` of each area, as columns."""
     weights = nodes.weights
     centre, se = kriged(estimates, nodes.rows, nodes.linear, True)
@@ -32,7 +32,7 @@ def response_means(estimates: Estimates, nodes: Nodes, scale: Scale, margin: flo
     errors = drawn_errors(estimates, nodes.terms, nodes.linear, random, _DRAWS)[1] / spread[:, None]
     kept = (1 - _averaged_out(estimates, nodes) / spread**2)[:, None].clip(0) * (se > 0)[:, None]
     first = weights @ (series[:, [1]] * errors) / np.where(linear > 0, linear, 1.0)[:, None]
-    variance, own, guide = linear**2, (1.0, errors), (1.0, first)
+    variance, own, guide = linear**2, (np.ones_like(kept), errors), (np.ones_like(first), first)
     for k in range(2, _ORDERS + 1):
         own = own[1], errors * own[1] - (k - 1) * kept * own[0]
         guide = guide[1], first * guide[1] - (k - 1) * guide[0]

@@ -108,7 +108,7 @@ def _on_neighbors(shared: tuple[Kernel, Floats, list[Metric], list[Search]], who
         cross = _covariances(matrix, given, piece)
         pieces.append(_Sum(given, _solved(dense.factor(matrix, given), cross[None])[0]))
     given, where = np.unique(np.concatenate([each.rows for each in pieces]), return_inverse=True)
-    weights = np.bincount(where, np.concatenate([each.weights for each in pieces]))
+    weights: Any = np.bincount(where, np.concatenate([each.weights for each in pieces]))
     if len(pieces) == 1:
         explained = weights @ cross
     else:

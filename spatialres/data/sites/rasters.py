@@ -164,7 +164,7 @@ class Raster:
         frame = pd.DataFrame(
             {name: self._spread(_dated(each)).ravel() for name, each in columns.items()}
         )
-        frame.attrs[CELLS] = Cells(self.axes, self.crs and self.crs.to_wkt())
+        frame.attrs[CELLS] = Cells(self.axes, self.crs.to_wkt() if self.crs else None)
         if any(CODES_GIVEN in each.attrs for each in layers.data_vars.values()):
             frame.attrs[CODES_GIVEN] = True
         return frame
