@@ -184,3 +184,23 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"numpy", "pandas", "numba", "matplotlib"} & set(loaded.stdout.split())
+
+
+def test_figure_options(folder):
+    data = plain.field(30).merge(pd.DataFrame({"day": range(4)}), "cross")
+    data.assign(y=np.sin(np.arange(120) ** 2), depth=data["day"]).to_csv("days.csv", index=False)
+    source = ["days.csv", "y", "--coords", "east", "north"]
+    look = ["--color", "#123456", "--marker", "s", "--size", "5", "--title", "$x$", "-o", "f.svg"]
+    for line in (
+        ["variogram", *source, "--time", "day", "--time-lags", "2", "--model", "exponential*ar1"],
+        ["variogram", *source, "--groups", "day", "--by-group", "--model", "best", "--panels"],
+        ["variogram", *source, "--z", "depth", "--directions", "0/0,0/90", "--cutoff", "3"],
+        ["variogram", *source, "--bins", "log,9", "--model", "ratio+spherical", "--log", "xy"],
+        ["clusters", "field.csv", *source[1:], "--permutations", "999"],
+    ):
+        assert json.loads(run(*line, *look, "--json").stdout)["column"] == "y"
+        assert "#123456" in (folder / "f.svg").read_text(encoding="utf-8")
+    run("bubble", *source, "--by", "day", "--vmax", "2", *look)
+    run("acf", "lake_huron.csv", "level", "--time", "year", *look)
+    assert "no colour" in run("bubble", *source, "--color", "rde", fails=True).stderr
+    assert "-o" in run("variogram", *source, "--log", "x", fails=True).stderr

@@ -231,6 +231,46 @@ def bubble(file: Path, column: str, **given: Any) -> None:
 
 @click.command()
 @_source
+@shared.in_space
+@shared.in_groups
+@click.option("--neighbors", type=int, metavar="K", help="The K nearest sites (8).")
+@click.option("--distance", type=float, help="Instead, all sites within this distance.")
+@click.option(
+    "--weights", type=click.Choice(["queen", "rook"]), help="Instead, polygons that touch."
+)
+@click.option("--permutations", type=int, help="By default enough to pass the correction.")
+@click.option("--alpha", type=float, help="The level of the test (0.05).")
+@click.option("--adjust", help="The correction: fdr (the default), holm, bonferroni or none.")
+@click.option("--seed", type=int, help="Of the permutations (0).")
+@shared.outline_file
+@_outputs
+@_look
+@click.option("--scalebar/--no-scalebar", default=None, help="By default, if the unit is known.")
+@shared.reading
+def clusters(file: Path, column: str, **given: Any) -> None:
+    """Local Moran's I of a column, and the map of its clusters.
+
+    \b
+    Example:
+      spatialres clusters counties.gpkg residual --weights queen -o map.png --table local.csv
+    """
+    look, data = _styled(given, "scalebar", "outline"), shared.load_checked(file, given)
+    look["outline"] = shared.load_outline(given["outline"], given)
+    names = "neighbors", "distance", "weights", "permutations", "alpha", "adjust", "seed"
+    result = sr.local_moran(data, column, **shared.only_given(given, *names), **shared.where(given))
+    table = result.table.rename_axis(result.table.index.name or "row")
+    written = _write(given, table, lambda ax: sr.plot.clusters(result, ax=ax, **look), (6.6, 5.0))
+
+    def numbers() -> dict[str, Any]:
+        names = "method", "permutations", "alpha", "adjust", "notes"
+        found = {"column": column} | {name: getattr(result, name) for name in names}
+        return found | {"sites": table.reset_index().to_dict("records")}
+
+    shared.finish(numbers if given["as_json"] else None, [result], written)
+
+
+@click.command()
+@_source
 @shared.in_time
 @shared.in_groups
 @click.option("--lags", type=int, help="How many; by default 10·log10(rows).")

@@ -12,6 +12,7 @@ have a `scalebar` where the unit is known and one scale holds across the map.
 """
 
 from spatialres.plot.bubbles import bubble
+from spatialres.plot.classes import clusters, folds
 from spatialres.plot.effects import effect, means, profile
 from spatialres.plot.interactions import interaction
 from spatialres.plot.lags import cloud, correlogram, variogram_map
@@ -26,9 +27,11 @@ __all__ = [
     "acf",
     "bubble",
     "cloud",
+    "clusters",
     "correlogram",
     "effect",
     "field",
+    "folds",
     "interaction",
     "kriging",
     "matrix",

@@ -40,18 +40,14 @@ class Layer:
     @classmethod
     def at(cls, source: Any, sites: Sites, values: Floats, name: str, where: Where) -> Layer:
         """`source` is the frame, raster or fit that the sites are rows of."""
-        import shapely
-
-        data, polygons = source, None
+        data = source
         if isinstance(source, Fit):
             observations = source.estimates.study.observations
             data, where = observations.frame, observations.where | where
         if isinstance(data, pd.Series) and data.dtype.name == "geometry":
             data = as_frame(data)
         shapes = shapes_of(data, where.get("coords")) if isinstance(data, pd.DataFrame) else None
-        if shapes is not None:
-            own = np.asarray(shapes.to_numpy(), dtype=object)[sites.rows]
-            polygons = own if (shapely.get_dimensions(own) == 2).all() else None
+        polygons = None if shapes is None else polygons_among(shapes.to_numpy()[sites.rows])
         return cls(*sites.located(), values, name, polygons, is_xarray(source))
 
     @property
@@ -66,6 +62,16 @@ class Layer:
             polygons=None if self.polygons is None else self.polygons[rows],
             title=title,
         )
+
+
+def polygons_among(shapes: Any) -> Any:
+    """The shapes as an array if all are areas, and otherwise None."""
+    import shapely
+
+    if shapes is None:
+        return None
+    shapes = np.asarray(shapes, dtype=object)
+    return shapes if (shapely.get_dimensions(shapes) == 2).all() else None
 
 
 def name_of(source: Any, values: str) -> str:

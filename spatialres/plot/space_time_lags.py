@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from spatialres.errors import SpatialResError
 from spatialres.fit import Fit
 from spatialres.plot import style
-from spatialres.plot.curves import is_whitened, space_time_curve, time_lag_name
+from spatialres.plot.curves import is_whitened, space_time_curve
 from spatialres.plot.look import CELLS, Look, beyond
 from spatialres.variography.empirical import Variogram
 
@@ -56,13 +56,13 @@ def space_time(result: Variogram, model: Any = None, *, ax: Any = None, **look: 
             lags = np.linspace(1e-9, 1, 100) * edges[-1]
             surface = [curve.mean(lags, step) for step in steps]
             lines = panel.contour(lags, steps, surface, 5, colors="white", linewidths=0.8)
-            for text in panel.clabel(lines, fmt="%g", fontsize="x-small"):
-                text.set_color("black")
+            panel.clabel(lines, fmt="%g", fontsize="x-small")
         panel.axvline(0, color=panel.get_facecolor(), linewidth=1.5)
         panel.yaxis.set_major_locator(MaxNLocator(8, integer=True))
         style.distances(panel.xaxis, "Distance", result.unit.name, result.cutoff)
         style.label(panel, title=title if curve else None)
-    style.label(axes[0], y=f"Time lag (steps of {time_lag_name(result, 1).removeprefix('lag ')})")
+    step = "" if str(result.time_step) == "1" else f" of {result.time_step}"
+    style.label(axes[0], y=f"Time lag (steps{step})")
     text = own.get("label", f"Semivariance of {result.label}")
     style.colorbar(axes[-1], image, text, extend=beyond(image.norm, values))
     return axes[0] if len(axes) == 1 else axes

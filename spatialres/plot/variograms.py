@@ -84,8 +84,10 @@ def variogram(
         panels.setdefault(key, []).append(branch)
     check_panels(len(panels))
     if log is None:
-        lags = branches[0].table["lag"]
-        log = "x" if len(lags) > 4 and lags.median() < 0.2 * lags.max() else False
+        edges = np.unique(branches[0].result.table["upper"])[1:]
+        steps, ratios = np.diff(edges), edges[1:] / edges[:-1]
+        geometric = len(steps) > 3 and np.allclose(ratios[-3:], ratios[-1])
+        log = "x" if geometric and steps[-1] > 1.01 * steps[-2] else False
     log = "xy" if log is True else log and check_choice("log", log, ("x", "y", "xy"))
     axes = style.panels(ax, len(panels), 2 if len(panels) <= 4 else 3, sharex=True, sharey=True)
     own, first = Look.of(look), branches[0].result
@@ -199,16 +201,14 @@ def _draw(
             gamma = model(lags, branch.direction, branch.dip, branch.time_lag)
         usual = series.usually(style.color(k)).line(linestyle=dash)
         line = ax.add_artist(Line2D(factor * lags, gamma, **usual))  # It sets no limits.
-        if len(members) == 1:
-            series.add(line, text)
-        else:
-            overlay.kept.setdefault("models", {})[text] = usual["linestyle"]
+        series.add(line).set_label(text if len(members) == 1 else "_")
+        overlay.kept.setdefault("models", {})[line] = text
         top = max(top, min(gamma[-1], 1.5 * top))
     if branch.flat:
         color = series.usually(style.color(len(branch.curves))).get("color")
         series.add(ax.axhline(1, color=color, label="Expected if the fit is right"))
     points = series.usually(style.ink())
-    dots = ax.scatter(x, table["gamma"], **points.points(zorder=3))
+    dots = ax.scatter(x, table["gamma"], **points.points(zorder=3, clip_on=bool((x > 0).all())))
     series.add(dots, None)
     if not (branch.curves or branch.flat) and (len(members) > 1 or look.has(*LINES)):
         series.add(ax.plot(x, table["gamma"], **points.line(linewidth=0.9))[0])
@@ -244,8 +244,8 @@ def _finish(ax: Axes, branches: list[_Branch], log: str, small: bool) -> None:
     for axis, values in zip((ax.xaxis, ax.yaxis), points.T, strict=True):
         if axis.axis_name in log:  # type: ignore[attr-defined]
             style.logarithmic(axis, values)
-    for drawn, _ in dots or ():  # A dot at distance 0 stays whole.
-        drawn.set_clip_on(not (drawn.get_offsets()[:, 0] == 0).any())
+    for line in overlay.kept.get("models", ()) if overlay.shared else ():
+        line.set_label("_")  # Colours name the series, and dashes the models.
     overlay.settle()
 
 
@@ -302,10 +302,13 @@ def _mark(ax: Axes, model: Curve, result: Variogram, factor: float, color: Any) 
 def _legend(ax: Axes) -> None:
     overlay = Overlay.on(ax)
     handles, names = overlay.entries()
-    for name, dash in overlay.kept.get("models", {}).items():
-        handles.append(Line2D([], [], color=style.ink(), linestyle=dash))
+    models = overlay.kept.get("models", {}) if overlay.shared else {}
+    for name in dict.fromkeys(models.values()):
+        lines = [line for line, own in models.items() if own == name]
+        handles.append(key := Line2D([], []))
+        key.update_from(lines[0])
+        key.set_color(lines[0].get_color() if len(lines) == 1 else style.GREY)
         names += style.shortened([name], 48)
-    crowded = len(names) > 6 and overlay.shared
     wide = len(names) > 3 and not overlay.shared
     if "scale" in overlay.kept:
         scale, most = overlay.kept["scale"]
@@ -315,18 +318,20 @@ def _legend(ax: Axes) -> None:
             size = np.sqrt(max(scale * count, _SMALLEST_DOT))
             handles.append(Line2D([], [], ls="", marker="o", ms=size, mew=0, color=style.ink()))
             names.append(counted(count, "pair"))
-    if crowded:
+    if not handles:
+        return
+    ax.get_xlim()  # Brings the limits up to date.
+    x, y = (ax.transScale + ax.transLimits).transform(np.concatenate(overlay.kept["points"])).T
+    tall, broad = (0.06 + 0.065 * len(names), 0.42) if overlay.shared else (0.32, 0.65)
+    corners = {
+        f"{height} {side}": np.count_nonzero(level & near)
+        for height, level in (("lower", y < tall), ("upper", y > 1 - tall))
+        for side, near in (("right", x > 1 - broad), ("left", x < broad))
+    }
+    place = min(corners, key=lambda corner: corners[corner])
+    if overlay.shared and corners[place]:
         style.legend_aside(ax, handles, names, "")
-    elif handles:
-        ax.get_xlim()  # Brings the limits up to date.
-        x, y = (ax.transScale + ax.transLimits).transform(np.concatenate(overlay.kept["points"])).T
-        tall = min(0.6, 0.08 + 0.065 * max(len(names), 4))
-        corners = {
-            f"{height} {side}": np.count_nonzero(level & near)
-            for height, level in (("lower", y < tall), ("upper", y > 1 - tall))
-            for side, near in (("right", x > 0.35), ("left", x < 0.65))
-        }
-        place = min(corners, key=lambda corner: corners[corner])
+    else:
         style.legend(
             ax, handles, names, loc=place, framealpha=0.85, edgecolor="0.85", ncols=1 + wide
         )

@@ -1,0 +1,143 @@
+"""Maps of classes: local clusters, and the folds of a cross-validation."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, is_color_like
+from matplotlib.image import AxesImage
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from spatialres.diagnostics.clusters import LocalMoran
+from spatialres.diagnostics.folds import SpatialFolds
+from spatialres.display import with_unit
+from spatialres.errors import SpatialResError
+from spatialres.plot import fills, style
+from spatialres.plot.layers import Layer, polygons_among
+from spatialres.plot.look import MARKS, POINTS, Look
+from spatialres.plot.view import View, framed
+
+# Each class's colour, and a marker that tells it apart without colour.
+_CLUSTERS = {
+    "high-high": (style.VERMILION, "^"),
+    "low-low": (style.BLUE, "v"),
+    "high-low": ("#F5BE85", "D"),
+    "low-high": ("#9AD1F0", "s"),
+    "not significant": ("#dcdcdc", "o"),
+    "no neighbours": ("#555555", "X"),
+}
+_CORRECTIONS = {"fdr": "FDR", "holm": "Holm", "bonferroni": "Bonferroni", "none": "uncorrected"}
+_LEAST_CELLS = 400  # Fewer points on a lattice are sites, and not a surface.
+
+
+def clusters(
+    result: LocalMoran,
+    *,
+    outline: Any = None,
+    scalebar: bool | None = None,
+    ax: Axes | None = None,
+    **look: Any,
+) -> Axes:
+    """The cluster map of `local_moran`, with the count of each class.
+
+    A list of colours or markers goes to high-high, low-low, high-low, low-high and not significant.
+    `label` heads the legend.
+    """
+    if not isinstance(result, LocalMoran):
+        raise SpatialResError("This figure takes the result of local_moran().")
+    own, names = Look.of(look, POINTS), list(_CLUSTERS)
+    codes = pd.Index(names).get_indexer(result.table["cluster"].astype(str))
+    given = [*own.without("label").each(names[:-1]), Look()]
+    if is_color_like(own.get("color")):  # One colour is for what was found.
+        given[4] = given[4].without("color")
+    looks = {
+        f"{name.capitalize().replace('-', '–')} ({np.sum(codes == k):,})": each.over(
+            color=_CLUSTERS[name][0], marker=_CLUSTERS[name][1], zorder=2 if k < 4 else 1.5
+        )
+        for k, (name, each) in enumerate(zip(names, given, strict=True))
+    }
+    layer = Layer(*result.sites.located(), codes, "", polygons_among(result.shapes))
+    ax = style.one_panel(ax)
+    title = f"Local Moran's I\n{_CORRECTIONS[result.adjust]}, α = {result.alpha:g}"
+    _classes(ax, layer, looks, own, own.get("label", title))
+    style.label(ax, title=f"Clusters of {result.label}")
+    framed([ax], [layer], outline, scalebar)
+    return ax
+
+
+def folds(
+    result: SpatialFolds,
+    fold: int | None = None,
+    *,
+    outline: Any = None,
+    scalebar: bool | None = None,
+    ax: Axes | None = None,
+    **look: Any,
+) -> Axes:
+    """Each site's fold from `spatial_folds`; or one `fold`'s test, training and buffer sites."""
+    if not isinstance(result, SpatialFolds):
+        raise SpatialResError("This figure takes the result of spatial_folds().")
+    own, codes, count = (
+        Look.of(look, POINTS),
+        result.table["fold"].to_numpy(),
+        result.get_n_splits(),
+    )
+    names = [f"Fold {k}" for k in range(count)]
+    colors = [style.color(k, count) for k in range(count)]
+    if fold is not None:
+        if fold not in range(count):
+            raise SpatialResError(f"fold is a number from 0 to {count - 1}, not {fold!r}.")
+        rows = pd.DataFrame(index=result.table.index) if result.labelled else None
+        train, test = next(islice(result.split(rows), fold, None))
+        places = np.arange(len(codes)) if result.labelled else result.sites.rows
+        codes = 2 - 2 * np.isin(places, test) - np.isin(places, train)
+        names, colors = ["Test", "Training", "Buffer"], [style.VERMILION, style.BLUE, "#dcdcdc"]
+    looks = {
+        f"{names[k]} ({np.sum(codes == k):,})": each.over(
+            color=colors[k], marker=style.MARKERS[k % len(style.MARKERS)]
+        )
+        for k, each in enumerate(own.without("label").each(names))
+    }
+    layer, ax = Layer(*result.sites.located(), codes, ""), style.one_panel(ax)
+    _classes(ax, layer, looks, own, own.get("label", ""))
+    factor, unit = style.readable(layer.space.unit.name, result.block)
+    blocks = f"Blocks of at least {with_unit(result.block / factor, unit)}"
+    style.label(ax, title=blocks if fold is None else f"Fold {fold}")
+    framed([ax], [layer], outline, scalebar)
+    return ax
+
+
+def _classes(ax: Axes, layer: Layer, looks: dict[str, Look], given: Look, title: str) -> None:
+    """Draw the rows whose values are positions in `looks`, with a legend of those that occur."""
+    view, codes = View.on(ax, [layer]), layer.values
+    xy, keys = view.place(layer.coordinates, layer.space), {}
+    marked = given.has("marker", "markersize")
+    gridded = not given.has(*MARKS) and len(xy) > _LEAST_CELLS and fills.lattice(xy)
+    areal = (layer.polygons is not None and not marked) or gridded
+    filled = areal and len(fills.by_place(xy, codes)[0]) == len(xy)  # Classes have no mean.
+    if filled:
+        colors = ListedColormap([look.get("color") for look in looks.values()])
+        ramp = given.without("color").ramp(colors, -0.5, len(looks) - 0.5)
+        image = fills.fill(ax, view, layer, given, ramp)[0]
+        if isinstance(image, AxesImage):
+            image.set_interpolation_stage("rgba")
+    size, many = np.clip(5000 / len(xy), 2, 36), len(xy) > 1000
+    for k, (name, look) in enumerate(looks.items()):
+        if not (rows := codes == k).any():
+            continue
+        if filled:
+            keys[name] = Patch(facecolor=look.get("color"), edgecolor="0.45", linewidth=0.4)
+            continue
+        rim = {} if many else {"edgecolors": "0.3", "linewidths": 0.3}
+        ax.scatter(*xy[rows].T, **look.points(s=size, rasterized=many, **rim))
+        marks = look.without("markersize").marked_line(linestyle="", markersize=6)
+        keys[name] = Line2D([], [], **marks)
+    style.legend(
+        ax, list(keys.values()), list(keys), title=title, loc="center left",
+        bbox_to_anchor=(1, 0.5), frameon=False, handlelength=1.2, alignment="left",
+    )  # fmt: skip
