@@ -196,7 +196,7 @@ def test_figure_options(folder):
         ["variogram", *source, "--groups", "day", "--by-group", "--model", "best", "--panels"],
         ["variogram", *source, "--z", "depth", "--directions", "0/0,0/90", "--cutoff", "3"],
         ["variogram", *source, "--bins", "log,9", "--model", "ratio+spherical", "--log", "xy"],
-        ["clusters", "field.csv", *source[1:], "--permutations", "999"],
+        ["clusters", "field.csv", *source[1:], "--adjust", "none", "--alpha", "0.3"],
     ):
         assert json.loads(run(*line, *look, "--json").stdout)["column"] == "y"
         assert "#123456" in (folder / "f.svg").read_text(encoding="utf-8")

@@ -64,7 +64,7 @@ def test_a_second_call_adds_a_series(kind, fits):
         after[:, 1] >= before[:, 1] - slack
     ).all()
     ax.figure.canvas.draw()
-    with pytest.raises(TypeError, match="colr"):
+    with pytest.raises(sr.SpatialResError, match="mean color"):
         draw(fits[0], colr="red")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize, is_color_like,
 from matplotlib.markers import MarkerStyle
 
 from spatialres.arrays import Floats
+from spatialres.data.sites.sites import Where
 from spatialres.errors import SpatialResError, listed
 from spatialres.plot import style
 
 _SPELLINGS = {
-    "color": "c",
+    "color": "c colour",
     "marker": "",
     "markersize": "ms size s",
     "markerfacecolor": "mfc facecolor facecolors",
@@ -51,10 +53,13 @@ class Look:
         """The look among these keywords, and the others."""
         given: dict[str, Any] = {}
         others = {key: v for key, v in options.items() if _ALIASES.get(key, key) not in known}
+        for key in others.keys() - Where.__annotations__.keys():
+            if near := get_close_matches(key, known, 1, 0.8):
+                raise SpatialResError(f"{key}= is not a keyword here. Did you mean {near[0]}=?")
         for key, value in options.items():
             if key not in others and value is not None:
                 if (name := _ALIASES.get(key, key)) in given:
-                    raise TypeError(f"{name} is given twice, once as {key!r}")
+                    raise SpatialResError(f"{name} is given twice, once as {key}=. Give it once.")
                 given[name] = np.sqrt(value).tolist() if key == "s" else value
         return cls(given), others
 
@@ -62,7 +67,10 @@ class Look:
     def of(cls, options: Mapping[str, Any], known: Any = SERIES) -> Look:
         look, others = cls.split(options, known)
         if others:
-            raise TypeError(f"unexpected keyword {listed(map(repr, sorted(others)))}")
+            raise SpatialResError(
+                f"{next(iter(others))}= is not a keyword of this figure. Its look is set by "
+                f"{listed(known, len(known))}."
+            )
         return look
 
     def get(self, name: str, default: Any = None) -> Any:

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from spatialres.arrays import Floats
 from spatialres.data.sites.frames import as_frame
-from spatialres.data.sites.rasters import is_xarray
+from spatialres.data.sites.rasters import Raster, is_xarray
 from spatialres.data.sites.sites import Sites, read_sites
 from spatialres.data.sites.sources import read_sample
 from spatialres.errors import SpatialResError, check_choice, listed
@@ -44,9 +44,12 @@ def surface(
     """A map of values by colour: polygons and grids are filled, and other sites are dots.
 
     A list or dict of fits, a list of columns, the column `by`, or a frame of `values` such as
-    `fit.simulate(new, size=4)` gives a panel for each, on one colour scale.
+    `fit.simulate(new, size=4)` gives a panel for each, on one colour scale. So does a raster's
+    third dimension.
     """
     look, where = Look.split(options, (*POINTS, *RAMP))
+    if by is None and (raster := Raster.find(source)) is not None and len(raster.others) == 1:
+        by = str(raster.others[0])
     layers = read_layers(source, values, residuals, by, where)
     if len({layer.name for layer in layers}) > 1:
         named = getattr(values, "attrs", {}).get("response", "Value")

@@ -262,7 +262,8 @@ def dots(ax: Axes, x: Any, y: Floats, **options: Any) -> tuple[Any, Ints]:
     shown = drawable(y - np.nanmedian(y), *([x] if x.dtype.kind == "f" else []))
     many = len(shown) > 500
     style = {"s": 5 if many else 14, "color": ink(), "alpha": 0.3 if many else 0.55} | options
-    drawn = ax.scatter(x[shown], y[shown], **{"linewidths": 0, "rasterized": many} | style)
+    marks: dict[str, Any] = {"linewidths": 0, "rasterized": many} | style
+    drawn = ax.scatter(x[shown], y[shown], **marks)
     if len(shown) < len(y):
         note = f"{len(shown):,} of {len(y):,} points"
         backing = {"facecolor": ax.get_facecolor(), "alpha": 0.8, "linewidth": 0, "pad": 1}

@@ -234,9 +234,12 @@ def _finish(ax: Axes, branches: list[_Branch], log: str, small: bool) -> None:
         most = max(pairs.max() for _, pairs in dots if len(pairs)) if not small else 0
         most = max([most, *(each.table["pairs"].max() for each in branches if len(each.table))])
         scale = _LARGEST_DOT / most / (1.6 if small or len(dots) > 2 else 1)
-        overlay.kept["scale"] = scale, most
+        # Where most bins have few pairs, as log-spaced ones do, they must not all be specks.
+        usual = np.median(np.concatenate([pairs for _, pairs in dots]))
+        least = _SMALLEST_DOT * (2.5 if usual < most / 4 else 1)
+        overlay.kept["scale"] = scale, most, least
         for drawn, pairs in dots:
-            drawn.set_sizes(np.maximum(scale * pairs.to_numpy(), _SMALLEST_DOT))
+            drawn.set_sizes(np.maximum(scale * pairs.to_numpy(), least))
     points = np.concatenate(overlay.kept["points"])
     if small:
         points = pd.concat([each.table[["lag", "gamma"]] for each in branches]).to_numpy()
@@ -311,11 +314,11 @@ def _legend(ax: Axes) -> None:
         names += style.shortened([name], 48)
     wide = len(names) > 3 and not overlay.shared
     if "scale" in overlay.kept:
-        scale, most = overlay.kept["scale"]
+        scale, most, least = overlay.kept["scale"]
         ticks = MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]).tick_values(0, most)
         counts = [int(count) for count in ticks if 0 < count <= most]
         for count in sorted({counts[0], counts[-1]}):
-            size = np.sqrt(max(scale * count, _SMALLEST_DOT))
+            size = np.sqrt(max(scale * count, least))
             handles.append(Line2D([], [], ls="", marker="o", ms=size, mew=0, color=style.ink()))
             names.append(counted(count, "pair"))
     if not handles:
