@@ -236,3 +236,17 @@ def test_counts_are_shown_at_the_curves_offset():
     drawn = [line.get_ydata() for line in sr.plot.interaction(fit, "f", "g").lines]
     means = fit.marginal_means(["g", "f"], scale="response")["mean"]
     assert_allclose(np.ravel(drawn), means)
+
+
+def test_kriged_rasters_and_their_simulations():
+    import xarray
+
+    data = plain.field(30).rename(columns={"y": "v", "x": "u", "east": "x", "north": "y"})
+    fit = sr.gls("v ~ 1", data, sr.Exponential(0.3, 0.1), coords=["x", "y"])
+    steps = {"y": [0.2, 0.4, 0.6], "x": [0.1, 0.2, 0.3, 0.4]}
+    raster = xarray.DataArray(np.ones((3, 4)), steps, name="mask")
+    kriged, draws = fit.krige(raster), fit.simulate(raster, size=2, seed=0)
+    assert_allclose(sr.plot.kriging(kriged)[1].collections[0].get_array(), kriged["se"])
+    for ax, draw in zip(sr.plot.surface(draws), draws, strict=True):
+        assert_allclose(ax.collections[0].get_array(), draw)
+        assert_allclose(ax.collections[0].get_clim(), [draws.min(), draws.max()])

@@ -119,7 +119,7 @@ def _map(ax: Axes, view: View, layer: Layer, look: Look, series: str) -> _Drawn:
         return _bubbles(ax, means[:, :2], means[:, 2], f"{name}, mean at each place", look, series)
     across = np.clip(np.sqrt(len(xy) / 5), 22, 90) * np.ptp(page, axis=0) / page.max()
     grid = (max(int(across[0]), 1), max(int(across[1] / np.sqrt(3)), 1))
-    ramp = {"rasterized": True, "zorder": FILL} | _signed_ramp(look)
+    ramp: Any = {"rasterized": True, "zorder": FILL} | _signed_ramp(look)
     image = ax.hexbin(xy[:, 0], xy[:, 1], C=values, gridsize=grid, linewidths=0.2, **ramp)
     return _colored(image, f"{name}, mean of each cell", True)
 

@@ -115,7 +115,8 @@ def folds(
 def _classes(ax: Axes, layer: Layer, looks: dict[str, Look], given: Look, title: str) -> None:
     """Draw the rows whose values are positions in `looks`, with a legend of those that occur."""
     view, codes = View.on(ax, [layer]), layer.values
-    xy, keys = view.place(layer.coordinates, layer.space), {}
+    xy = view.place(layer.coordinates, layer.space)
+    keys: dict[str, Any] = {}
     marked = given.has("marker", "markersize")
     gridded = not given.has(*MARKS) and len(xy) > _LEAST_CELLS and fills.lattice(xy)
     areal = (layer.polygons is not None and not marked) or gridded

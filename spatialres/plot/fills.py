@@ -47,7 +47,7 @@ def fill(ax: Axes, view: View, layer: Layer, look: Look, ramp: dict[str, Any]) -
         if len(first) <= 1000:  # Pale dots need a rim.
             usual |= {"edgecolors": "0.35", "linewidths": 0.3}
         marks = look.without("color").points(**usual) | ramp | {"zorder": look.get("zorder", 2)}
-        dots = ax.scatter(*xy[first].T, c=means, **marks)
+        dots = ax.scatter(xy[first, 0], xy[first, 1], c=means, **marks)
         return dots, ", mean at each place" * (len(first) < len(xy))
     count = int(min(np.sqrt(len(xy) / 4), 300))
     edges = [np.linspace(axis.min(), axis.max(), count + 1) for axis in xy.T]
@@ -80,7 +80,8 @@ def cells(
     sums, counts = (np.bincount(cell, w, np.prod(shape)).reshape(shape) for w in (values, None))
     means = np.ma.masked_where(counts == 0, sums / np.maximum(counts, 1))
     if means.size <= _MOST_MESHED:
-        return ax.pcolormesh(*edges, means, **{"rasterized": True} | ramp), bool(counts.max() > 1)
+        mesh: Any = {"rasterized": True} | ramp
+        return ax.pcolormesh(*edges, means, **mesh), bool(counts.max() > 1)
     extent = edges[0][0], edges[0][-1], edges[1][0], edges[1][-1]
     image = ax.imshow(means, origin="lower", extent=extent, aspect="auto", **ramp)
     return image, bool(counts.max() > 1)

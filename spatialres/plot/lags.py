@@ -63,7 +63,7 @@ def variogram_map(
     cells = np.ma.masked_all((2 * side + 1,) * 2)
     cells[north + side, east + side] = gamma
     edges = (np.arange(-side, side + 2) - 0.5) * result.width
-    ramp = {"rasterized": True} | own.ramp("viridis", gamma.min(), np.quantile(gamma, 0.97))
+    ramp: Any = {"rasterized": True} | own.ramp("viridis", gamma.min(), np.quantile(gamma, 0.97))
     image = ax.pcolormesh(edges, edges, cells, **ramp)
     text = own.get("label", f"Semivariance of {result.label}")
     style.colorbar(ax, image, text, extend=beyond(image.norm, gamma))

@@ -143,7 +143,7 @@ class Look:
         return {name: value for name, value in self.given.items() if name in names}
 
 
-def beyond(norm: Normalize, values: Floats) -> str:
+def beyond(norm: Any, values: Floats) -> str:
     """Which ends of a colour bar point to values that it does not reach."""
     low, high = np.nanmin(values) < norm.vmin, np.nanmax(values) > norm.vmax
     return ("neither", "min", "max", "both")[int(low) + 2 * int(high)]
@@ -162,7 +162,7 @@ def _is_several(name: str, value: Any) -> bool:
 def _ramp_of(color: Any) -> LinearSegmentedColormap:
     """From pale to one colour, or between two through pale."""
     if not _is_several("color", color):
-        return LinearSegmentedColormap.from_list("own", [style.PALE, to_rgb(color)])
+        return LinearSegmentedColormap.from_list("own", [to_rgb(style.PALE), to_rgb(color)])
     if len(color) != 2:
         raise SpatialResError("color takes one colour, or two: for low and for high values.")
     return LinearSegmentedColormap.from_list("own", [color[0], style.PALE, color[1]])

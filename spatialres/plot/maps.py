@@ -114,9 +114,9 @@ def field(
         texts = ["" if pd.isna(each) else str(each) for each in labels]
         size = _label_size(texts, edges, np.array(ax.bbox.size) * 72 / ax.figure.dpi * 0.75)
         light = image.to_rgba(sample.values)[:, :3] @ [0.3, 0.59, 0.11] > 0.5
-        look: dict[str, Any] = {"ha": "center", "va": "center", "size": size, **style.LITERAL}
+        font: dict[str, Any] = {"ha": "center", "va": "center", "size": size, **style.LITERAL}
         for (x, y), text, is_light in zip(xy, texts, light, strict=True):
-            ax.text(x, y, text, color="black" if is_light else "white", **look)
+            ax.text(x, y, text, color="black" if is_light else "white", **font)
     for k, axis in enumerate((ax.xaxis, ax.yaxis)):
         axis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         axis.get_major_formatter().set_useOffset(False)  # type: ignore[attr-defined]

@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
-from matplotlib.markers import CARETRIGHTBASE
+from matplotlib.markers import CARETRIGHTBASE, MarkerStyle
 from matplotlib.ticker import MaxNLocator
 
 from spatialres.diagnostics.envelope import Envelope
@@ -154,7 +154,8 @@ def _split(result: Variogram, envelope: Envelope | None, models: Any, name: str)
     curves = [(space_time_curve if timed else curve_of)(model, result) for model in kept]
     whole, found = _Branch(result, table, envelope, curves, len(kept) < len(models), name), []
     dips = result.dips or [0.0] * len(result.directions)
-    for azimuth, dip in list(zip(result.directions, dips, strict=True)) or [(None, 0.0)]:
+    bearings: list[tuple[float | None, float]] = list(zip(result.directions, dips, strict=True))
+    for azimuth, dip in bearings or [(None, 0.0)]:
         part = whole
         if azimuth is not None:
             rows = (table["direction"] == azimuth) & (table.get("dip", 0.0) == dip)
@@ -277,7 +278,9 @@ def _mark(ax: Axes, model: Curve, result: Variogram, factor: float, color: Any) 
         style.hold(ax, 0, 1.07 * model.sill)
         top = ax.get_ylim()[1]
     offset = (8, -12) if model.nugget > 0.08 * top else (22, 3)
-    arrow = Line2D([0], [model.nugget], marker=CARETRIGHTBASE, color=color, transform=level)
+    arrow = Line2D(
+        [0], [model.nugget], marker=MarkerStyle(CARETRIGHTBASE), color=color, transform=level
+    )
     found = [
         ax.add_artist(arrow),
         note(f"nugget {number(model.nugget, 3)}", (0, model.nugget), offset, level),

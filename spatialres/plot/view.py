@@ -198,9 +198,9 @@ class View:
             across = np.array([-1, 1]) * (top - bottom) / 10 * self.aspect
             style.hold(ax, (left + right) / 2 + across, ax.dataLim.y0)
         ax.set_aspect(self.aspect)
-        for axis in (ax.xaxis, ax.yaxis):
-            if not isinstance(axis.get_major_formatter(), style.Plain):
-                axis.set_major_formatter(style.Plain())
+        for each in (ax.xaxis, ax.yaxis):
+            if not isinstance(each.get_major_formatter(), style.Plain):
+                each.set_major_formatter(style.Plain())
         narrow = right - left < 0.6 * (top - bottom) * self.aspect
         ax.xaxis.set_major_locator(MaxNLocator(3 if narrow else 4, steps=[1, 2, 5, 10]))
         ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
