@@ -57,7 +57,7 @@ def framed(axes: Any, layers: list[Layer], outline: Any, scalebar: bool | None) 
             ax.tick_params(labelleft=False)
 
 
-def _degrees(axis: Any, signs: str) -> None:
+def _degrees(axis: Any, signs: str, wide: bool = False) -> None:
     """Few ticks, at steps that divide a right angle, with the hemisphere for a sign."""
 
     def text(x: float, _: Any) -> str:
@@ -68,7 +68,9 @@ def _degrees(axis: Any, signs: str) -> None:
     span = np.ptp(axis.get_view_interval())
     steps = [1, 1.5, 3, 6, 9, 10] if span > 45 else [1, 2, 5, 10]
     bins = 5 if span > 45 or signs == "SN" else 4 if span > 0.5 else 3
-    axis.set(major_locator=MaxNLocator(bins, steps=steps), major_formatter=FuncFormatter(text))
+    axis.set(
+        major_locator=MaxNLocator(bins + 2 * wide, steps=steps), major_formatter=FuncFormatter(text)
+    )
 
 
 @dataclass(frozen=True)
@@ -207,7 +209,7 @@ class View:
         if self.polar is not None:
             label(ax, "From the pole towards 90° E (km)", "From the pole along 0° and 180° (km)")
         elif self.space.geographic:
-            _degrees(ax.xaxis, "WE")
+            _degrees(ax.xaxis, "WE", right - left > 2 * (top - bottom) * self.aspect)
             _degrees(ax.yaxis, "SN")
             label(ax, "Longitude", "Latitude")
         else:
