@@ -29,7 +29,7 @@ BLOCK = re.compile(
 )
 SECTIONS = {
     "The whole loop": "analyze Analysis read grid",
-    "Regression": "gls Fit compare select_order",
+    "Regression": "gls glm Fit compare select_order",
     "Correlation structures": "Exponential Gaussian Spherical Linear Ratio Matern AR1 ARMA CAR1 "
     "CompoundSymmetry Unstructured Sum Product",
     "Diagnostics in space": "variogram Variogram VariogramModel envelope moran correlogram "
@@ -37,6 +37,7 @@ SECTIONS = {
     "Models of several parts": "NestedModel SpaceTimeModel",
     "Clusters and folds": "local_moran spatial_folds",
     "Diagnostics in time": "acf pacf signature ljung_box runs_test shapiro",
+    "Diagnostics for counts": "dispersion_test zero_test",
     "Corrections and errors": "bonferroni sidak familywise_error SpatialResError",
 }
 INTRODUCTION = """# API reference
