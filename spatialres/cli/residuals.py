@@ -219,7 +219,7 @@ def bubble(file: Path, column: str, **given: Any) -> None:
     look, where = _styled(given, "by", "vmax", "scalebar"), shared.where(given)
     data, outline = shared.load_checked(file, given), shared.load_outline(given["outline"], given)
     count = len(read_layers(data, column, None, given["by"], where)) if given["by"] else 1
-    columns = min(count, 2 if count <= 4 else 3)
+    columns = 2 if count == 4 else min(count, 3)
     size = (6.4, 5.0) if count == 1 else (4.0 * columns + 0.6, 3.8 * -(-count // columns))
 
     def paint(ax: Any) -> None:

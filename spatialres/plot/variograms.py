@@ -237,7 +237,7 @@ def _finish(ax: Axes, branches: list[_Branch], log: str, small: bool) -> None:
         scale = _LARGEST_DOT / most / (1.6 if small or len(dots) > 2 else 1)
         # Where most bins have few pairs, as log-spaced ones do, they must not all be specks.
         usual = np.median(np.concatenate([pairs for _, pairs in dots]))
-        least = _SMALLEST_DOT * (2.5 if usual < most / 4 else 1)
+        least = _SMALLEST_DOT * (2.5 if usual < most / 2 else 1)
         overlay.kept["scale"] = scale, most, least
         for drawn, pairs in dots:
             drawn.set_sizes(np.maximum(scale * pairs.to_numpy(), least))
