@@ -34,13 +34,12 @@ class _Kernel(CPUDispatcher):
 
 def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     # No kernel is called from C, and leaving that wrapper out shortens the compilation.
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
-        function
-    )
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = numba.njit(**options)(function)
     if isinstance(compiled, CPUDispatcher):
         compiled.__class__ = _Kernel
         with suppress(RuntimeError):  # Neither the installation nor the user's cache is writable.
-            compiled._cache = _Cache(function)  # noqa: SLF001
+            vars(compiled).update(_cache=_Cache(function))
     return compiled
 
 

@@ -15,7 +15,7 @@ def gls(
     *,
     variance: str | None = None,
     weights: Any = None,
-    sigma: float | None = None,
+    sigma: float | str | None = None,
     method: str = "REML",
     solver: str = "auto",
     neighbors: int | None = None,
@@ -30,7 +30,7 @@ def gls(
 
     With `variance="~ f + log(x)"`, the log of a row's standard deviation is linear in those terms;
     `fitted` stands for the fitted mean. `weights` is a column, an expression or an array, and the
-    variance is proportional to its inverse. `sigma` holds σ.
+    variance is proportional to its inverse. `sigma` holds σ; "sill" takes it from a variogram model.
 
     `method` is "REML" or "ML". `solver` is "exact", "vecchia", or "auto", which is exact up to
     3,000 sites in a group. Vecchia adds neighbours until the answer settles, unless `neighbors`

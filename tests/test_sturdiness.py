@@ -1,13 +1,18 @@
 """Limits of size, unknown keywords, interruptions and full disks."""
 
+import signal
+from pathlib import Path
+
 import numba
 import numpy as np
 import plain
 import pytest
+from click.testing import CliRunner
 from plain import XY
 
 import spatialres as sr
 from spatialres import compiled, errors
+from spatialres.cli import main
 
 
 @pytest.mark.parametrize(
@@ -80,3 +85,31 @@ def test_an_interrupt_while_a_kernel_returns_stays_one(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(numba.core.serialize, "_unpickled_memo", Interrupting())
         kernel(values)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plain.field(30).to_csv("plots.csv", index=False)
+    job = ["analyze", "plots.csv", "y ~ x", "--coords", "east", "north", "--crs", "planar"]
+    return lambda *more: CliRunner().invoke(
+        main, [*job, "--families", "ratio", "--no-report", *more]
+    )
+
+
+@pytest.mark.parametrize("name", ["gpkg_plots.gpkg", "sqlite_a.gpkg", "(1) a!b's.gpkg"])
+def test_any_name_does_for_a_geopackage(command, name):
+    assert [command("--residuals", name).exit_code for _ in range(2)] == [0, 0]
+    assert len(sr.read(name)) == 30
+    assert Path(name).stat().st_mode == Path("plots.csv").stat().st_mode
+
+
+def test_an_output_that_fails_is_named_and_leaves_nothing(command, monkeypatch):
+    def full(*arguments, **options):
+        raise OSError(28, "No space left on device", "a stand-in")
+
+    monkeypatch.setattr(Path, "write_text", full)
+    assert "out.csv cannot be written: No space" in command("--residuals", "out.csv").output
+    monkeypatch.setattr(Path, "write_text", lambda *a, **k: signal.raise_signal(signal.SIGTERM))
+    assert command("--residuals", "out.csv").exit_code == 143
+    assert [path.name for path in Path().iterdir()] == ["plots.csv"]

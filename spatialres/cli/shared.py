@@ -6,7 +6,9 @@ import atexit
 import gc
 import json
 import math
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -35,6 +37,10 @@ class Commands(click.Group):
         thresholds = gc.get_threshold()
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        if threading.current_thread() is threading.main_thread():
+            # As an exception, so that half-written outputs are cleared away.
+            usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, usual))
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

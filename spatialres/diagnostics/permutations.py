@@ -6,6 +6,7 @@ Sites with the same number of equal weights then share a null distribution, but 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +27,7 @@ class Permutations:
 
     values: Floats
     links: sparse.csr_array
-    classes: dict[int, Ints]
+    classes: Mapping[int, Ints]
     uneven: Ints
 
     @classmethod

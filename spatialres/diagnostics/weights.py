@@ -79,7 +79,7 @@ def _shapes(source: Any, sites: Sites, where: Where) -> Any:
         frame = getattr(data, "frame", None) if hasattr(source, "params") else as_frame(source)
     if frame is None or len(frame) != len(sites) + sites.dropped:
         return None
-    shapes = shapes_of(frame, where.get("coords"))
+    shapes: Any = shapes_of(frame, where.get("coords"))
     shapes = getattr(frame, "geometry", None) if shapes is None else shapes
     return shapes.iloc[sites.rows] if hasattr(shapes, "geom_type") else None
 

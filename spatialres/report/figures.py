@@ -105,8 +105,15 @@ def kriged(analysis: Outcome, new: Any, rows: Any) -> Iterator[Drawing]:
     what = {"gaussian": "A new observation", "binomial": "The probability"}.get(
         fit.family, "The expected value"
     )
-    caption = f"{what} at each new row, by universal kriging from the best fit."
-    sheet = _sheet(plot.kriging, table, places, shape=((_WIDE, 4.4), 2, 2), **options)
+    caption, data = f"{what} at each new row", (table, places)
+    if rows.attrs.get("support") == "area" and hasattr(rows, "geometry"):
+        caption, data, options = (
+            "The mean over each area",
+            (rows, None),
+            {"outline": analysis.outline},
+        )
+    caption += ", by universal kriging from the best fit."
+    sheet = _sheet(plot.kriging, *data, shape=((_WIDE, 4.4), 2, 2), **options)
     yield Drawing("effects", "kriging", caption, sheet)
 
 

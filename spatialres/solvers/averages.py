@@ -13,7 +13,7 @@ from spatialres.solvers import blas, dense
 from spatialres.solvers.block_solver import Blocking, BlockSolver
 from spatialres.solvers.interpolation import links, neighbor_sets
 from spatialres.solvers.kernel import Kernel, fill, gather
-from spatialres.solvers.metric import Metric, Scaling
+from spatialres.solvers.metric import Metric
 from spatialres.solvers.neighbors import Search
 from spatialres.solvers.solver import Interpolation, Solver
 from spatialres.solvers.terms import Expansion
@@ -56,15 +56,9 @@ def interpolate_sums(
     tied, total = weights[:, targets].tocoo(), len(blocking.sizes)
     keys, part = np.unique(groups[tied.col] + total * tied.row.astype(int), return_inverse=True)
     owners, homes = np.divmod(keys, total)
-    both = both.take(np.append(np.arange(count), count + targets))
-    matrix = Kernel.of(both, count + len(targets))
-    fitted, cells = matrix.take(np.arange(count)), np.arange(count)[blocking.cells]
-    if blocking.repeats is not None:
-        fitted, columns = blocking.repeats.collapse(fitted, columns)
-    order, new = blocking.order(solver.planned, solver.scaling), count + np.arange(len(targets))
-    matrix = fitted._replace(features=np.vstack([fitted.features[order], matrix.features[new]]))
-    sums = _sums(csr_array((tied.data, (part, tied.col)), (len(keys), len(new))), len(order))
-    columns, ends = columns[order], np.append(0, np.cumsum(blocking.sizes))
+    matrix, metrics, columns = solver.arranged(both, columns, targets, groups)
+    parts = csr_array((tied.data, (part, tied.col)), (len(keys), len(targets)))
+    sums, ends = _sums(parts, len(columns)), np.append(0, np.cumsum(blocking.sizes))
 
     found = np.zeros((len(sums), columns.shape[1] + 1))
     whole = exact | (blocking.sizes[homes] <= _FEW_GIVEN)
@@ -74,10 +68,8 @@ def interpolate_sums(
         tiles = [[sums[i] for i in chosen[k : k + _SUMS]] for k in range(0, len(chosen), _SUMS)]
         found[chosen] = np.vstack(list(map_tiles(_on_all, shared, tiles, label="Kriging")))
     if not whole.all():
-        metrics = Scaling.of(both).metrics(both, np.append(blocking.groups, groups))
-        metrics = [each.take(np.append(cells[order], new)) for each in metrics]
         metrics = [Metric(in_three_dimensions(points), codes) for points, codes in metrics]
-        searches = [Search.of(*each.take(np.arange(len(order)))) for each in metrics]
+        searches = [Search.of(*each.take(np.arange(len(columns)))) for each in metrics]
         job, rest = (matrix, columns, metrics, searches), [sums[k] for k in np.flatnonzero(~whole)]
         found[~whole] = list(map_tiles(_on_neighbors, job, rest, label="Kriging"))
     first = np.unique(blocking.groups, return_index=True)[1]

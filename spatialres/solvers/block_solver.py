@@ -12,9 +12,9 @@ import numpy as np
 from spatialres.arrays import Floats, Ints
 from spatialres.data.sites.groups import connected_groups
 from spatialres.solvers.blocks import BlockWhitener
-from spatialres.solvers.interpolation import interpolate
+from spatialres.solvers.interpolation import interpolate, links
 from spatialres.solvers.kernel import Kernel
-from spatialres.solvers.metric import Scaling
+from spatialres.solvers.metric import Metric, Scaling
 from spatialres.solvers.ordering import maxmin_order, shuffled_by_value
 from spatialres.solvers.plan import NEIGHBORHOODS, BlockPlan, Neighborhood
 from spatialres.solvers.repeats import CollapsedWhitener, Repeats
@@ -183,40 +183,28 @@ class BlockSolver(Solver):
         return replace(self, blocking=blocking, neighborhood=None, given_plan=plan)
 
     def interpolate(self, both: Expansion, columns: Floats) -> Interpolation:
-        count, blocking = len(columns), self.blocking
-        targets, groups = _links(both, blocking.groups)
+        blocking = self.blocking
+        targets, groups = links(both, blocking.groups)
         if not len(targets):
             return super().interpolate(both, columns)
+        matrix, metrics, columns = self.arranged(both, columns, targets, groups)
+        # Exact kriging costs rows² for each new point.
+        rows = float(blocking.sizes.max())
+        exact = self.neighborhood is None and (rows <= EXACT_ROWS or rows**2 * len(targets) < 5e11)
+        return Interpolation(targets, groups, *interpolate(matrix, metrics, columns, exact))
+
+    def arranged(
+        self, both: Expansion, columns: Floats, targets: Ints, groups: Ints
+    ) -> tuple[Kernel, list[Metric], Floats]:
+        """The matrix and metrics of the cells in order and then `targets`, and the cells' means."""
+        count, blocking = len(columns), self.blocking
         both = both.take(np.append(np.arange(count), count + targets))
         matrix = Kernel.of(both, count + len(targets))
         fitted, cells = matrix.take(np.arange(count)), np.arange(count)[blocking.cells]
         if blocking.repeats is not None:
             fitted, columns = blocking.repeats.collapse(fitted, columns)
-        order, new = (
-            blocking.order(self.planned, self.scaling),
-            np.arange(count, len(matrix.features)),
-        )
+        order, new = blocking.order(self.planned, self.scaling), count + np.arange(len(targets))
         features = np.vstack([fitted.features[order], matrix.features[new]])
         metrics = Scaling.of(both).metrics(both, np.append(blocking.groups, groups))
-        # Exact kriging costs rows² for each new point.
-        rows = float(blocking.sizes.max())
-        exact = self.neighborhood is None and (rows <= EXACT_ROWS or rows**2 * len(new) < 5e11)
-        means, explained = interpolate(
-            fitted._replace(features=features),
-            [metric.take(np.append(cells[order], new)) for metric in metrics],
-            columns[order],
-            exact,
-        )
-        return Interpolation(targets, groups, means, explained)
-
-
-def _links(both: Expansion, groups: Ints) -> tuple[Ints, Ints]:
-    """Each new row with each fitted group that some component ties it to."""
-    count, total, links = len(groups), groups.max() + 1, []
-    for component in both.components:
-        codes = component.groups()
-        home = np.full(codes.max() + 1, -1)
-        home[codes[:count]] = groups
-        tied = np.flatnonzero(home[codes[count:]] >= 0)
-        links.append(tied * total + home[codes[count + tied]])
-    return np.divmod(np.unique(np.concatenate(links)), total)
+        metrics = [metric.take(np.append(cells[order], new)) for metric in metrics]
+        return fitted._replace(features=features), metrics, columns[order]

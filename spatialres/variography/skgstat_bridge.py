@@ -68,18 +68,17 @@ def estimate(sites: Sites, values: Floats, bins: Bins, estimator: str) -> tuple[
         pairs = np.flatnonzero(inside & (lag >= 0) & (lag < bins.shape[1]))
         pairs = pairs[np.argsort(lag[pairs], kind="stable")]
         for cell in np.split(pairs, np.flatnonzero(np.diff(lag[pairs])) + 1):
-            if len(cell) > (estimator != "dowd"):  # Genton's needs two pairs.
+            if len(cell) > 1:
                 cells[direction, lag[cell[0]]] = cell
     fullest = max(map(len, cells.values()), default=0)
-    if estimator != "dowd" and fullest > _MOST_GENTON_PAIRS:
+    if fullest > _MOST_GENTON_PAIRS:
         raise TooLargeError(
             f"Genton's estimator is limited to {_MOST_GENTON_PAIRS:,} pairs in a bin, and one has "
             f"{fullest:,}. Use estimator='dowd' or 'cressie', or more bins."
         )
-    function = estimators.dowd if estimator == "dowd" else estimators.genton
     for place, cell in cells.items():
         sums[place] = len(cell), distances[cell].sum()
-        gamma[place] = function(differences[cell])
+        gamma[place] = estimators.genton(differences[cell])
     return sums, gamma
 
 

@@ -28,7 +28,7 @@ class SpaceTimePart(NamedTuple):
 
     @property
     def name(self) -> str:
-        return " * ".join(filter(None, [self.space and self.space.name, self.time and "ar1"]))
+        return " * ".join([*([self.space.name] if self.space else []), *["ar1"] * bool(self.time)])
 
     @property
     def factors(self) -> list[Correlation]:

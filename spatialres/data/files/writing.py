@@ -21,6 +21,7 @@ from spatialres.errors import SpatialResError, listed
 
 FIGURES, TABLES, LAYERS = (".png", ".svg", ".pdf"), (".csv", ".tsv", ".parquet"), (".gpkg",)
 
+_STAGE = ".spatialres-"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NEGATIVE = re.compile(r" *-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *")
 
@@ -40,6 +41,25 @@ def check_output(path: Path, suffixes: Iterable[str], inputs: Iterable[Path | No
     if path.is_dir() or not path.absolute().parent.is_dir():
         problem = "is a folder" if path.is_dir() else "is in a folder that does not exist"
         raise SpatialResError(f"{path} {problem}.")
+    with (
+        _named(path),
+        tempfile.TemporaryDirectory(prefix=_STAGE, dir=path.resolve().parent) as trial,
+    ):
+        Path(trial, path.name).touch()
+
+
+@contextmanager
+def _named(path: Path) -> Iterator[None]:
+    """The user knows an output by its own name, and not by its stand-in's."""
+    try:
+        yield
+    except OSError as error:
+        raise SpatialResError(f"{path} cannot be written: {error.strerror or error}.") from None
+
+
+def layer_name(path: Path) -> str:
+    """The file's stem, less what a GeoPackage does not allow."""
+    return re.sub(r"(?i)^(?=gpkg|sqlite_|rtree_|\W)", "layer ", path.stem)
 
 
 def _check_own_layer(path: Path) -> None:
@@ -48,7 +68,7 @@ def _check_own_layer(path: Path) -> None:
 
     try:
         with gdal_path(path) as plain:
-            others = set(geopandas.list_layers(plain)["name"]) - {path.stem}
+            others = set(geopandas.list_layers(plain)["name"]) - {layer_name(path)}
     except RuntimeError:
         raise SpatialResError(f"{path} exists and is no GeoPackage. Choose another name.") from None
     if others:
@@ -70,7 +90,8 @@ def staged() -> Iterator[Callable[[str | PathLike[str]], Path]]:
                 raise SpatialResError(f"Two outputs are both named {path}.")
             if not target.parent.is_dir():
                 raise SpatialResError(f"{path} is in a folder that does not exist.")
-            folder = tempfile.TemporaryDirectory(prefix=".spatialres-", dir=target.parent)
+            stack.enter_context(_named(Path(path)))  # The last one staged is being written.
+            folder = tempfile.TemporaryDirectory(prefix=_STAGE, dir=target.parent)
             moves[target] = Path(stack.enter_context(folder)) / Path(path).name
             return moves[target]
 
@@ -95,7 +116,10 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     table.attrs = {}
     if suffix in LAYERS:
         with tempfile.TemporaryDirectory() as folder:  # pyogrio takes a "!" for an archive's.
-            table.to_file(made := Path(folder, "a.gpkg"), layer=path.stem, index=False)
+            try:
+                table.to_file(made := Path(folder, "a.gpkg"), layer=layer_name(path), index=False)
+            except RuntimeError as error:  # GDAL's, as for a full disk.
+                raise OSError(str(error).replace(folder, "").splitlines()[0][-200:]) from None
             shutil.move(made, path)
     elif suffix == ".parquet":
         table.to_parquet(path, index=False)
