@@ -30,7 +30,8 @@ def gls(
 
     With `variance="~ f + log(x)"`, the log of a row's standard deviation is linear in those terms;
     `fitted` stands for the fitted mean. `weights` is a column, an expression or an array, and the
-    variance is proportional to its inverse. `sigma` holds σ; "sill" takes it from a variogram model.
+    variance is proportional to its inverse. `sigma` holds σ, and `sigma="sill"` takes it from a
+    variogram model.
 
     `method` is "REML" or "ML". `solver` is "exact", "vecchia", or "auto", which is exact up to
     3,000 sites in a group. Vecchia adds neighbours until the answer settles, unless `neighbors`
