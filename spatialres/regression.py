@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 from spatialres.data.sites.sites import Where
-from spatialres.fit import Fit, Request, family_name
+from spatialres.fit import Fit
+from spatialres.request import Request, family_name
 
 
 def gls(

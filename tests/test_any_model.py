@@ -18,7 +18,7 @@ from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import Objective
 from spatialres.estimation.search import Optimum
 from spatialres.estimation.study import Study
-from spatialres.fit import Request
+from spatialres.request import Request
 from spatialres.solvers.plan import Neighborhood
 
 COMPLETE = Neighborhood(block=7, near=120, far=2)  # Every earlier row is a neighbour.

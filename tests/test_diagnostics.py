@@ -212,3 +212,10 @@ def test_skewness_is_not_taken_for_correlation():
     ]
     fits = [sr.gls("y ~ east", frame, **XY) for frame in frames]
     assert sum(sr.envelope(fit, simulations=99).pvalue <= 0.05 for fit in fits) < 9
+
+
+@pytest.mark.parametrize("rows", [3, 4, 5, 6, 11, 12, 60, 2000])
+def test_shapiro_is_scipys(rows):
+    values = np.random.default_rng(rows).gamma(8, size=rows)
+    found = sr.shapiro(values)
+    assert (found.statistic, found.pvalue) == pytest.approx(tuple(stats.shapiro(values)), rel=1e-4)

@@ -217,11 +217,11 @@ class SpatialSpace(ParameterSpace):
             found = self.descend_from(f, starts, tolerance, found)
         return found
 
-    def near(self, known: Sequence[Any]) -> Floats | None:
+    def near(self, known: Sequence[Any], smoothness: float = 1.0) -> Floats | None:
         """Any family's practical range will do."""
         for term in known:
             if getattr(term, "domain", None) == "space":
-                plain = _PLAIN | term.parameters
+                plain = _PLAIN | {"smoothness": smoothness} | term.parameters
                 values = {name: plain[name] for name in self.template.free}
                 if "range" in values:
                     scale = self.template.family.practical_range(
@@ -234,6 +234,9 @@ class SpatialSpace(ParameterSpace):
         return None
 
     def shortcut(self, f: Function, known: Sequence[Any]) -> list[Floats] | None:
+        if self.names[-1:] == ["smoothness"] and self.near(known) is not None:
+            shapes = [self.near(known, smoothness) for smoothness in (0.5, 1.5, 5.0)]
+            return [min((x for x in shapes if x is not None), key=f)]
         if "vertical_ratio" in self.names:
             return None  # An isotropic fit says little about either range.
         if "stretch_cos" not in self.names or (x := self.near(known)) is None:

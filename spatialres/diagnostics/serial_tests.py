@@ -18,6 +18,10 @@ from spatialres.display import Displayed, number, p_equals
 from spatialres.errors import SpatialResError
 
 _EXACT_RUNS = 500
+_END_WEIGHTS = [
+    [0, 0.221157, -0.147981, -2.07119, 4.434685, -2.706056],
+    [0, 0.042981, -0.293762, -1.752461, 5.682633, -3.582633],
+]
 _MOST_SHAPIRO = 5000
 
 
@@ -122,8 +126,6 @@ def shapiro(
     source: Any, values: Any = None, *, residuals: str | None = None, **where: Unpack[Where]
 ) -> Verdict:
     """The Shapiro–Wilk test of normality; of a seeded sample if there are over 5,000 values."""
-    from scipy import stats
-
     sample = read_sample(source, values, residuals, where).varying()
     if len(sample.values) < 3:
         raise SpatialResError("The Shapiro–Wilk test needs three or more values.")
@@ -131,5 +133,33 @@ def shapiro(
     if len(scores) > _MOST_SHAPIRO:
         scores = np.random.default_rng(0).choice(scores, _MOST_SHAPIRO, replace=False)
         method = f"a sample of {_MOST_SHAPIRO:,} values"
-    statistic, p = stats.shapiro(scores)
+    statistic, p = _royston(np.sort(scores))
     return Verdict("Shapiro–Wilk test", sample.label, float(statistic), float(p), method=method)
+
+
+def _royston(ordered: Floats) -> tuple[float, float]:
+    """W and its p-value, by Royston's (1992) formulas. scipy.stats takes too long to import."""
+    n, at = len(ordered), np.polynomial.polynomial.polyval
+    scores = special.ndtri((np.arange(1, n + 1) - 0.375) / (n + 0.25))
+    weights = scores / np.linalg.norm(scores)
+    if n > 3:
+        ends = 2 if n > 5 else 1
+        outer = weights[::-1][:ends] + [at(n**-0.5, each) for each in _END_WEIGHTS[:ends]]
+        weights *= np.sqrt((1 - 2 * outer @ outer) / np.sum(weights[ends:-ends] ** 2))
+        weights[:ends], weights[-ends:] = -outer, outer[::-1]
+    w = min(float(np.corrcoef(weights, ordered)[0, 1] ** 2), 1 - 1e-16)
+    if n == 3:
+        return w, max(6 / np.pi * (np.arcsin(np.sqrt(w)) - np.pi / 3), 0.0)
+    if n < 12:
+        y = -np.log(max(0.459 * n - 2.273 - np.log1p(-w), 1e-300))
+        mean, log_sd = (
+            at(n, [0.544, -0.39978, 0.025054, -6.714e-4]),
+            at(n, [1.3822, -0.77857, 0.062767, -0.0020322]),
+        )
+    else:
+        y, size = np.log1p(-w), np.log(n)
+        mean, log_sd = (
+            at(size, [-1.5861, -0.31082, -0.083751, 0.0038915]),
+            at(size, [-0.4803, -0.082676, 0.0030302]),
+        )
+    return w, float(special.ndtr((mean - y) / np.exp(log_sd)))

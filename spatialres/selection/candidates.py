@@ -15,9 +15,10 @@ from spatialres.errors import SpatialResError
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.laplace import likelihood_of
 from spatialres.estimation.study import Study
-from spatialres.fit import Fit, Request
+from spatialres.fit import Fit
 from spatialres.inference.ranking import rankable
 from spatialres.parallel import map_tiles, share
+from spatialres.request import Request
 from spatialres.selection.layout import Layout, Stratum
 from spatialres.solvers.plan import NEIGHBORHOODS
 
