@@ -129,8 +129,11 @@ class Study:
             if leaf.free and leaf.sites(self.observations).group_sizes.max() < 2:
                 raise SpatialResError("Every group has one row, so no two rows can be correlated.")
         for term in model.random:
-            own_noise = self.design.family and self.design.family.tells_nugget
-            if term.levels == rows and not (correlation or variance or sigma or own_noise):
+            nugget = correlation and "nugget" in correlation.free
+            counts = self.design.family and self.design.family.tells_nugget
+            if term.levels == rows and not (
+                variance or sigma or ((correlation or counts) and not nugget)
+            ):
                 raise SpatialResError(
                     f"{term.group} has a level for each row, so its variance cannot be told from "
                     "the residuals'. Take the term out of the formula."
