@@ -1,27 +1,51 @@
 """How kernels are compiled, and the machine-level operations that numba lacks."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
+from inspect import ismodule
 from typing import Any
 
 import numba
 from numba import types
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
 # Sums may be reordered, which lets loops use SIMD. Infinities and NaN keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz"}
+# With no way in from Python, and no counting of references to arrays.
+_BARE = {"no_cpython_wrapper": True, "_nrt": False}
+
+
+def _sources(function: Any) -> set[str]:
+    """The files of a kernel and of all those that it calls."""
+    names, files = function.__code__.co_names, {function.__code__.co_filename}
+    named = [function.__globals__.get(name) for name in names]
+    named += [vars(each).get(name) for each in named if ismodule(each) for name in names]
+    return files.union(*(_sources(each.py_func) for each in named if isinstance(each, _Kernel)))
 
 
 class _Cache(FunctionCache):
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # numba watches a kernel's own file alone, and would run old copies of what it calls.
+        changed = sorted(map(os.path.getmtime, _sources(self._py_func)))
+        return super()._index_key(signature, codegen), tuple(changed)
+
     def save_overload(self, signature: Any, data: Any) -> None:
         with suppress(OSError):  # A full disk only costs the next run its time.
             super().save_overload(signature, data)
 
 
 class _Kernel(CPUDispatcher):
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        # Otherwise each constant that a kernel passes would get a compilation of its own.
+        return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
+
     def __call__(self, *arguments: Any) -> Any:
+        if self.targetoptions.get("no_cpython_wrapper"):  # numba would jump to a null address.
+            raise TypeError(f"{self.__name__} is a routine, which only kernels can call.")
         try:
             return super().__call__(*arguments)
         except SystemError as error:
@@ -34,8 +58,8 @@ class _Kernel(CPUDispatcher):
 
 def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     # No kernel is called from C, and leaving that wrapper out shortens the compilation.
-    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    compiled = numba.njit(**options)(function)
+    shared = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": True}
+    compiled = numba.njit(**shared | {"fastmath": {"contract"}} | options)(function)
     if isinstance(compiled, CPUDispatcher):
         compiled.__class__ = _Kernel
         with suppress(RuntimeError):  # Neither the installation nor the user's cache is writable.
@@ -45,7 +69,7 @@ def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, cached on disk and free of the GIL."""
-    return _compile(function, fastmath={"contract"})
+    return _compile(function)
 
 
 def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,8 +77,29 @@ def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return _compile(function, fastmath=_REORDER)
 
 
+def routine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What only kernels call, and makes no array. It compiles in half the time of a `kernel`."""
+    return _compile(function, **_BARE)
+
+
+def summing_routine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A `routine` whose sums may be taken in any order."""
+    # Unless it is inlined, a run that compiles calls another copy, which may round differently.
+    return _compile(function, fastmath=_REORDER, forceinline=True, **_BARE)
+
+
 def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
+
+
+def by_reference(kind: Any) -> Any:
+    """What turns a number into a pointer to one of this kind, as Fortran takes its arguments."""
+
+    def spill(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = context.cast(builder, arguments[0], signature.args[0], kind)
+        return cgutils.alloca_once_value(builder, value)
+
+    return intrinsic(lambda typing, number: (types.CPointer(kind)(number), spill))
 
 
 def _bits_of(typing: Any, number: Any) -> Any:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize, special
 
 from spatialres.arrays import Floats
-from spatialres.compiled import bits_of, from_bits, kernel
+from spatialres.compiled import bits_of, from_bits, kernel, routine
 
 _EXPONENTIAL, _GAUSSIAN, _SPHERICAL, _LINEAR, _RATIO, _TABULATED = range(6)
 
@@ -27,7 +27,7 @@ _TAYLOR = tuple(1 / math.factorial(k) for k in range(13))
 SMOOTHNESS_SEARCHED = (0.1, 10.0)
 
 
-@kernel
+@routine
 def _decay(x: float) -> float:
     """exp(−x) for x ≥ 0, in a form that vectorises, which the C library's does not."""
     bounded = min(x, 80.0)
@@ -44,7 +44,7 @@ def _decay(x: float) -> float:
     return series * power if x < 80.0 else 0.0
 
 
-@kernel
+@routine
 def _place(square: float) -> tuple[int, float]:
     """Where the polynomial for u² starts in a table, and u² on its piece, from −1 to 1."""
     bits = bits_of(square)
@@ -83,7 +83,7 @@ def correlate(family: int, table: Floats, values: Floats) -> None:
             values[i] = total
 
 
-@kernel
+@routine
 def slopes(family: int, table: Floats, values: Floats, rho: Floats) -> None:
     """Replace each u² in `values` by dρ/du², given ρ; by 0 at u = 0, where it has no effect."""
     for i in range(len(values)):
@@ -106,7 +106,7 @@ def slopes(family: int, table: Floats, values: Floats, rho: Floats) -> None:
         values[i] = slope if square > 1e-300 else 0.0
 
 
-@kernel
+@routine
 def add_table_slopes(squares: Floats, weights: Floats, found: Floats) -> None:
     """Add the derivatives of Σ weights·ρ for a table's entries."""
     for i in range(len(squares)):

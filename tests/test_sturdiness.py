@@ -1,6 +1,8 @@
 """Limits of size, unknown keywords, interruptions and full disks."""
 
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numba
@@ -71,6 +73,21 @@ def test_a_full_disk_does_not_stop_a_kernel(monkeypatch):
     monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "save", full)
     monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "load", lambda *arguments: None)
     assert compiled.kernel(doubled)(np.ones(2)).tolist() == [2, 2]
+
+
+def test_a_kernel_is_compiled_again_when_one_that_it_calls_changes(tmp_path):
+    head = "from spatialres.compiled import kernel, routine\n"
+    (tmp_path / "outer.py").write_text(
+        head + "import inner\n@kernel\ndef outer(x): return inner.inner(x)\nprint(outer(1))"
+    )
+    for factor in (2, 30):
+        (tmp_path / "inner.py").write_text(head + f"@routine\ndef inner(x): return {factor} * x")
+        assert int(subprocess.check_output([sys.executable, "outer.py"], cwd=tmp_path)) == factor
+
+
+def test_python_cannot_call_a_routine():
+    with pytest.raises(TypeError, match="only kernels"):
+        compiled.routine(doubled)(1.0)
 
 
 def test_an_interrupt_while_a_kernel_returns_stays_one(monkeypatch):

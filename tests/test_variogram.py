@@ -10,6 +10,9 @@ from scipy.optimize import least_squares
 from scipy.spatial.distance import pdist
 
 import spatialres as sr
+from spatialres.data.sites.sites import read_sites
+from spatialres.variography.bins import Bins
+from spatialres.variography.products import replicate_sums
 
 AXES = ["east", "north", "up"]
 
@@ -35,6 +38,20 @@ def test_the_kernel_equals_a_loop_over_all_pairs(seed, rows, dimensions, groups,
     edges = np.linspace(0, np.linalg.norm(np.ptp(points, axis=0)) / 3, bins + 1)
     expected = plain.variogram(points, data["y"].to_numpy(), edges, data["g"].to_numpy())
     assert_allclose(table[["pairs", "lag", "gamma"]], expected)
+
+
+@given(st.integers(0, 99), st.integers(30, 900), st.integers(1, 3), st.sampled_from([1, 7, 60]))
+def test_many_columns_at_once_equal_a_loop_over_all_pairs(seed, rows, dimensions, bins):
+    points, data = scattered(seed, rows, dimensions, 2)
+    columns = np.random.default_rng(seed).standard_normal((rows, 3)) + np.array([0, 1e6, -5])
+    sites = read_sites(data, {"coords": AXES[:dimensions], "groups": "g"})
+    binning = Bins.of(sites, None, bins, None, None, None)
+    (sums,) = replicate_sums(sites, columns, binning)
+    sums = sums[sums[:, 0] > 0]
+    for column, squares in zip(columns.T, sums.T[2:], strict=True):
+        expected = plain.variogram(points, column, binning.edges, data["g"].to_numpy())
+        assert_allclose(sums[:, 0], np.array(expected)[:, 0])
+        assert_allclose(squares / sums[:, 0] / 2, np.array(expected)[:, 2], atol=1e-11)
 
 
 @given(

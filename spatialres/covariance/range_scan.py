@@ -20,7 +20,7 @@ def scan_range(
     logs = np.arange(ends[0], ends[1] + step, step)
     points, values = _ridge(space, guide, best.x, logs, step)
     if f is not guide:
-        close = values <= min(values.min(), guide(best.x)) + 6
+        close = values <= min(values.min(), guide(best.x)) + 10
         values = np.array([f(x) if keep else np.inf for x, keep in zip(points, close, strict=True)])
     if not space.valid or space.repeats:
         chosen = local_minima(values, 25, np.inf)

@@ -87,6 +87,7 @@ def envelope(
             )
     sums = replicate_sums(sites, columns, binning)
     gammas = sums[..., 2:] / np.maximum(2 * sums[..., :1], 1)
+    gammas[gammas < 1e-13 * gammas.max()] = 0.0  # Equal values leave only rounding.
     empirical = tabulate(pairing, binning, [bin_table(binning, sums, gammas[..., 0])], "matheron")
 
     # The cube root makes a bin with few pairs about as symmetric as one with many.
@@ -107,10 +108,10 @@ def _permuted(
     values: Floats, order: Ints, groups: Ints, count: int, random: np.random.Generator
 ) -> Floats:
     """Columns of the values, permuted within groups."""
-    groups, columns = groups[order], np.empty((len(order), count))
-    for k in range(count):
-        columns[order, k] = values[order[np.argsort(groups + random.random(len(order)))]]
-    return columns
+    groups, values, draws = groups[order], values[order], np.empty((count, len(order)))
+    for draw in draws:
+        draw[order] = values[np.argsort(groups + random.random(len(order)))]
+    return draws.T
 
 
 def _refitted(

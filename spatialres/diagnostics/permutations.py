@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from spatialres.arrays import Floats, Ints
-from spatialres.compiled import kernel, summing_kernel
+from spatialres.compiled import kernel, routine, summing_kernel
 from spatialres.parallel import map_tiles
 
 _TILE = 50_000  # Draws.
@@ -69,7 +69,7 @@ class Permutations:
         return tails
 
 
-@kernel
+@routine
 def _draw(pool: Ints, count: int, random: np.random.Generator) -> None:
     """Move a random sample to the front of the pool."""
     for j in range(count):
@@ -77,7 +77,7 @@ def _draw(pool: Ints, count: int, random: np.random.Generator) -> None:
         pool[j], pool[other] = pool[other], pool[j]
 
 
-@kernel
+@routine
 def _rank(rising: Floats, value: float) -> int:
     """How many are below the value. Unlike numpy's search, this one needs no branches."""
     first, length = 0, len(rising)
@@ -88,7 +88,7 @@ def _rank(rising: Floats, value: float) -> int:
     return first + (rising[first] < value)
 
 
-@kernel
+@routine
 def _recount(tails: Ints, observed: float, shared: float, own: float) -> None:
     """Count a site's `own` mean in place of the `shared` one, in which it drew itself."""
     tails[0] += int(observed >= own - _TIE) - int(observed >= shared - _TIE)

@@ -23,7 +23,7 @@ def stand_in(true: Likelihood, model: CovarianceModel, budget: float = 2e9) -> L
     if true.cost <= budget or not true.valid(model):
         return true
     # Never a thinned plan: its sampling noise would swamp a weakly determined range.
-    narrow = true.with_neighbors(model, NEIGHBORHOODS[0])
+    narrow = true.with_neighbors(model, NEIGHBORHOODS[0]).workable(model)
     return narrow if narrow.cost < true.cost / 2 else true
 
 

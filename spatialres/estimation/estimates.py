@@ -58,7 +58,7 @@ class Estimates:
         ):
             return found
         with serial_blas():
-            laplace: Any = stand_in(self.likelihood, self.model)
+            laplace: Any = self._stand_in
             covariance, around = laplace.covariance(self.model), self.curvature
             moves = spread(around.hessian, _LEAST_CURVATURE) @ around.moves
             # A stand-in gives only the widening.
@@ -68,9 +68,13 @@ class Estimates:
             return found.with_information(factor[:, -1], np.linalg.inv(widening), factor[:, :-1])
 
     @cached_property
+    def _stand_in(self) -> Likelihood:
+        return stand_in(self.likelihood, self.model)
+
+    @cached_property
     def curvature(self) -> Curvature:
         with serial_blas():
-            return Curvature.of(stand_in(self.likelihood, self.model), self.space, self.model)
+            return Curvature.of(self._stand_in, self.space, self.model)
 
     @property
     def design(self) -> Design:
@@ -97,7 +101,10 @@ class Estimates:
         """Under a link, those of the pseudo-data at the mode."""
         if isinstance(self.likelihood, Laplace):
             return FittedErrors(self.likelihood.working(self.model, self.conditional), self.model)
-        if not self.likelihood.in_blocks or self.optimum.neighborhood is not None:
+        if (neighborhood := self.optimum.neighborhood) is not None:
+            plain = self.likelihood.with_neighbors(self.optimum.planned, neighborhood.plain)
+            return FittedErrors(plain if neighborhood.corrected else self.likelihood, self.model)
+        if not self.likelihood.in_blocks:
             return FittedErrors(self.likelihood, self.model)
         found = Likelihood.of(self.study, self.template, self.restricted, quickest=False)
         return FittedErrors(found.with_neighbors(self.model, None), self.model)

@@ -21,6 +21,7 @@ from spatialres.estimation.likelihood import Evaluation, Likelihood
 from spatialres.estimation.study import Study
 from spatialres.families import Family, Taylor
 from spatialres.optimize import positive
+from spatialres.solvers.plan import NEIGHBORHOODS
 
 _MOST_STEPS, _LONGEST_STEP = 60, 2.0
 _PASSES = 10  # What one evaluation costs, in Gaussian ones.
@@ -31,6 +32,10 @@ FALSE_MAXIMUM = (
     "The Laplace likelihood has no proper maximum: it rises towards a huge latent variance, where "
     "the approximation fails, as it can with sparse counts or 0/1 data. Hold the range or sigma, "
     "drop a random term, or pool rows into larger counts."
+)
+_TOO_NARROW = (
+    "The latent field's mode cannot be found with so few neighbours. Raise neighbors or leave it "
+    "out, or use solver='exact'."
 )
 
 
@@ -112,6 +117,15 @@ class Laplace(Likelihood):
         solvers = [each for each in self.solver.samples(len(self.rows)) if each.weights is None]
         return [replace(self, solver=solver) for solver in solvers[:1]]
 
+    def workable(self, model: CovarianceModel) -> Likelihood:
+        try:
+            self.evaluate(model)
+        except SingularError:
+            if (plan := self.solver.neighborhood) in NEIGHBORHOODS[:-1]:
+                wider = NEIGHBORHOODS[NEIGHBORHOODS.index(plan) + 1]
+                return self.with_neighbors(model, wider).workable(model)
+        return self
+
     def working(self, model: CovarianceModel, eta: Floats | None = None) -> Likelihood:
         """The Gaussian likelihood of the pseudo-data at `eta`, or else at the mode."""
         if eta is None:
@@ -141,11 +155,13 @@ class Laplace(Likelihood):
         """The last of Newton's steps, and whether they came to rest."""
         precision = 1e-5 if self.solver.neighborhood is None else 5e-4
         start, pull, earlier = self.family.start, self.family.pull, list[Step]()
-        for _ in range(_MOST_STEPS):
+        for taken in range(_MOST_STEPS):
             found = self.newton(model, eta)
             size = np.abs(found.step).max()
             if not size > precision:
                 return found, bool(size <= precision)
+            if taken > 15 and size > 0.1 and self.solver.neighborhood and not found.variances.all():
+                break
             earlier = [*earlier[-4:], found] if size < _LONGEST_STEP else []
             # A step can overshoot only away from the row's own value.
             lowest = np.where(pull < 0, -np.inf, np.minimum(eta - _LONGEST_STEP, start))
@@ -159,7 +175,9 @@ class Laplace(Likelihood):
             return self.memory["mode"]
         last, rested = self.iterate(model, self.memory.get("eta", self.family.start))
         if not rested:
-            raise SingularError(FALSE_MAXIMUM)
+            # Weak data that lie thick can overwhelm a plan, which then gives variances below 0.
+            narrow = self.solver.neighborhood and not last.variances.all()
+            raise SingularError(_TOO_NARROW if narrow else FALSE_MAXIMUM)
         columns, taylor, dual = last.working.rows.columns, last.taylor, last.dual
         residuals = columns[:, -1] - columns[:, :-1] @ last.beta
         gaussian = self.with_columns(np.column_stack([residuals, last.shift]), 1 / taylor.weight)

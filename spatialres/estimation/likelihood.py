@@ -83,6 +83,10 @@ class Likelihood:
         expansion = self.rows.expansion(model, self.in_blocks)
         return replace(self, solver=self.solver.with_neighbors(expansion, neighbors))
 
+    def workable(self, model: CovarianceModel) -> Likelihood:
+        """The same, or on a wider plan if this one cannot give the model's likelihood."""
+        return self
+
     def valid(self, model: CovarianceModel) -> bool:
         """Whether the matrix is positive definite at any parameters."""
         return self.rows.expansion(model).valid

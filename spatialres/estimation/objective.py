@@ -34,7 +34,8 @@ class Objective:
         self._last: tuple[bytes, Evaluation] | None = None
         # The score costs about four likelihoods, however many parameters there are.
         plain = space.template.plain
-        self.analytic = not plain or (likelihood.solver.in_blocks and space.size > 3)
+        many = not plain or (likelihood.solver.in_blocks and space.size > 3)
+        self.analytic = many and not likelihood.solver.corrected
 
     def evaluation(self, x: Floats) -> Evaluation:
         if self._last is None or self._last[0] != x.tobytes():

@@ -44,11 +44,11 @@ def maximize(likelihood: Likelihood, space: ParameterSpace, known: Known = None)
     """The highest proper maximum; or quickly, the one near the `known` terms of a like fit."""
     template = space.template
     if not space.size:
-        return _optimum(likelihood, space, template, [])
+        return _optimum(likelihood.workable(template), space, template, [])
+    if isinstance(likelihood, Laplace):
+        return _under_link(likelihood, space, known)
     first, *middle = stages = leading(likelihood, template)
     guide = objective(first, space)
-    if isinstance(first, Laplace):
-        return _under_link(likelihood, first, space, known)
     space.check(guide)
     starts = None if known is None else space.shortcut(guide, known)
     if starts is None:
@@ -63,11 +63,12 @@ def maximize(likelihood: Likelihood, space: ParameterSpace, known: Known = None)
     return optimum._replace(thorough=not hurried)
 
 
-def _under_link(
-    likelihood: Likelihood, first: Laplace, space: ParameterSpace, known: Known
-) -> Optimum:
+def _under_link(likelihood: Likelihood, space: ParameterSpace, known: Known) -> Optimum:
     """The global search runs on the pseudo-data of one mode, at a tenth of the cost."""
     template, centre = space.template, space.scatter(np.full(space.size, 0.5))
+    first: Any = leading(likelihood, template)[0].workable(space.build(centre))
+    if first.cost >= likelihood.cost:
+        likelihood = first = first if likelihood.solver.neighborhood else likelihood
     f, starts = objective(first, space), [centre]
     if space.multimodal:
         guide = objective(leading(first.working(space.build(centre)), template)[0], space)
@@ -98,6 +99,8 @@ def leading(likelihood: Likelihood, model: CovarianceModel) -> list[Likelihood]:
 def tolerance(likelihood: Likelihood, model: CovarianceModel) -> float:
     if model.latent:  # On a plan, the slope is the value's only as far as the plan is exact.
         return 0.01 if likelihood.solver.neighborhood else 1e-5 if likelihood.cost < 1e8 else 3e-4
+    if likelihood.solver.corrected:
+        return 0.02
     if likelihood.solver.neighborhood is not None:
         return 1e-3 if likelihood.cost < 2e10 else 5e-3
     if likelihood.cost >= _CHEAP:

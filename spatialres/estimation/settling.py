@@ -10,6 +10,7 @@ from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
 from spatialres.estimation.search import Known, Optimum, leading, maximize, refine
+from spatialres.optimize import contenders
 from spatialres.solvers.plan import NEIGHBORHOODS, Neighborhood
 
 SOLVERS = ("auto", "exact", "vecchia")
@@ -20,6 +21,7 @@ GROWTH = 5  # From the cost of one plan to that of the next.
 # Costs of one evaluation, in floating-point operations; a core does about 3e10 a second.
 _REFINABLE, SEARCHABLE, AFFORDABLE = 2.5e10, 1.5e11, 1.6e12
 _MODERATE_ROWS = 30_000
+_MOST_PAIRS = 50_000**2 / 2  # For a correction, whose cost grows with them.
 
 
 def estimate(
@@ -74,20 +76,20 @@ def settle(
         may_be_exact and likelihood.with_neighbors(current.model, None).cost <= SEARCHABLE
     )
     # No set of near neighbours sees all the close maxima along a compact family's range.
-    if space.kinked and may_be_exact:
-        current = _widened(likelihood, space, current, NEIGHBORHOODS[2])
-        return _widened(likelihood, space, current, None)
+    corrected = space.kinked and not current.model.latent and likelihood.solver.pairs <= _MOST_PAIRS
+    if corrected:
+        current = _widened(likelihood, space, current, NEIGHBORHOODS[0]._replace(corrected=True))
     # A smooth family converges unevenly, and two plans may agree by chance.
     uneven = space.kinked or space.smooth
     change = earlier = np.inf
-    for neighborhood in NEIGHBORHOODS[1:]:
+    assert current.neighborhood is not None
+    for plain in NEIGHBORHOODS[min(NEIGHBORHOODS.index(current.neighborhood.plain) + 1, 3) :]:
+        neighborhood = plain._replace(corrected=corrected)
         before, current = current, _widened(likelihood, space, current, neighborhood)
         shift, error = _change(before.solution, current.solution)
         earlier, change = change, max(shift / _SETTLED_SHIFT, error / _SETTLED_ERROR)
-        if (
-            len(likelihood.rows) > _MODERATE_ROWS or current.model.latent
-        ):  # The change is the narrower plan's error.
-            settled = change < 1
+        if corrected or len(likelihood.rows) > _MODERATE_ROWS or current.model.latent:
+            settled = change < 1  # The change is the narrower plan's error.
         else:  # More is cheap, so ask for more.
             settled = change < 0.4 and not space.kinked and (earlier < 1 or not uneven)
         if settled:
@@ -110,13 +112,20 @@ def _widened(
     likelihood: Likelihood, space: ParameterSpace, current: Optimum, neighbors: Neighborhood | None
 ) -> Optimum:
     """The estimate on a better plan, with the parameters refined if that is affordable."""
-    model, wider = current.model, likelihood.with_neighbors(current.model, neighbors)
+    model = current.model
+    wider = likelihood.with_neighbors(model, neighbors).workable(model)
     moderate = len(likelihood.rows) <= _MODERATE_ROWS or neighbors is None
     needed = neighbors == NEIGHBORHOODS[1]  # The narrowest plan's parameters are too far off.
+    if neighbors and neighbors.corrected:
+        # The first corrected plan has scanned the range, and the others only follow its maxima.
+        guide = objective(likelihood.with_neighbors(model, NEIGHBORHOODS[0]), space)
+        first = neighbors.plain == NEIGHBORHOODS[0]
+        found = contenders(list(current.maxima), 2.0, 1 if first else 3)
+        return refine(wider, space, model, found, guide, rivalled=first)
     if space.size and (needed or wider.cost <= (SEARCHABLE if moderate else _REFINABLE)):
         guide = objective(leading(wider, model)[-2:][0], space)
         return refine(wider, space, model, list(current.maxima), guide)
-    return Optimum(model, wider.solve(model), neighbors, model, current.maxima)
+    return Optimum(model, wider.solve(model), wider.solver.neighborhood, model, current.maxima)
 
 
 def _change(before: LeastSquares, after: LeastSquares) -> tuple[float, float]:

@@ -31,15 +31,15 @@ def rankable(fits: Sequence[Estimates], every_pair: bool = True) -> Ranked:
     """The fits on one Vecchia plan, which is widened until their order is beyond doubt.
 
     More neighbours give a higher likelihood, which would otherwise decide the ranking. Without
-    `every_pair`, only the best need be certain.
+    `every_pair`, only the best need be certain. A corrected likelihood counts as exact.
     """
     found = Ranked(list(fits), np.zeros(len(fits)))
-    used = [fit.optimum.neighborhood for fit in fits if fit.optimum.neighborhood is not None]
+    plans = {k: fit.optimum.neighborhood for k, fit in enumerate(fits)}
+    used = {k: plan for k, plan in plans.items() if plan and not plan.corrected}
     if not used or len(fits) == 1:
         return found
-    widest = max(each.near for each in used)
+    widest, rough = max(each.near for each in used.values()), list(used)
     level = next((k for k, each in enumerate(NEIGHBORHOODS) if k and each.near >= widest), 3)
-    rough = [k for k, fit in enumerate(fits) if fit.optimum.neighborhood is not None]
     with serial_blas():
         exact = all(
             fits[k].likelihood.with_neighbors(fits[k].model, None).cost <= SEARCHABLE for k in rough
@@ -47,7 +47,9 @@ def rankable(fits: Sequence[Estimates], every_pair: bool = True) -> Ranked:
         if exact and any(
             f.likelihood.solver.in_blocks and not f.optimum.neighborhood for f in fits
         ):
-            return found._replace(fits=[_on_plan(fit, None) for fit in fits])
+            for k in rough:
+                found.fits[k] = _on_plan(fits[k], None)
+            return found
         for k in rough:
             found.fits[k] = _on_plan(fits[k], NEIGHBORHOODS[level - 1])
         for plan in [*NEIGHBORHOODS[level:], *[None] * exact]:
@@ -68,5 +70,6 @@ def rankable(fits: Sequence[Estimates], every_pair: bool = True) -> Ranked:
 def _on_plan(fit: Estimates, neighborhood: Neighborhood | None) -> Estimates:
     if fit.optimum.neighborhood in (None, neighborhood):
         return fit
-    solution = fit.likelihood.with_neighbors(fit.model, neighborhood).solve(fit.model)
+    likelihood = fit.likelihood.with_neighbors(fit.model, neighborhood).workable(fit.model)
+    solution, neighborhood = likelihood.solve(fit.model), likelihood.solver.neighborhood
     return fit.with_optimum(solution=solution, neighborhood=neighborhood, planned=fit.model)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from spatialres.arrays import Floats
-from spatialres.compiled import kernel
+from spatialres.compiled import kernel, routine
 
 _STEP = 0.005  # Of the table, in the log of the range.
 _WIDEST = 60.0  # The chance of a wider range underflows.
@@ -68,7 +68,7 @@ def _table(means: int) -> tuple[float, Floats]:
     return start, fours @ np.linalg.inv(np.vander([-1.0, 0, 1, 2])).T
 
 
-@kernel
+@routine
 def _log_tail(log_width: float, start: float, cubics: Floats) -> float:
     place = (log_width - start) / _STEP
     if place <= 0:

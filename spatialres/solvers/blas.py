@@ -11,74 +11,68 @@ from numba import types
 from numba.extending import get_cython_function_address
 
 from spatialres.arrays import Floats
-from spatialres.compiled import kernel
+from spatialres.compiled import by_reference, kernel, routine
 
 # L stands for both "lower" and "left".
 L, R, N, T = (ord(flag) for flag in "LRNT")
+letter, integer, real = map(by_reference, (types.uint8, types.int32, types.float64))
 
 
-def _bind(library: str, name: str, arguments: int) -> Any:
+def _bind(library: str, name: str, arguments: str) -> Any:
     """By symbol rather than by address, so that the kernels can be cached."""
     address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
     add_symbol(f"spatialres_{name}", address)
-    return types.ExternalFunction(f"spatialres_{name}", types.void(*[types.voidptr] * arguments))
+    kinds = {"c": types.uint8, "i": types.int32, "d": types.float64}
+    pointers = [types.CPointer(kinds[kind]) for kind in arguments]
+    return types.ExternalFunction(f"spatialres_{name}", types.void(*pointers))
 
 
-_dpotrf = _bind("lapack", "dpotrf", 5)
-_dpocon = _bind("lapack", "dpocon", 9)
-_dpotri = _bind("lapack", "dpotri", 5)
-_dsyrk = _bind("blas", "dsyrk", 10)
-_dsyr2k = _bind("blas", "dsyr2k", 12)
-_dtrsm = _bind("blas", "dtrsm", 11)
-_dgemm = _bind("blas", "dgemm", 13)
+_dpotrf = _bind("lapack", "dpotrf", "cidii")
+_dpocon = _bind("lapack", "dpocon", "cididddii")
+_dpotri = _bind("lapack", "dpotri", "cidii")
+_dsyrk = _bind("blas", "dsyrk", "cciiddiddi")
+_dsyr2k = _bind("blas", "dsyr2k", "cciiddididdi")
+_dtrsm = _bind("blas", "dtrsm", "cccciiddidi")
+_dgemm = _bind("blas", "dgemm", "cciiiddididdi")
 
 
-@kernel
+@routine
 def cholesky(matrix: Floats, size: int, stride: int) -> bool:
     """Overwrite the lower triangle with its factor; False if it is not positive definite."""
-    flag, ints = np.full(1, L, np.uint8), np.zeros(3, np.int32)
-    ints[0], ints[1] = size, stride
-    _dpotrf(flag.ctypes, ints.ctypes, matrix.ctypes, ints[1:].ctypes, ints[2:].ctypes)
-    return ints[2] == 0
+    failed = integer(0)
+    _dpotrf(letter(L), integer(size), matrix.ctypes, integer(stride), failed)
+    return failed[0] == 0
 
 
-@kernel
+@routine
 def invert(factor: Floats, size: int) -> None:
     """Overwrite a Cholesky factor with the lower triangle of its matrix's inverse."""
-    flag, ints = np.full(1, L, np.uint8), np.full(2, size, np.int32)
-    _dpotri(flag.ctypes, ints.ctypes, factor.ctypes, ints.ctypes, ints[1:].ctypes)
+    _dpotri(letter(L), integer(size), factor.ctypes, integer(size), integer(0))
 
 
-@kernel
+@routine
 def add_symmetric(
     kept: float, sign: float, a: Floats, b: Floats, size: int, width: int, target: Floats
 ) -> None:
     """target's lower triangle becomes kept·target + sign·(a·bᵀ + b·aᵀ), or sign·a·aᵀ without b."""
-    flags, ints, scales = np.empty(2, np.uint8), np.empty(2, np.int32), np.empty(2)
-    flags[0], flags[1], ints[0], ints[1], scales[0], scales[1] = L, N, size, width, sign, kept
+    n, k = integer(size), integer(width)
     if len(b):
         _dsyr2k(
-            flags.ctypes, flags[1:].ctypes, ints.ctypes, ints[1:].ctypes, scales.ctypes, a.ctypes,
-            ints.ctypes, b.ctypes, ints.ctypes, scales[1:].ctypes, target.ctypes, ints.ctypes,
+            letter(L), letter(N), n, k, real(sign), a.ctypes, n, b.ctypes, n,
+            real(kept), target.ctypes, n,
         )  # fmt: skip
     else:
-        _dsyrk(
-            flags.ctypes, flags[1:].ctypes, ints.ctypes, ints[1:].ctypes, scales.ctypes, a.ctypes,
-            ints.ctypes, scales[1:].ctypes, target.ctypes, ints.ctypes,
-        )  # fmt: skip
+        _dsyrk(letter(L), letter(N), n, k, real(sign), a.ctypes, n, real(kept), target.ctypes, n)
 
 
-@kernel
-def reciprocal_condition(factor: Floats, size: int, norm: float) -> float:
-    """LAPACK's estimate, from the Cholesky factor and the matrix's 1-norm."""
-    flag, ints = np.full(1, L, np.uint8), np.zeros(2 + size, np.int32)
-    work = np.zeros(2 + 3 * size)
-    ints[0], work[0] = size, norm
+@routine
+def reciprocal_condition(factor: Floats, size: int, norm: float, work: Floats) -> float:
+    """LAPACK's estimate, from the Cholesky factor and the 1-norm. `work` is 4·size long."""
+    n, found, spare = integer(size), real(0.0), work[3 * size :].view(np.int32)
     _dpocon(
-        flag.ctypes, ints.ctypes, factor.ctypes, ints.ctypes, work.ctypes,
-        work[1:].ctypes, work[2:].ctypes, ints[2:].ctypes, ints[1:].ctypes,
-    )  # fmt: skip
-    return work[1]
+        letter(L), n, factor.ctypes, n, real(norm), found, work.ctypes, spare.ctypes, integer(0)
+    )
+    return found[0]
 
 
 @kernel
@@ -87,28 +81,20 @@ def solve_lower(
     target: Floats, rows: int, columns: int, stride: int,
 ) -> None:  # fmt: skip
     """Multiply `target`, from the given side, by the inverse of a lower triangle."""
-    flags, ints, one = np.empty(4, np.uint8), np.empty(4, np.int32), np.ones(1)
-    flags[0], flags[1], flags[2], flags[3] = side, L, transpose, N
-    ints[0], ints[1], ints[2], ints[3] = rows, columns, factor_stride, stride
     _dtrsm(
-        flags.ctypes, flags[1:].ctypes, flags[2:].ctypes, flags[3:].ctypes,
-        ints.ctypes, ints[1:].ctypes, one.ctypes,
-        factor.ctypes, ints[2:].ctypes, target.ctypes, ints[3:].ctypes,
+        letter(side), letter(L), letter(transpose), letter(N), integer(rows), integer(columns),
+        real(1.0), factor.ctypes, integer(factor_stride), target.ctypes, integer(stride),
     )  # fmt: skip
 
 
-@kernel
+@routine
 def add_product(
     sign: float, transpose_a: int, transpose_b: int, rows: int, columns: int, inner: int,
     a: Floats, a_stride: int, b: Floats, b_stride: int, target: Floats, stride: int,
 ) -> None:  # fmt: skip
     """target += sign · a · b."""
-    flags, ints, scales = np.empty(2, np.uint8), np.empty(6, np.int32), np.ones(2)
-    flags[0], flags[1], scales[0] = transpose_a, transpose_b, sign
-    ints[0], ints[1], ints[2] = rows, columns, inner
-    ints[3], ints[4], ints[5] = a_stride, b_stride, stride
     _dgemm(
-        flags.ctypes, flags[1:].ctypes, ints.ctypes, ints[1:].ctypes, ints[2:].ctypes,
-        scales.ctypes, a.ctypes, ints[3:].ctypes, b.ctypes, ints[4:].ctypes,
-        scales[1:].ctypes, target.ctypes, ints[5:].ctypes,
+        letter(transpose_a), letter(transpose_b), integer(rows), integer(columns), integer(inner),
+        real(sign), a.ctypes, integer(a_stride), b.ctypes, integer(b_stride),
+        real(1.0), target.ctypes, integer(stride),
     )  # fmt: skip

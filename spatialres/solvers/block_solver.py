@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from spatialres.arrays import Floats, Ints
 from spatialres.data.sites.groups import connected_groups
 from spatialres.solvers.blocks import BlockWhitener
+from spatialres.solvers.correction import CorrectedWhitener
 from spatialres.solvers.interpolation import interpolate, links
 from spatialres.solvers.kernel import Kernel
 from spatialres.solvers.metric import Metric, Scaling
@@ -113,6 +114,10 @@ class BlockSolver(Solver):
         return int(self.blocking.sizes.max())
 
     @property
+    def pairs(self) -> float:  # type: ignore[override]
+        return float(np.sum(self.blocking.sizes**2.0) / 2)
+
+    @property
     def neighbors(self) -> float:  # type: ignore[override]
         return self.plan.neighbors
 
@@ -122,7 +127,8 @@ class BlockSolver(Solver):
 
     @cached_property
     def plan(self) -> BlockPlan:
-        return self.given_plan or self.blocking.plan(self.planned, self.scaling, self.neighborhood)
+        plain = self.neighborhood and self.neighborhood.plain
+        return self.given_plan or self.blocking.plan(self.planned, self.scaling, plain)
 
     @property
     def rows(self) -> Ints | None:  # type: ignore[override]
@@ -149,6 +155,8 @@ class BlockSolver(Solver):
     def cost(self) -> float:
         exact = self.neighborhood is None and self.given_plan is None
         blocks = BlockPlan.costs(self.blocking.sizes).sum() if exact else self.plan.cost
+        if self.corrected:
+            blocks = 3 * blocks + 20 * self.pairs
         return float(blocks) + (0 if self.blocking.repeats is None else 600.0 * len(self.groups))
 
     @property
@@ -162,9 +170,12 @@ class BlockSolver(Solver):
 
     def whitener(self, expansion: Expansion) -> Whitener:
         matrix = Kernel.of(expansion, len(self.groups), self.blocking.apart)
+        kind: Any = BlockWhitener
+        if self.corrected:
+            kind = partial(CorrectedWhitener, groups=self.blocking.groups[self.blocking.cells])
         if self.blocking.repeats is None:
-            return BlockWhitener(self.plan, matrix)
-        return CollapsedWhitener(self.blocking.repeats, matrix, self.plan)
+            return kind(self.plan, matrix)
+        return CollapsedWhitener(self.blocking.repeats, matrix, self.plan, kind)
 
     def with_neighbors(self, expansion: Expansion, neighborhood: Neighborhood | None) -> Solver:
         return self.blocking.solver(expansion, neighborhood)

@@ -11,7 +11,7 @@ from spatialres.arrays import Floats, Ints
 from spatialres.compiled import kernel
 from spatialres.parallel import map_tiles, serial_blas
 from spatialres.solvers import blas, dense
-from spatialres.solvers.kernel import Kernel, gather, pull_back
+from spatialres.solvers.kernel import BATCH, Kernel, gather, pull_back
 from spatialres.solvers.plan import BlockPlan, Blocks
 from spatialres.solvers.rows import Rows, add_precision, invert_rows, solve_rows, take
 from spatialres.solvers.whitener import Sensitivity
@@ -37,7 +37,7 @@ class BlockWhitener:
     def color(self, noise: Floats) -> Floats:
         noise, colored = np.ascontiguousarray(noise), np.zeros(noise.shape)
         with serial_blas():
-            for rows in self._rows_of_w():
+            for rows in self.rows_of_w():
                 solve_rows(rows, noise, colored)
         return colored
 
@@ -45,7 +45,7 @@ class BlockWhitener:
         columns = np.ascontiguousarray(columns)
         solved, diagonal = np.zeros(columns.shape), np.zeros(len(columns))
         with serial_blas():
-            for rows in self._rows_of_w():
+            for rows in self.rows_of_w():
                 add_precision(rows, columns, solved, diagonal)
         return solved, diagonal
 
@@ -66,7 +66,7 @@ class BlockWhitener:
             return self.kept.pop()
         return dense.factor(self.matrix, _index(self.plan.blocks, block))
 
-    def _rows_of_w(self) -> Iterator[Rows]:
+    def rows_of_w(self) -> Iterator[Rows]:
         dense.check_dense(self.plan.sizes.max(), copies=2)
         return map_tiles(_tile_rows, self, self.plan.tiles, label="Factoring")
 
@@ -184,8 +184,8 @@ def _pull_blocks(
         blas.add_symmetric(2 * weight, -1.0, outer, solved, size, width, factor)
         for i in range(size):
             factor[i * size + i] /= 2
-        found_axes = np.zeros(axes.shape)
-        pull_back(matrix, axes, factor, found, found_axes)
+        found_axes, work = np.zeros(axes.shape), np.empty((len(matrix.kinds) + 3, BATCH + size))
+        pull_back(matrix, axes, factor, found, found_axes, work)
         offset = blocks.bounds[block] - blocks.bounds[first]
         for i in range(size):
             for k in range(len(axes)):

@@ -28,7 +28,7 @@ def singular(matrix: Kernel) -> SingularError:
 def trustworthy(factor: Floats, size: int) -> bool:
     """Whether the matrix with this factor is conditioned well enough."""
     # The largest entry of L·Lᵀ·1 is its 1-norm if no entry is negative, and that is at least 1.
-    sums = np.zeros(size)
+    sums = np.zeros(4 * size)  # LAPACK then works in it.
     for j in range(size):
         total = 0.0
         for i in range(j, size):
@@ -38,7 +38,7 @@ def trustworthy(factor: Floats, size: int) -> bool:
     norm = 1.0
     for i in range(size):
         norm = max(norm, sums[i])
-    return blas.reciprocal_condition(factor, size, norm) * WORST_CONDITION > 1
+    return blas.reciprocal_condition(factor, size, norm, sums) * WORST_CONDITION > 1
 
 
 @kernel

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spatialres.arrays import Floats, Ints
-from spatialres.compiled import kernel, summing_kernel
+from spatialres.compiled import kernel, routine, summing_routine
 from spatialres.correlation_functions import add_table_slopes, correlate, slopes
 from spatialres.solvers.terms import NO_TABLE, Expansion, Factor
 
@@ -21,7 +21,7 @@ GROUP = -3  # The product of the second features where the first agree, and othe
 # Beyond this condition number, fewer than four digits of a solution can be trusted.
 WORST_CONDITION = 1e12
 # Short columns are packed end to end, so that each function runs over long vectors.
-_BATCH = 2048
+BATCH = 2048
 
 
 class Kernel(NamedTuple):
@@ -109,17 +109,17 @@ def gather(features: Floats, index: Ints) -> Floats:
     return axes
 
 
-@kernel
+@routine
 def _batch(top: int, bottom: int, first: int, right: int) -> tuple[int, int]:
     """The end of the run of columns that starts at `first`, and its number of entries."""
     last, used = first, 0
-    while last < right and used < _BATCH:
+    while last < right and used < BATCH:
         used += bottom - max(top, last)
         last += 1
     return last, used
 
 
-@kernel
+@routine
 def _squares(axes: Floats, top: int, bottom: int, first: int, last: int, packed: Floats) -> None:
     x, y, z, target = axes[0], axes[1], axes[2], np.uint64(0)
     for j in range(first, last):
@@ -131,7 +131,7 @@ def _squares(axes: Floats, top: int, bottom: int, first: int, last: int, packed:
         target += length
 
 
-@kernel
+@routine
 def _entry(kind: int, axes: Floats, i: int, j: int, size: int) -> int:
     """Where a pair's value lies in a factor's table."""
     if kind == PAIR:
@@ -139,7 +139,7 @@ def _entry(kind: int, axes: Floats, i: int, j: int, size: int) -> int:
     return int(min(abs(axes[0, i] - axes[0, j]), size - 1))
 
 
-@kernel
+@routine
 def _factor_values(
     matrix: Kernel, factor: int, all_axes: Floats,
     top: int, bottom: int, first: int, last: int, packed: Floats,
@@ -169,7 +169,7 @@ def fill(
     top: int, bottom: int, left: int, right: int,
 ) -> None:  # fmt: skip
     """Write the part of a rectangle that is on or below the diagonal, from its corner on."""
-    product, other = np.empty(_BATCH + bottom - top), np.empty(_BATCH + bottom - top)
+    product, other = np.empty(BATCH + bottom - top), np.empty(BATCH + bottom - top)
     first = left
     while first < right:
         last, used = _batch(top, bottom, first, right)
@@ -199,14 +199,16 @@ def fill(
         first = last
 
 
-@summing_kernel
+@summing_routine
 def pull_back(
-    matrix: Kernel, axes: Floats, lower: Floats, found: Kernel, found_axes: Floats
+    matrix: Kernel, axes: Floats, lower: Floats, found: Kernel, found_axes: Floats, work: Floats
 ) -> None:
-    """Add to `found` the derivatives of Σ lower∘K, with `lower` a lower triangle by columns."""
+    """Add to `found` the derivatives of Σ lower∘K, with `lower` a lower triangle by columns.
+
+    `work` has a row for each factor and three more, each `BATCH` longer than the matrix's side.
+    """
     size, first = axes.shape[1], 0
-    values = np.empty((len(matrix.kinds), _BATCH + size))
-    given, rest, squares = np.empty(_BATCH + size), np.empty(_BATCH + size), np.empty(_BATCH + size)
+    given, rest, squares, values = work[0], work[1], work[2], work[3:]
     while first < size:
         last, used = _batch(0, size, first, size)
         at = 0
@@ -229,7 +231,10 @@ def pull_back(
                     for i in range(used if other != factor else 0):
                         rest[i] *= own[i]
                 if factor == end:
-                    found.weights[component] += rest[:used].sum()
+                    total = 0.0
+                    for i in range(used):
+                        total += rest[i]
+                    found.weights[component] += total
                     continue
                 _pull_factor(
                     matrix, factor, axes[3 * factor :], first, last, rest[:used],
@@ -238,7 +243,7 @@ def pull_back(
         first = last
 
 
-@summing_kernel
+@summing_routine
 def _pull_factor(
     matrix: Kernel, factor: int, axes: Floats, first: int, last: int, rest: Floats,
     values: Floats, squares: Floats, found_tables: Floats, found_axes: Floats,

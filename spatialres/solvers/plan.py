@@ -29,6 +29,11 @@ class Neighborhood(NamedTuple):
     block: int  # Most rows in a block.
     near: int  # Neighbours of each of them, which the block shares.
     far: int  # Further ones from each coarser level.
+    corrected: bool = False  # Whether its likelihood is corrected for the pairs that it misses.
+
+    @property
+    def plain(self) -> Neighborhood:
+        return self._replace(corrected=False)
 
 
 # From the cheapest to the most accurate; each costs about five times the one before.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -50,6 +51,7 @@ class CollapsedWhitener:
     repeats: Repeats
     matrix: Kernel
     plan: BlockPlan | None  # Of the cells.
+    kind: Callable[[BlockPlan, Kernel], BlockWhitener] = BlockWhitener
 
     @cached_property
     def _roots(self) -> tuple[Floats, Floats]:
@@ -74,7 +76,7 @@ class CollapsedWhitener:
     @cached_property
     def _means(self) -> BlockWhitener:
         assert self.plan is not None
-        return BlockWhitener(self.plan, self.means_matrix.take(self._kept))
+        return self.kind(self.plan, self.means_matrix.take(self._kept))
 
     def _rotated(self, columns: Floats, back: bool) -> Floats:
         _rotate(self.repeats.order, self.repeats.bounds, self._roots[0], columns, back)

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from spatialres.arrays import Floats, Ints, Mask
-from spatialres.compiled import kernel
+from spatialres.compiled import kernel, routine
 from spatialres.errors import SingularError
 from spatialres.solvers.terms import Dynamics
 from spatialres.solvers.whitener import Sensitivity
@@ -116,7 +116,7 @@ class SeriesWhitener:
         return _filter(plan.order, plan.kinds, transitions, gains, variances, columns, color)
 
 
-@kernel
+@routine
 def sandwich(outer: Floats, inner: Floats, result: Floats, work: Floats) -> None:
     """result = outer · inner · outerᵀ. `result` may be `inner`."""
     size = len(outer)

@@ -32,11 +32,16 @@ class Solver:
     in_blocks = False  # Whether it has Vecchia plans.
     small = True  # Whether exact whitening is quick.
     largest = 1  # The rows of an exact plan's largest block.
+    pairs = 0.0  # The pairs of rows within an exact plan's blocks.
     neighbors = 0.0  # The mean number of rows on which a Vecchia plan conditions a row.
     metric: Hashable = None  # Equal for plans that measure distance alike.
 
     def __init__(self, size: int) -> None:
         self.size = size
+
+    @property
+    def corrected(self) -> bool:
+        return self.neighborhood is not None and self.neighborhood.corrected
 
     @property
     def cost(self) -> float:

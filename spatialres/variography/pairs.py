@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spatialres.arrays import Floats, Ints
-from spatialres.compiled import kernel, summing_kernel
+from spatialres.compiled import kernel, routine, summing_routine
 from spatialres.data.sites.sites import Sites
 from spatialres.data.sites.tree import box_gap, build_tree
 from spatialres.parallel import map_tiles
@@ -86,7 +86,7 @@ def _sum_tile(shared: tuple[Leaves, Floats, Bins, bool], tile: tuple[int, int]) 
     return sums
 
 
-@kernel
+@routine
 def leaves_within(leaves: Leaves, one: int, other: int, reach: float) -> bool:
     """Whether two leaves' boxes come within `reach` of each other."""
     low, high, square = leaves.low, leaves.high, 0.0
@@ -96,7 +96,7 @@ def leaves_within(leaves: Leaves, one: int, other: int, reach: float) -> bool:
     return square <= reach * reach * (1 + 1e-12)
 
 
-@kernel
+@routine
 def measure(axes: Floats, i: int, start: int, count: int, distances: Floats) -> None:
     """The distances from point i to `count` points from `start`."""
     x, y, z, first = axes[0, i], axes[1, i], axes[2, i], np.uint64(start)
@@ -105,7 +105,7 @@ def measure(axes: Floats, i: int, start: int, count: int, distances: Floats) -> 
         distances[j] = np.sqrt(dx * dx + dy * dy + dz * dz)
 
 
-@kernel
+@routine
 def orient(
     axes: Floats, i: int, start: int, count: int, polar_stretch: float, offsets: Floats
 ) -> None:
@@ -149,7 +149,7 @@ def sectors(bins: Bins) -> Floats:
     return table
 
 
-@kernel
+@routine
 def keep_sector(
     table: Floats, direction: int, bandwidth: float, rounding: float,
     offsets: Floats, distances: Floats, count: int, kept: Floats,
@@ -180,7 +180,7 @@ def keep_sector(
     return found
 
 
-@kernel
+@routine
 def bin_of(limits: Floats, distance: float) -> int:
     """The k with limits[k] < distance <= limits[k + 1]; −1 or the bin count if there is none."""
     low, high = 0, len(limits)
@@ -193,7 +193,7 @@ def bin_of(limits: Floats, distance: float) -> int:
     return low - 1
 
 
-@kernel
+@routine
 def bins_in_reach(leaves: Leaves, i: int, leaf: int, limits: Floats) -> tuple[int, int]:
     """The first and the last bin that point i's pairs with a leaf can fall in."""
     axes, low, high, square = leaves.axes, leaves.low, leaves.high, 0.0
@@ -204,7 +204,7 @@ def bins_in_reach(leaves: Leaves, i: int, leaf: int, limits: Floats) -> tuple[in
     return max(bin_of(limits, nearest * (1 - 1e-12)), 0), min(last, len(limits) - 2)
 
 
-@summing_kernel
+@summing_routine
 def _add_pairs(
     distances: Floats, terms: Floats, count: int, limits: Floats, first_bin: int, last_bin: int,
     sums: Floats, direction: int,

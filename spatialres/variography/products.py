@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from spatialres.arrays import Floats
-from spatialres.compiled import kernel
+from spatialres.arrays import Floats, Ints
+from spatialres.compiled import kernel, routine
 from spatialres.data.sites.sites import Sites
 from spatialres.parallel import map_tiles
 from spatialres.variography.bins import Bins
@@ -22,47 +22,109 @@ from spatialres.variography.pairs import (
 
 
 def replicate_sums(sites: Sites, columns: Floats, bins: Bins) -> Floats:
-    """For each direction and bin: pairs, Σ distance, and then each column's Σ difference²."""
+    """For each direction and bin: pairs, Σ distance, and then each column's Σ difference².
+
+    With a leaf's points in order of nearness, another point's pairs with them fall in runs of one
+    bin. Running totals make a whole run cost what one pair would.
+    """
     leaves = Leaves.of(sites)
-    shared = (leaves, np.ascontiguousarray(columns[leaves.order]), bins)
-    tiles = leaves.tiles(columns.shape[1] / 8)
+    within = np.arange(len(sites))
+    _tour(leaves.axes, leaves.bounds, within)
+    leaves = leaves._replace(order=leaves.order[within], axes=leaves.axes.take(within, axis=1))
+    columns = np.ascontiguousarray(columns[leaves.order])
+    shared, tiles = (leaves, columns, bins), leaves.tiles(columns.shape[1] / 50)
     return sum(map_tiles(_replicate_tile, shared, tiles, label="Envelope"), np.zeros(1))
 
 
 def _replicate_tile(shared: tuple[Leaves, Floats, Bins], tile: tuple[int, int]) -> Floats:
-    sums = np.zeros((*shared[2].shape, 2 + shared[1].shape[1]))
-    _sum_replicates(*shared, *tile, sums)
-    return sums
+    pairs = np.zeros((*shared[2].shape, 2))
+    return np.concatenate([pairs, _sum_replicates(*shared, *tile, pairs)], axis=2)
+
+
+@kernel
+def _tour(axes: Floats, bounds: Ints, order: Ints) -> None:
+    """Order each leaf's points so that the next is the nearest of those left."""
+    distances = np.zeros(LEAF)
+    for leaf in range(len(bounds) - 1):
+        start, end = bounds[leaf], bounds[leaf + 1]
+        for i in range(start + 1, end):
+            measure(axes, order[i - 1], start, end - start, distances)
+            for j in range(i + 1, end):
+                if distances[order[j] - start] < distances[order[i] - start]:
+                    order[i], order[j] = order[j], order[i]
 
 
 @kernel
 def _sum_replicates(
-    leaves: Leaves, columns: Floats, bins: Bins, first: int, last: int, sums: Floats
-) -> None:
+    leaves: Leaves, columns: Floats, bins: Bins, first: int, last: int, pairs: Floats
+) -> Floats:
+    sums = np.zeros((*pairs.shape[:2], columns.shape[1]))  # Made here, it is aligned for SIMD.
     axes, bounds, limits, table = leaves.axes, leaves.bounds, bins.limits, sectors(bins)
     distances, kept, offsets = np.zeros(LEAF), np.zeros(LEAF), np.zeros((3, LEAF))
+    totals, starts = np.zeros((LEAF + 1, columns.shape[1])), np.zeros((*sums.shape[:2], LEAF + 1))
+    value = np.zeros(columns.shape[1])
     for one in range(first, last):
+        # Values are taken from the leaf's first, so that a large mean loses no digits.
+        start, size, base = bounds[one], bounds[one + 1] - bounds[one], columns[bounds[one]]
+        for i in range(size):
+            for r in range(len(base)):
+                totals[i + 1, r] = totals[i, r] + (columns[start + i, r] - base[r])
         for other in range(one, leaves.partner_end[one]):
             if not leaves_within(leaves, one, other, limits[-1]):
                 continue
-            for i in range(bounds[one], bounds[one + 1]):
-                start = max(bounds[other], i + 1)
-                count = bounds[other + 1] - start
-                measure(axes, i, start, count, distances)
-                orient(axes, i, start, count, bins.polar_stretch, offsets)
+            for j in range(bounds[other], bounds[other + 1]):
+                count = min(size, j - start)
+                measure(axes, j, start, count, distances)
+                for r in range(len(base)):
+                    value[r] = columns[j, r] - base[r]
+                if len(table):
+                    orient(axes, j, start, count, bins.polar_stretch, offsets)
                 for k in range(len(sums)):
                     if len(table):
                         keep_sector(
                             table, k, bins.bandwidth, bins.rounding, offsets, distances, count, kept
                         )
-                    for j in range(count):
-                        lag = bin_of(limits, kept[j] if len(table) else distances[j])
-                        if 0 <= lag < len(limits) - 1:
-                            target, mine, theirs = sums[k, lag, 2:], columns[i], columns[start + j]
-                            sums[k, lag, 0] += 1.0
-                            sums[k, lag, 1] += distances[j]
-                            for r in range(len(target)):
-                                target[r] += (mine[r] - theirs[r]) ** 2
+                    lags = kept if len(table) else distances
+                    _add_runs(lags, count, limits, value, totals, starts[k], pairs[k], sums[k])
+        for k in range(len(sums)):
+            _add_squares(columns[start : start + size], starts[k], sums[k])
+    return sums
+
+
+@routine
+def _add_runs(
+    distances: Floats, count: int, limits: Floats, value: Floats, totals: Floats,
+    starts: Floats, pairs: Floats, sums: Floats,
+) -> None:  # fmt: skip
+    """Add b·(b − 2a) over the pairs of a point b with a leaf's a; mark each run in `starts`."""
+    end = 0
+    while end < count:
+        start, total, end = end, distances[end], end + 1
+        if not limits[0] < total <= limits[-1]:
+            continue
+        lag = bin_of(limits, total)
+        while end < count and limits[lag] < distances[end] <= limits[lag + 1]:
+            total += distances[end]
+            end += 1
+        starts[lag, start] += 1
+        starts[lag, end] -= 1
+        pairs[lag, 0] += end - start
+        pairs[lag, 1] += total
+        target, before, after, length = sums[lag], totals[start], totals[end], end - start + 0.0
+        for r in range(np.uint64(len(value))):
+            target[r] += value[r] * (length * value[r] - 2 * (after[r] - before[r]))
+
+
+@routine
+def _add_squares(values: Floats, starts: Floats, sums: Floats) -> None:
+    """Add a² for each pair that a leaf's point is in, and clear `starts`."""
+    for lag in range(len(sums)):
+        pairs, target = 0.0, sums[lag]
+        for i in range(len(values) + 1):
+            pairs += starts[lag, i]
+            starts[lag, i] = 0.0
+            for r in range(len(target) if pairs else 0):
+                target[r] += pairs * (values[i, r] - values[0, r]) ** 2
 
 
 def neighbor_products(sites: Sites, columns: Floats, bins: Bins) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats
-from spatialres.compiled import kernel
+from spatialres.compiled import kernel, routine
 from spatialres.data.sites.sites import Where
 from spatialres.display import Displayed, with_unit
 from spatialres.errors import SpatialResError, check_count
@@ -96,7 +96,7 @@ def _map_patch(lattice: Lattice, bins: Bins, reach: float, patch: Patch) -> Floa
     return sums
 
 
-@kernel
+@routine
 def _add_to_cells(
     bins: Bins, reach: float, offsets: Floats, pairs: Floats, squares: Floats, count: int,
     sums: Floats,

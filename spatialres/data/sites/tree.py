@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spatialres.arrays import Floats, Ints
-from spatialres.compiled import kernel
+from spatialres.compiled import kernel, routine
 
 
 class Tree(NamedTuple):
@@ -76,7 +76,7 @@ def _split(
     return first[:count], last[:count], child[:count], low[:count], high[:count]
 
 
-@kernel
+@routine
 def _select(points: Floats, order: Ints, left: int, right: int, middle: int, axis: int) -> None:
     """Quickselect: move the points that are lowest along `axis` before `middle`."""
     state = 12345
@@ -100,7 +100,7 @@ def _select(points: Floats, order: Ints, left: int, right: int, middle: int, axi
             right = j
 
 
-@kernel
+@routine
 def box_gap(low: Floats, high: Floats, node: int, x: float, y: float, z: float) -> float:
     """The squared distance from a point to a node's box."""
     dx = max(low[node, 0] - x, x - high[node, 0], 0.0)
