@@ -134,7 +134,10 @@ JOBS = {
     "plot.bubble": (SPACE, lambda s: drawn(sr.plot.bubble(s.ols))),
     "plot.surface": ((lattice,), lambda s: drawn(sr.plot.surface(s.ols))),
     "plot.field": ((lattice, many_levels), lambda s: drawn(sr.plot.field(s.ols))),
-    "plot.kriging": (SURVEYS, lambda s: drawn(sr.plot.kriging(s.fit.krige(s.new), s.new))),
+    "plot.kriging": (
+        SURVEYS,
+        lambda s: drawn(sr.plot.kriging(s.fit.krige(s.new), s.new, **s.where)),
+    ),
     "plot.clusters": (SURVEYS, lambda s: drawn(sr.plot.clusters(sr.local_moran(s.ols)))),
     "plot.folds": (SURVEYS, lambda s: drawn(sr.plot.folds(sr.spatial_folds(s.ols)))),
     "plot.variogram": (SURVEYS, lambda s: drawn(sr.plot.variogram(sr.variogram(s.ols), s.fit))),
@@ -162,7 +165,7 @@ JOBS = {
     "plot.profile": ((series,), lambda s: drawn(sr.plot.profile(s.fit))),
     "spatialres analyze": (EVERY, lambda s: command(s, "analyze", s.formula)),
     "spatialres variogram": (SPACE, lambda s: command(s, "variogram", "y", "-o", "out.png")),
-    "spatialres bubble": (SPACE, lambda s: command(s, "bubble", "y", "-o", "out.png")),
+    "spatialres bubble": (SURVEYS, lambda s: command(s, "bubble", "y", "-o", "out.png")),
     "spatialres clusters": (SURVEYS, lambda s: command(s, "clusters", "y", "-o", "out.png")),
     "spatialres acf": (TIME, lambda s: command(s, "acf", "y", "-o", "out.png")),
 }

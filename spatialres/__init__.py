@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from spatialres.comparison import compare as compare
     from spatialres.covariance.composite import Product as Product
     from spatialres.covariance.composite import Sum as Sum
+    from spatialres.covariance.noise import Noise as Noise
     from spatialres.covariance.spatial import Exponential as Exponential
     from spatialres.covariance.spatial import Gaussian as Gaussian
     from spatialres.covariance.spatial import Linear as Linear
@@ -59,6 +60,7 @@ _HOMES = {
     "errors": ["SpatialResError"],
     "covariance.spatial": ["Exponential", "Gaussian", "Linear", "Matern", "Ratio", "Spherical"],
     "covariance.temporal": ["AR1", "ARMA", "CAR1", "CompoundSymmetry"],
+    "covariance.noise": ["Noise"],
     "covariance.unstructured": ["Unstructured"],
     "covariance.composite": ["Product", "Sum"],
     "variography.empirical": ["Variogram", "variogram"],

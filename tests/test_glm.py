@@ -240,3 +240,61 @@ def test_analyze_reads_the_family_from_the_response():
     assert sr.analyze("y ~ x", data, family="gaussian", groups="g").best.method == "REML"
     found = sr.analyze("y ~ x", data, family="poisson", groups="g")
     assert (found.name, found.best.family) == ("(1 | g), negative binomial", "negative_binomial")
+
+
+def test_noise_is_a_latent_value_for_each_row():
+    data = survey()
+    fit = sr.glm("y ~ x", data, sr.Noise(), family="poisson")
+
+    def dense(intercept, slope, sigma):
+        mean = intercept + slope * data["x"].to_numpy()
+        return dense_poisson(data["y"].to_numpy(), mean, sigma**2 * np.eye(len(data)))[0]
+
+    best = optimize.minimize(lambda values: -dense(*values), [0, 0, 1], method="Nelder-Mead")
+    assert fit.llf == pytest.approx(-best.fun, abs=1e-4)
+    assert_allclose([*fit.params, fit.sigma], best.x, atol=3e-3)
+    for refused in (lambda: sr.gls("y ~ x", data, sr.Noise()), lambda: sr.Noise() + sr.AR1()):
+        with pytest.raises(sr.SpatialResError, match=r"[Nn]oise"):
+            refused()
+
+
+def test_overdispersed_proportions_are_not_called_correlated():
+    random = np.random.default_rng(0)
+    herd, period = np.indices((40, 5)).reshape(2, -1)
+    sick = random.binomial(30, special.expit(random.standard_normal(len(herd))))
+    data = pd.DataFrame({"herd": herd, "period": period, "sick": sick})
+    found = sr.analyze("cbind(sick, 30 - sick) ~ 1", data, groups="herd", time="period")
+    assert found.name.startswith("Noise") and "sr.Noise()" in found.call
+    assert "vary more than the family allows" in found.finding[0]
+    assert "correlated in time" not in found.finding[0]
+
+
+@pytest.mark.parametrize("family", ["negative_binomial", "gamma"])
+def test_leverage_does_not_depend_on_the_response(family):
+    data = survey(family=family)
+    fit = sr.glm("y ~ x", data, family=family)
+    mean = fit.fittedvalues.to_numpy()
+    weights = mean / (1 + mean / fit.family_params["theta"]) if family != "gamma" else 1 + 0 * mean
+    basis = np.linalg.qr(np.column_stack([1 + 0 * mean, data["x"]]) * weights[:, None] ** 0.5)[0]
+    assert_allclose(fit.influence()["leverage"], np.sum(basis**2, axis=1), rtol=1e-4)
+
+
+def test_weak_data_that_lie_thick_get_more_neighbours():
+    random = np.random.default_rng(0)
+    points = np.repeat(random.random((4, 2)), 200, 0) + 0.01 * random.standard_normal((800, 2))
+    present = random.random(800) < np.repeat([0.03, 0.1, 0.4, 0.8], 200)
+    data = pd.DataFrame(points, columns=XY["coords"]).assign(y=present)
+    exact = sr.glm("y ~ 1", data, sr.Exponential(1), sigma=2, family="binomial", **XY)
+    with pytest.raises(sr.SpatialResError, match="so few neighbours"):
+        exact.refit(neighbors=7)
+    found = exact.refit(solver="vecchia")
+    assert_allclose(found.params, exact.params, atol=0.25 * exact.bse.iloc[0])
+    assert_allclose(found.bse, exact.bse, rtol=0.05)
+
+
+def test_the_effect_of_a_ratio_runs_along_the_ratio():
+    data = survey().assign(total=lambda d: 10 + d["t"], part=lambda d: d["east"] * d["total"])
+    fit = sr.glm("y ~ I(part/total)", data, family="poisson")
+    x, y = sr.plot.effect(fit, "I(part/total)").lines[-1].get_data()
+    assert_allclose([x.min(), x.max()], data["east"].agg(["min", "max"]))
+    assert_allclose(np.log(y), fit.params.iloc[0] + fit.params.iloc[1] * x, atol=1e-9)

@@ -281,7 +281,6 @@ def test_profile_limits_of_a_middle_share():
         (model("+ (factor(t) | id)"), True),
         (model("+ (1 | id)", sr.CompoundSymmetry()), True),
         (model("+ (1 | id)", sr.Unstructured()), True),
-        (model("+ (1 | id:t)", sr.Sum(sr.AR1())), True),
         (model("+ (1 | id:t)", sr.AR1()), False),
         (model("+ (1 | id:t)", weights="n"), False),
         (model("+ (I(t + 2000) || id)"), False),
@@ -292,6 +291,11 @@ def test_variances_that_cannot_be_told_apart_are_noted(arguments, confounded):
     assert (
         any("cannot tell" in note for note in sr.gls(data=PANEL, **arguments).notes) == confounded
     )
+
+
+def test_a_level_for_each_row_is_refused_beside_a_free_nugget():
+    with pytest.raises(sr.SpatialResError, match="a level for each row"):
+        sr.gls(data=PANEL, **model("+ (1 | id:t)", sr.Sum(sr.AR1())))
 
 
 def test_diagnostics_in_time_follow_the_structure():

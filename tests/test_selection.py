@@ -114,3 +114,14 @@ def test_what_is_given_passes_through():
 def test_families_that_cannot_apply(options, cause):
     with pytest.raises(sr.SpatialResError, match=cause):
         sr.analyze("y ~ x", plain.field(30), **options, **XY)
+
+
+def test_crossed_groups_each_keep_their_stratum():
+    data, random = panel(12, 6)
+    data["y"] += random.normal(size=12)[data["unit"]] + 3 * random.normal(size=6)[data["t"]]
+    found = sr.analyze("y ~ 1", data, groups=["unit", "t"])
+    table = data["y"].to_numpy().reshape(12, 6)
+    rest = table - table.mean(0) - table.mean(1)[:, None] + table.mean()
+    squares = 6 * table.mean(1).var(ddof=1) + 12 * table.mean(0).var(ddof=1) - np.sum(rest**2) / 55
+    assert found.name == "(1 | unit), (1 | t)"
+    assert found.best.bse.iloc[0] == pytest.approx(np.sqrt(squares / 72), rel=1e-3)

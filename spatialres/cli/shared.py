@@ -21,6 +21,7 @@ Decorator = Callable[[Any], Any]
 FUNCTIONS = ["exponential", "gaussian", "spherical", "linear", "ratio", "matern"]
 STRUCTURES = {name: name.capitalize() for name in FUNCTIONS} | {
     "ar1": "AR1", "arma": "ARMA", "car1": "CAR1", "compound-symmetry": "CompoundSymmetry",
+    "noise": "Noise",
 }  # fmt: skip
 PATH = click.Path(path_type=Path)
 

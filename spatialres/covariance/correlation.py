@@ -215,7 +215,7 @@ class Structure(Correlation):
     within: Any = field(default=None, kw_only=True)
 
     fields: ClassVar[tuple[str, ...]] = ()
-    domain: ClassVar[str]  # "space", "time" or "groups"
+    domain: ClassVar[str]  # "space", "time", "groups" or "rows"
     scale: ClassVar[str]  # Structures of one scale share their places.
     markov: ClassVar[bool] = False
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Ints
 from spatialres.optimize import Function, Minimum, descend, local_minima
 
 
@@ -15,21 +15,41 @@ def scan_range(
 ) -> list[Minimum]:
     """The minima of f along the ridge through `best`. `guide` says where f is worth a look."""
     step = 0.04 if space.template.family.name == "spherical" else 0.01
+    if space.observations.noisy and space.valid and len(space.sites) > 400:
+        step = 0.1  # Under a link the likelihood is costlier, and its humps are broader.
     shortest = max(space.closest, space.spacing / 4) / space.spacing
     ends = np.log([shortest, 1.3 * space.extent / space.spacing])
     logs = np.arange(ends[0], ends[1] + step, step)
     points, values = _ridge(space, guide, best.x, logs, step)
     if f is not guide:
-        close = values <= min(values.min(), guide(best.x)) + 10
-        values = np.array([f(x) if keep else np.inf for x, keep in zip(points, close, strict=True)])
+        close = np.flatnonzero(values <= min(values.min(), guide(best.x)) + 10)
+        guessed, values = values, _sampled(f, points, close, 2 if step == 0.04 else 1)
     if not space.valid or space.repeats:
         chosen = local_minima(values, 25, np.inf)
     else:
         chosen = [(k,) for (k,) in local_minima(values, 5, 1.0) if values[k] < best.value + 1.0]
     if f is guide:
         return [_settle(space, f, points[k], step, tolerance) for (k,) in chosen]
-    others = [points[k] for (k,) in chosen if abs(logs[k] - best.x[0]) > step][:3]
-    return [descend(f, x, space.box, tolerance, best.hessian, [best]) for x in others]
+    ends, known = list[Minimum](), [best] * best.converged
+    for k in [k for (k,) in chosen if not known or abs(logs[k] - best.x[0]) > step][:3]:
+        near = [j for j in (k - 1, k, k + 1) if 0 <= j < len(logs) and values[j] < np.inf]
+        gap = np.poly1d(np.polyfit(logs[near], values[near] - guessed[near], len(near) - 1))
+        # Around a hump, f is the guide and a parabola in the range, which is cheap to descend.
+        box = space.box.copy()
+        box[:, 0] = np.clip(logs[k] + np.array([-step, step]), *space.box[:, 0])
+        start = descend(lambda x, gap=gap: guide(x) + gap(x[0]), points[k], box, 0.01)  # type: ignore[misc]
+        ends.append(descend(f, start.x, space.box, tolerance, start.hessian, known))
+    return ends
+
+
+def _sampled(f: Function, points: Floats, wanted: Ints, stride: int) -> Floats:
+    """f at every `stride`th of the wanted points, and at those between where it is low."""
+    values = np.full(len(points), np.inf)
+    values[wanted[::stride]] = [f(x) for x in points[wanted[::stride]]]
+    low = np.convolve(values < values.min() + 5, np.ones(3), "same") > 0
+    between = wanted[low[wanted]]
+    values[between] = [f(x) for x in points[between]]
+    return values
 
 
 def _ridge(space: Any, f: Function, x: Floats, logs: Floats, step: float) -> tuple[Floats, Floats]:

@@ -17,7 +17,6 @@ from spatialres.covariance.parameters import Parameter, ParameterSpace, next_to_
 from spatialres.covariance.range_scan import scan_range
 from spatialres.data.sites.observations import Observations
 from spatialres.data.sites.sites import Sites
-from spatialres.display import with_unit
 from spatialres.errors import SpatialResError
 from spatialres.optimize import Function, Minimum, best_apart, even_points, local_minima
 from spatialres.solvers.kernel import WORST_CONDITION
@@ -355,7 +354,7 @@ class SpatialSpace(ParameterSpace):
 
     def notes(self, term: Any) -> list[str]:
         correlation, sites, notes = term, self.sites, []
-        extent = with_unit(self.extent, sites.located()[0].unit.name)
+        extent = sites.located()[0].unit.roughly(self.extent)
         beyond = correlation.range > self.extent
         if "range" in self.names and beyond and correlation.practical_range > 3 * self.extent:
             notes.append(

@@ -23,7 +23,7 @@ from spatialres.solvers.solver import Solver
 from spatialres.solvers.sparsity import Grouping, Sparsity
 from spatialres.solvers.whitener import Whitener
 
-_MANY_COLUMNS = 150
+_MANY_COLUMNS = 60
 
 
 class Evaluation(NamedTuple):
@@ -48,6 +48,7 @@ class Likelihood:
     restricted: bool
     scale: float = 1.0
     tick: Callable[[], object] = field(default=lambda: None)
+    slack: float = 0.0  # How near a search must come to its maximum, if that may be far.
 
     difference: ClassVar[float] = 1e-3  # Over which to take the gradient's change.
 
@@ -94,6 +95,12 @@ class Likelihood:
     def samples(self, model: CovarianceModel) -> list[Likelihood]:
         """Ever cheaper likelihoods that estimate this one."""
         found = self._thinned(model)
+        if self.solver.in_blocks and self.sparsity.width > _MANY_COLUMNS and self.valid(model):
+            # As entries of the blocks, random terms are only approximate, but cost next to nothing.
+            every = tuple(range(len(self.rows.random)))
+            solver = self.rows.solvers.choose(self.rows.expansion(model, every))
+            merged = replace(self, solver=solver, in_blocks=every)
+            return [*found, *merged.samples(model)]
         if self.rows.columns.shape[1] <= _MANY_COLUMNS:
             return found
         # The least-squares residuals show roughly where to look, without the coefficients' cost.
@@ -156,11 +163,8 @@ class Likelihood:
     def cost(self) -> float:
         """Roughly the floating-point operations of one evaluation."""
         cost, columns = self.solver.cost, self.rows.columns.shape[1]
-        if columns > _MANY_COLUMNS:
-            each = (
-                self.solver.largest if self.solver.neighborhood is None else self.solver.neighbors
-            )
-            cost += len(self.used) * columns * (columns + each + 200.0)
+        if (whitened := columns + (self.sparsity.width if self.eliminated else 0)) > _MANY_COLUMNS:
+            cost += whitened * self.solver.entries + len(self.used) * columns * (columns + 200.0)
         if not self.eliminated:
             return cost
         width, border = self.sparsity.width, self.sparsity.bordering

@@ -83,7 +83,9 @@ def _under_link(likelihood: Likelihood, space: ParameterSpace, known: Known) -> 
     best = min(found, key=lambda end: end.value)
     if space.multimodal and (best.value == np.inf or space.build(best.x).own_variance < 1e-2):
         found = space.descend_from(f, [centre], precision, found)
-    return refine(likelihood, space, template, found, f, moved)
+    hurried = known is not None and space.kinked
+    optimum = refine(likelihood, space, template, found, f, moved, not hurried)
+    return optimum._replace(thorough=not hurried)
 
 
 def leading(likelihood: Likelihood, model: CovarianceModel) -> list[Likelihood]:
@@ -97,14 +99,16 @@ def leading(likelihood: Likelihood, model: CovarianceModel) -> list[Likelihood]:
 
 
 def tolerance(likelihood: Likelihood, model: CovarianceModel) -> float:
+    if likelihood.slack:
+        return likelihood.slack
     if model.latent:  # On a plan, the slope is the value's only as far as the plan is exact.
         return 0.01 if likelihood.solver.neighborhood else 1e-5 if likelihood.cost < 1e8 else 3e-4
     if likelihood.solver.corrected:
         return 0.02
     if likelihood.solver.neighborhood is not None:
         return 1e-3 if likelihood.cost < 2e10 else 5e-3
-    if likelihood.cost >= _CHEAP:
-        return 5e-5
+    if likelihood.cost >= _CHEAP:  # Many parameters make flat ridges, and each step is costly.
+        return 2e-3 if likelihood.cost > 1e9 and model.count > 3 else 5e-5
     return 1e-6 if model.plain else 1e-9  # Balanced designs have exact tests to reproduce.
 
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from spatialres.covariance.model import CovarianceModel
 from spatialres.covariance.parameters import ParameterSpace
 from spatialres.errors import SpatialResError, TooLargeError, check_count, check_memory
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
-from spatialres.estimation.search import Known, Optimum, leading, maximize, refine
-from spatialres.optimize import contenders
+from spatialres.estimation.search import Known, Optimum, leading, maximize, refine, tolerance
+from spatialres.optimize import Function, contenders
 from spatialres.solvers.plan import NEIGHBORHOODS, Neighborhood
 
 SOLVERS = ("auto", "exact", "vecchia")
@@ -21,6 +24,7 @@ GROWTH = 5  # From the cost of one plan to that of the next.
 # Costs of one evaluation, in floating-point operations; a core does about 3e10 a second.
 _REFINABLE, SEARCHABLE, AFFORDABLE = 2.5e10, 1.5e11, 1.6e12
 _MODERATE_ROWS = 30_000
+_COSTLY_SCAN = 5e8  # From here, an exact fit leaves the scan along the range to a corrected plan.
 _MOST_PAIRS = 50_000**2 / 2  # For a correction, whose cost grows with them.
 
 
@@ -52,7 +56,13 @@ def estimate(
             f"An exact fit, with a dense matrix of {exact.solver.largest:,} rows,",
             "Use solver='vecchia', or leave solver='auto'.",
         )
-        return maximize(exact, space, known)
+        scanned = _correctable(exact, space) and exact.cost > _COSTLY_SCAN and known is None
+        if not scanned or solver == "exact":
+            return maximize(exact, space, known)
+        found = maximize(likelihood.with_neighbors(template, NEIGHBORHOODS[0]), space)
+        found = _scanned(likelihood, space, found)
+        found = _widened(likelihood, space, found, NEIGHBORHOODS[1]._replace(corrected=True))
+        return _widened(likelihood, space, found, None)
     if neighbors is not None and not isinstance(neighbors, Neighborhood):
         if (near := min(check_count("neighbors", neighbors), rows)) > MOST_NEIGHBORS:
             raise TooLargeError(
@@ -61,6 +71,8 @@ def estimate(
             )
         check_memory(32.0 * near * rows, f"A plan of {near:,} neighbours", "Use fewer.")
         neighbors = NEIGHBORHOODS[0]._replace(near=near)
+    if neighbors and known is not None:  # It is being screened, and the plan's error is far larger.
+        likelihood = replace(likelihood, slack=0.02)
     narrow = likelihood.with_neighbors(template, neighbors or NEIGHBORHOODS[0])
     found = maximize(narrow, space, known)
     if narrow.with_neighbors(found.model, found.neighborhood).solver.metric != narrow.solver.metric:
@@ -75,10 +87,8 @@ def settle(
     may_be_exact = (
         may_be_exact and likelihood.with_neighbors(current.model, None).cost <= SEARCHABLE
     )
-    # No set of near neighbours sees all the close maxima along a compact family's range.
-    corrected = space.kinked and not current.model.latent and likelihood.solver.pairs <= _MOST_PAIRS
-    if corrected:
-        current = _widened(likelihood, space, current, NEIGHBORHOODS[0]._replace(corrected=True))
+    if corrected := _correctable(likelihood, space):
+        current = _scanned(likelihood, space, current)
     # A smooth family converges unevenly, and two plans may agree by chance.
     uneven = space.kinked or space.smooth
     change = earlier = np.inf
@@ -108,6 +118,27 @@ def settle(
     return current._replace(notes=(note,))
 
 
+def _correctable(likelihood: Likelihood, space: ParameterSpace) -> bool:
+    """No set of near neighbours sees all the close maxima along a compact family's range."""
+    model = space.template
+    usual = not model.latent and likelihood.valid(model)
+    return space.kinked and usual and likelihood.solver.pairs <= _MOST_PAIRS
+
+
+def _guide(likelihood: Likelihood, space: ParameterSpace, model: CovarianceModel) -> Function:
+    return objective(likelihood.with_neighbors(model, NEIGHBORHOODS[0]), space)
+
+
+def _scanned(likelihood: Likelihood, space: ParameterSpace, current: Optimum) -> Optimum:
+    """The highest maxima along the range, on the narrowest plan with its correction."""
+    model, best = current.model, current.maxima[0]
+    corrected = likelihood.with_neighbors(model, NEIGHBORHOODS[0]._replace(corrected=True))
+    f = objective(corrected, space)
+    start = best._replace(value=f(best.x), converged=False)
+    ends = space.rivals(f, _guide(likelihood, space, model), start, tolerance(corrected, model))
+    return refine(corrected, space, model, [*ends, start], f, moved=False, rivalled=False)
+
+
 def _widened(
     likelihood: Likelihood, space: ParameterSpace, current: Optimum, neighbors: Neighborhood | None
 ) -> Optimum:
@@ -116,12 +147,11 @@ def _widened(
     wider = likelihood.with_neighbors(model, neighbors).workable(model)
     moderate = len(likelihood.rows) <= _MODERATE_ROWS or neighbors is None
     needed = neighbors == NEIGHBORHOODS[1]  # The narrowest plan's parameters are too far off.
-    if neighbors and neighbors.corrected:
-        # The first corrected plan has scanned the range, and the others only follow its maxima.
-        guide = objective(likelihood.with_neighbors(model, NEIGHBORHOODS[0]), space)
-        first = neighbors.plain == NEIGHBORHOODS[0]
-        found = contenders(list(current.maxima), 2.0, 1 if first else 3)
-        return refine(wider, space, model, found, guide, rivalled=first)
+    if current.neighborhood is not None and current.neighborhood.corrected:
+        # The range has been scanned. The margin allows for the last plan's error.
+        margin = 1.5 if current.neighborhood.plain == NEIGHBORHOODS[0] else 0.5
+        found = contenders(list(current.maxima), margin, 3)
+        return refine(wider, space, model, found, _guide(likelihood, space, model), rivalled=False)
     if space.size and (needed or wider.cost <= (SEARCHABLE if moderate else _REFINABLE)):
         guide = objective(leading(wider, model)[-2:][0], space)
         return refine(wider, space, model, list(current.maxima), guide)

@@ -14,6 +14,7 @@ from spatialres.arrays import Floats
 from spatialres.covariance.correlation import Correlation, checked
 from spatialres.covariance.latent import Latent
 from spatialres.covariance.model import CovarianceModel
+from spatialres.covariance.noise import Noise
 from spatialres.covariance.random_terms import RandomTerm
 from spatialres.covariance.variance import VarianceFunction
 from spatialres.data.formula.design import Design, packed_trend, read_design
@@ -124,13 +125,19 @@ class Study:
         )
         if self.design.family:
             model = self._under_link(model, self.design.family)
-        rows = len(self.sites)
+        rows, counts = len(self.sites), self.design.family and self.design.family.tells_nugget
+        if isinstance(correlation, Noise) and not counts:
+            raise SpatialResError(
+                "Noise can be told from the response's own only in glm, for Poisson counts or "
+                "cbind(successes, failures). Leave it out."
+            )
         for leaf in correlation.leaves if correlation else ():
             if leaf.free and leaf.sites(self.observations).group_sizes.max() < 2:
                 raise SpatialResError("Every group has one row, so no two rows can be correlated.")
         for term in model.random:
-            nugget = correlation and "nugget" in correlation.free
-            counts = self.design.family and self.design.family.tells_nugget
+            nugget = isinstance(correlation, Noise) or (
+                correlation and "nugget" in correlation.free
+            )
             if term.levels == rows and not (
                 variance or sigma or ((correlation or counts) and not nugget)
             ):

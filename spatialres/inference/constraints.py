@@ -28,6 +28,7 @@ from spatialres.optimize import (
     slope,
 )
 
+_SCANNED = 1e7
 _BUDGET = 1e8
 
 
@@ -178,7 +179,9 @@ class Held(Constraint):
         single = len(whole.free) == 1 and len(list(whole.blocks())) == 1
         if space.size and (ends[0].value == np.inf or (thorough and space.size < 3 and single)):
             ends += space.explore(f, 1e-4)
-        if not self.costly and single and (space.size < 3 or thorough):
+        # A scan of the range takes a hundred evaluations, so on many rows only limits get one.
+        every = space.size < 3 and self.nearby.likelihood.cost < _SCANNED
+        if not self.costly and single and (every or thorough):
             ends += space.rivals(f, f, min(ends, key=_height), 1e-4)
         ends = [end for end in ends if end.value < np.inf]
         if self.parameter.name != "sigma" and not self.estimates.likelihood.valid(

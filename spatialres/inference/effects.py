@@ -60,6 +60,8 @@ def effect(
     The average is taken on the linear scale, and then taken back to `scale`.
     """
     design = estimates.design
+    if name in derived_terms(design):
+        return along_term(estimates, str(name), alpha, adjusted, scale)
     variable = design.find_predictor(name)
     observed, levels = design.variables.observed(variable), design.levels(variable)
     values = _sweep(observed) if levels is None else levels
@@ -96,6 +98,43 @@ def effect(
         at_rows = np.interp(observed, values, curve["mean"])
     partial = at_rows + _linear_residuals(estimates)
     return Effect(variable, curve, observed, partial, "Partial residuals", dated)
+
+
+def derived_terms(design: Design) -> list[str]:
+    """Terms such as I(a / b): one number made of several columns, which no other term uses."""
+    uses = design.term_variables
+    return [
+        name
+        for name, span in design.terms.items()
+        if len(uses[name]) > 1
+        and len(design.matrix.terms[name]) == 1 == span.stop - span.start
+        and not any(set(uses[name]) & set(uses[other]) for other in uses if other != name)
+    ]
+
+
+def along_term(
+    estimates: Estimates,
+    name: str,
+    alpha: float,
+    adjusted: bool,
+    scale: str,
+    relative: bool = False,
+) -> Effect:
+    """The mean along a derived term, whose columns would take impossible values one by one."""
+    design, beta = estimates.design, estimates.solution.beta
+    column = design.terms[name].start
+    observed = pd.Series(design.x[:, column])
+    values = _sweep(observed)
+    centre, offset = design.x.mean(axis=0) * (not relative), design.offset.mean() * (not relative)
+    x = centre + np.outer(values - observed.mean(), np.eye(len(beta))[column])
+    rows = Linear(x, np.full(len(x), offset))
+    table = estimate_table(estimates, rows, values, alpha, method_of(adjusted))
+    curve = table.rename(columns={"estimate": "mean"})
+    if not (back := scale_of(design, scale)).is_identity:
+        points, kind = _observed(design, back, False)
+        return Effect(name, back.undo(curve, "mean"), observed, points, kind, False)
+    partial = np.interp(observed, values, curve["mean"]) + _linear_residuals(estimates)
+    return Effect(name, curve, observed, partial, "Partial residuals", False)
 
 
 def _observed(design: Design, back: Scale, in_offset: bool) -> tuple[Floats, str]:

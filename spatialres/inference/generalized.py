@@ -41,6 +41,19 @@ def residuals(estimates: Estimates, kind: str, by_rows: bool, seed: Any) -> Floa
     return np.sign(left) * np.sqrt(family.deviance(eta, size)) if kind == "deviance" else left
 
 
+def expected_errors(estimates: Estimates) -> FittedErrors:
+    """Those of the pseudo-data with Fisher's weights, which do not depend on a row's own value."""
+    (family, size), eta = family_of(estimates), estimates.conditional
+    weight = _expected_weight(family, eta, size)
+    columns = estimates.likelihood.rows.columns.copy()
+    columns[:, -1] = eta - estimates.design.offset + family.around(eta, size).score / weight
+    return FittedErrors(estimates.likelihood.with_columns(columns, 1 / weight), estimates.model)
+
+
+def _expected_weight(family: Family, eta: Floats, size: float) -> Floats:
+    return replace(family, y=family.trials * family.mean(eta)).around(eta, size).weight
+
+
 def simulate(estimates: Estimates, size: int | None, seed: Any) -> Floats:
     random, (family, own) = np.random.default_rng(seed), family_of(estimates)
     eta = estimates.fitted + _latent(estimates, random, size).T
@@ -102,8 +115,7 @@ def _quantile(estimates: Estimates, by_rows: bool, random: np.random.Generator) 
     above = law.sf(family.y) + mass * special.ndtr(-share)
     scores = np.sign(above - below) * special.ndtri(np.clip(np.minimum(below, above), 1e-300, 1))
     # Their weight in the sum must not depend on the row's own value.
-    usual = replace(family, y=family.trials * family.mean(estimates.fitted))
-    noise = 1 / usual.around(estimates.fitted, size).weight
+    noise = 1 / _expected_weight(family, estimates.fitted, size)
     _, fixed, _, factor = _posterior(estimates)
     normal = (eta - fixed + np.sqrt(noise) * scores) / np.sqrt(factor)
     errors = FittedErrors(laplace.with_columns(normal[:, None], noise / factor), estimates.model)

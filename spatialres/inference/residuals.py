@@ -51,7 +51,8 @@ def residuals(estimates: Estimates, kind: str, order: str = "sites", seed: Any =
 
 def influence(estimates: Estimates) -> pd.DataFrame:
     """Leverage and Cook's distance."""
-    normalized, leverage = _split(estimates, estimates.errors.whitened)
+    errors = generalized.expected_errors(estimates) if estimates.design.family else estimates.errors
+    normalized, leverage = _split(estimates, errors.whitened)
     odds = leverage / np.maximum(1 - leverage, 1e-300)
     cooks = _standardized(estimates, normalized, leverage) ** 2 * odds / len(estimates.design.names)
     return pd.DataFrame({"leverage": leverage, "cooks": cooks}, index=estimates.sites.labels)

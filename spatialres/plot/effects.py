@@ -50,6 +50,7 @@ def effect(
 ) -> Axes:
     """The mean along one predictor, averaged over the others, with partial residuals as `points`.
 
+    `predictor` may be a term of several columns, such as "I(cases/births)".
     `scale` is as in `fit.predict`; where it undoes a link or a log, the points are the observed
     values. With `adjusted=True`, the confidence band allows for the correlation having been
     estimated. `relative=True` shows differences from the average, on the fitted scale, which are
@@ -109,7 +110,9 @@ def effect(
 
 
 def _relative(fit: Fit, found: effects.Effect, alpha: float, adjusted: bool) -> effects.Effect:
-    name, observed = found.variable, fit.estimates.design.variables.observed(found.variable)
+    if (name := found.variable) in effects.derived_terms(fit.estimates.design):
+        return effects.along_term(fit.estimates, str(name), alpha, adjusted, "link", True)
+    observed = fit.estimates.design.variables.observed(name)
     levelled = fit.estimates.design.levels(name) is not None
     values = found.curve.index if levelled else sweep(observed)
     curve = cell_means(fit, {name: values}, True, alpha, adjusted).rename(
@@ -259,7 +262,7 @@ def _profile(ax: Axes, found: profiles.Profile, look: Look, model: str) -> None:
     table, depth = found.table, 3 * found.threshold
     near = (table["drop"] < depth).rolling(3, center=True, min_periods=1).max() > 0
     table = table.loc[near.idxmax() : near[::-1].idxmax()]
-    if found.parameter.endswith("range"):  # Far out, the curve only runs level.
+    if found.parameter.endswith(("range", "theta")):  # Far out, the curve only runs level.
         moving = (table["drop"] - table["drop"].iloc[-1]).abs() > 0.1
         end = max(table["value"][moving].max() if moving.any() else 0, found.estimate)
         table = table[table["value"] <= 4 * end]
@@ -277,7 +280,8 @@ def _profile(ax: Axes, found: profiles.Profile, look: Look, model: str) -> None:
     earlier = overlay.kept.get("span", (low, high))
     low, high = overlay.kept["span"] = min(low, earlier[0]), max(high, earlier[1])
     factor, unit = style.readable(found.unit, found.estimate)
-    if found.parameter.endswith(("range", "sigma", "smoothness")) and high > 8 * low:
+    scaled = found.parameter.endswith(("range", "sigma", "smoothness", "theta", "shape"))
+    if scaled and high > 8 * low > 0:
         ax.set_xscale("log")
         ax.xaxis.set_major_locator(
             LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=4)

@@ -49,13 +49,16 @@ class Analysis(Outcome, Displayed):
         return Path(path)
 
     def _parts(self) -> list[str | pd.DataFrame]:
-        fitted = self.table.dropna(subset="aicc").astype({"k": int})
+        fitted = self.table[self.table["aicc"].notna() | self.table.index.isin(list(self.rivals))]
+        fitted = fitted.astype({"k": int})
+        unchosen = fitted["note"][fitted["aicc"].isna()]
         shown = self.coefficients[["estimate", "se", "lower", "upper", "p", "p_classical"]]
         more = f"… and {len(shown) - 5} more. Each term, after all the others:"
         return [
             f"{self.best.formula}: {self.independent.estimates.sites.describe()}",
             *(f"\n{paragraph}" for paragraph in self.finding[:-2]),
             fitted[["k", "llf", "aicc", "delta"]].rename_axis(None),
+            *(f"{name}: {note} It still counts as a rival.\n" for name, note in unchosen.items()),
             f"Coefficients ({self.name}), with p adjusted for estimating and choosing it:",
             *([shown] if len(shown) <= _MOST_SHOWN else [shown.head(5), more, self.terms]),
             *(f"Note: {note}" for note in self.best.notes),

@@ -19,7 +19,7 @@ from spatialres.fit import Fit
 from spatialres.report.evidence import Check
 from spatialres.report.outcome import Outcome
 from spatialres.report.views import domain_of
-from spatialres.report.wording import cited, distance, joined, percent, rejects, within
+from spatialres.report.wording import cited, joined, percent, rejects, within
 from spatialres.selection.caution import CLOSE
 from spatialres.selection.layout import Stratum
 
@@ -40,6 +40,11 @@ def causes(outcome: Outcome) -> Iterator[str]:
     for domain in ("space", "time", "groups"):
         if own := leaves(outcome, outcome.best, domain):
             yield from _correlation(outcome, domain, own)
+    if leaves(outcome, outcome.best, "rows"):
+        yield (
+            "Single rows vary more than the family allows: each has latent noise, with a standard "
+            f"deviation of {number(outcome.best.sigma, 3)}."
+        )
     yield from _whole(outcome)
     yield from _unevenness(outcome.best)
 
@@ -137,22 +142,31 @@ def _are_sites(outcome: Outcome, levels: Any) -> bool:
     return bool(cells == layout.site_codes.max() + 1 == len(np.unique(levels)))
 
 
-def _loss_without(outcome: Outcome, domain: str) -> float | None:
-    """How far behind the best model without correlation in a domain is, in AICc."""
+def _best_without(outcome: Outcome, domain: str) -> str | None:
+    """The best model without correlation in a domain."""
     deltas = outcome.table["delta"].dropna()
     lacking = [
         n
         for n in outcome.candidates
         if n in deltas and not leaves(outcome, outcome.fits[n], domain)
     ]
-    return float(deltas[lacking].min()) if lacking else None
+    return str(deltas[lacking].idxmin()) if lacking else None
+
+
+def _fixed_pattern(outcome: Outcome, name: str | None) -> bool:
+    """Whether a model has the best one's field in space, but the same at all times."""
+    if name is None or not isinstance(outcome.best.correlation, Product):
+        return False
+    fields = leaves(outcome, outcome.fits[name], "space")
+    return any(leaf.within != (outcome.layout.time_column,) for leaf in fields)
 
 
 def _correlation(outcome: Outcome, domain: str, own: list[Structure]) -> Iterator[str]:
     if domain == "groups":
         yield from (_course(outcome, leaf) for leaf in own)
         return
-    loss = _loss_without(outcome, domain)
+    rival = _best_without(outcome, domain)
+    loss = None if rival is None else float(outcome.table["delta"][rival])
     checks: list[Check] = []
     sure = loss is None or loss >= CLOSE
     if domain == "space" and outcome.layout.revisited:
@@ -175,6 +189,11 @@ def _correlation(outcome: Outcome, domain: str, own: list[Structure]) -> Iterato
     verb = "may be" if not sure else "are also" if subject == "They" else "are"
     if not grounds:  # It was given, so nothing was fitted without it.
         yield f"The model has a correlation in {domain}, as was asked."
+    elif domain == "time" and _fixed_pattern(outcome, rival):
+        yield (
+            f"That pattern {'changes' if sure else 'may change'} with time (the best model with a "
+            f"fixed one is {loss:,.1f} AICc units worse)."
+        )
     else:
         yield f"{subject} {verb} correlated in {domain} ({'; '.join(grounds)})."
     spatial = [leaf for leaf in own if isinstance(leaf, SpatialCorrelation)]
@@ -198,7 +217,7 @@ def _reach(outcome: Outcome, own: list[SpatialCorrelation]) -> str:
     unit, extent = sites.located()[0].unit, sites.spacing.extent
 
     def far(value: float) -> str:
-        return "beyond the study area" if value > extent else distance(value, unit)
+        return "beyond the study area" if value > extent else unit.roughly(value)
 
     opening = f"That correlation{within(sites)}"
     if len(own) > 1:

@@ -18,6 +18,7 @@ from spatialres.data.sites.sources import Sample
 from spatialres.data.sites.targets import NewRows
 from spatialres.fit import Fit
 from spatialres.inference import profiles
+from spatialres.inference.effects import derived_terms
 from spatialres.plot.curves import spatial_parts
 from spatialres.plot.interactions import MOST_LINES
 from spatialres.plot.levels import levels_of
@@ -96,12 +97,16 @@ def kriged(analysis: Outcome, new: Any, rows: Any) -> Iterator[Drawing]:
         NewRows(new, {}).coordinates(sites, fit.request.where), columns=space.axes
     )
     table = pd.DataFrame(rows[["mean", "se"]])
+    time = fit.request.where.get("time")
+    timed = {"time": time} if time is not None and time in new and time not in axes else {}
+    if timed:  # The map then shows one time, and names it.
+        places[time] = new[time].to_numpy()
     table.attrs = {"response": fit.estimates.design.response}
     options: dict[str, Any] = {
         "coords": space.axes,
         "crs": space.crs or "planar",
         "outline": analysis.outline,
-    }
+    } | timed
     what = {"gaussian": "A new observation", "binomial": "The probability"}.get(
         fit.family, "The expected value"
     )
@@ -191,16 +196,15 @@ def _residuals(analysis: Outcome, evidence: Evidence, section: str) -> Iterator[
     fit, first = evidence.fit, section == "before"
     kind = evidence.kind
     if evidence.space is not None:
-        sample = evidence.space.sample(fit, kind)
         yield Drawing(
             section,
             f"map-{section}",
             "Patches of one colour mean that neighbours err alike."
             if first
             else "The colours should now be mixed at random.",
-            _sheet(plot.field, sample)
+            _sheet(plot.field, evidence.space.sample(fit, kind))
             if _is_trial(analysis)
-            else _sheet(plot.bubble, sample, outline=analysis.outline),
+            else _sheet(plot.bubble, fit, residuals=kind, outline=analysis.outline),
         )
     for where, bounded in (("", evidence.envelope), ("time-", evidence.time_envelope)):
         if bounded is not None:
@@ -329,7 +333,9 @@ def _effects(analysis: Outcome) -> Iterator[Drawing]:
     means = {
         each.factor: each.shown for each in comparisons(analysis) if not (each.by or each.slope)
     }
-    for position, name in enumerate(design.predictors[:_MOST_EFFECTS], 1):
+    derived = {name: term for term in derived_terms(design) for name in design.term_variables[term]}
+    names = list(dict.fromkeys(derived.get(name, name) for name in design.predictors))
+    for position, name in enumerate(names[:_MOST_EFFECTS], 1):
         if name in means:
             table = means[name]
             caption = (
@@ -339,7 +345,7 @@ def _effects(analysis: Outcome) -> Iterator[Drawing]:
             line = 0.13 if len(table) > 20 else 0.38 if long and len(table) <= 12 else 0.2
             size = (HALF[0], max(2.2, 1.1 + 0.6 * long + line * len(table)))
             sheet = _sheet(plot.means, table, sort=len(table) > 12, shape=(size,))
-        elif design.levels(name) is None and name not in shown:
+        elif name in derived.values() or (design.levels(name) is None and name not in shown):
             caption = (
                 f"The effect of {name}, averaged over the other predictors, with its adjusted band."
             )

@@ -52,7 +52,7 @@ def _family(outcome: Outcome) -> Iterator[str]:
 def _misfit(outcome: Outcome) -> Iterator[str]:
     advice = {
         "overdispersion": "The response varies more than the model allows ({}), so its errors are "
-        "too small. A random term with a level for each row may help.",
+        "too small. A predictor may be missing.",
         "zeros": "There are more zeros than the model expects ({}). A missing predictor may rule "
         "out some sites; or model the presence and the positive counts apart.",
     }
@@ -75,7 +75,10 @@ def _choice(outcome: Outcome) -> Iterator[str]:
         yield "No other model of the errors improves on the independent fit, so that fit stands."
     else:
         gain = outcome.independent.aicc - outcome.best.aicc
-        standing = f", {gain:,.1f} AICc units better than independence."
+        plain = (
+            "independence" if outcome.best.family == outcome.independent.family else "plain Poisson"
+        )
+        standing = f", {gain:,.1f} AICc units better than {plain}."
         if gain < 0:
             standing = ". Independence has a lower AICc, but ignores the design or what was asked."
         yield f"The best model is {outcome.name}{standing}"

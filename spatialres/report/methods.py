@@ -12,6 +12,7 @@ import pandas as pd
 
 from spatialres.covariance.composite import Composite, Product
 from spatialres.covariance.correlation import Correlation
+from spatialres.covariance.noise import Noise
 from spatialres.display import counted
 from spatialres.fit import Fit
 from spatialres.report.wording import joined, within
@@ -85,7 +86,9 @@ def _model(fit: Fit) -> Iterator[str]:
     if effects:
         listed = (f"random {what} for {joined(groups)}" for what, groups in effects.items())
         yield f"It had {', and '.join(listed)}."
-    if model.correlation is not None:
+    if isinstance(model.correlation, Noise):
+        yield "Each observation had a normal random effect of its own, for overdispersion."
+    elif model.correlation is not None:
         subject = "A latent field was" if design.family else "The errors were"
         text = f"{subject} normal, with {_structure(model.correlation, fit)}"
         if "nugget" in model.correlation.estimated:

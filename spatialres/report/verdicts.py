@@ -65,7 +65,8 @@ def _verdict(
 ) -> Iterator[str]:
     row = outcome.terms.loc[term]
     test, clear = tests[row["model"]].loc[term], row["p"] <= ALPHA
-    statistic = f"F({test['df']:.0f}, {number(test['df_den'], 3)}) = {number(test['F'], 3)}"
+    below = number(test["df_den"], 3).replace(",", "")
+    statistic = f"F({test['df']:.0f}, {below}) = {number(test['F'], 3)}"
     subject = f"the interaction {term}" if interaction else f"an effect of {term}"
     strength = "no clear " if not clear else "" if row["p"] > 0.01 else "strong "
     yield f"There is {strength}evidence of {subject}: {statistic}, {p_equals(row['p'])}."

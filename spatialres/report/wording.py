@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from spatialres.data.sites.sites import Sites
-from spatialres.data.sites.space import Unit
-from spatialres.display import rounded, with_unit
 from spatialres.report.evidence import Check
 
 ALPHA = 0.05
@@ -18,13 +16,6 @@ def joined(names: Sequence[str]) -> str:
 
 def percent(share: float) -> str:
     return "under 1%" if share < 0.005 else "over 99%" if share > 0.995 else f"{share:.0%}"
-
-
-def distance(value: float, unit: Unit) -> str:
-    """To two digits, and in km where metres would run to thousands."""
-    if unit.metres == 1 and rounded(value) >= 1000:
-        return with_unit(rounded(value) / 1000, "km")
-    return with_unit(rounded(value), unit.name or "units")
 
 
 def within(sites: Sites) -> str:

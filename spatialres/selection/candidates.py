@@ -101,7 +101,7 @@ class Candidates:
         leaves = candidate.correlation.leaves if candidate.correlation else ()
         if any(leaf.scale in ("groups", "occasions") and leaf.within is None for leaf in leaves):
             # Such a correlation has the groups' intercept in it.
-            replaced |= {stratum.term for stratum in self.layout.kept if stratum.kind == "groups"}
+            replaced.add(self.layout.intercept(self.layout.group_columns))
         terms = [s.term for s in [*self.layout.kept, *candidate.strata] if s.term not in replaced]
         in_space = any(leaf.domain == "space" for leaf in leaves)
         return self.request._replace(

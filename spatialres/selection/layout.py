@@ -136,28 +136,39 @@ class Layout:
         return (names[0], names[1]) if all(step.regular for step in steps) else None
 
     @cached_property
+    def _groupings(self) -> dict[tuple[Hashable, ...], Ints]:
+        """The named groups. Several columns may be nested or crossed, so both are allowed for."""
+        names, predictors = self.group_columns, self.study.design.predictors
+        outer = [names[:k] for k in range(len(names) - 1, 1, -1)] + [(name,) for name in names]
+        wanted = [names] * bool(names) + [own for own in outer if not set(own) <= set(predictors)]
+        return {columns: self.study.observations.view(columns).groups for columns in wanted}
+
+    def intercept(self, columns: tuple[Hashable, ...]) -> str:
+        """The term for a random intercept of these columns' combinations."""
+        return f"(1 | {self._grouping(columns)})"
+
+    @cached_property
     def kept(self) -> list[Stratum]:
         """The strata that the study has for certain, and that its formula lacks."""
-        found = []
-        if self.group_columns and self._is_stratum(self.sites.groups, []):
-            found.append(Stratum(f"(1 | {self._grouping(self.group_columns)})", "groups"))
-        if self.revisited and self._is_stratum(self.site_codes, [self.sites.groups]):
-            found.append(Stratum(f"(1 | {self._grouping((BY_SITE,))})", "sites"))
+        found, seen = [], list[Ints]()
+        for columns, codes in self._groupings.items():
+            if self._is_stratum(codes, seen):
+                found.append(Stratum(self.intercept(columns), "groups"))
+            seen.append(codes)
+        if self.revisited and self._is_stratum(self.site_codes, [self.sites.groups, *seen]):
+            found.append(Stratum(self.intercept((BY_SITE,)), "sites"))
         return found
 
     @cached_property
     def optional(self) -> list[Stratum]:
         """Those that it may have."""
-        seen = (
-            [self.sites.groups, *[self.site_codes] * self.revisited]
-            if self.located
-            else [self.sites.groups]
-        )
+        seen = [self.sites.groups, *self._groupings.values()]
+        seen += [self.site_codes] if self.revisited else []
         found: list[Stratum] = []
 
         def offer(columns: tuple[Hashable, ...], codes: Ints, kind: str) -> None:
             if 2 <= codes.max() < _MOST_CROSSED and self._is_stratum(codes, seen):
-                found.append(Stratum(f"(1 | {self._grouping(columns)})", kind))
+                found.append(Stratum(self.intercept(columns), kind))
                 seen.append(codes)
 
         if self.shared_times and self.time_column != BY_TIME:  # A formula needs its name.
@@ -166,9 +177,6 @@ class Layout:
             kinds = zip(self.lattice, self.sites.located()[1].T, ("columns", "rows"), strict=True)
             for name, values, kind in kinds:
                 offer((name,), combined_codes([values]), kind)
-        for name in self.group_columns[:1] if len(self.group_columns) > 1 else ():
-            if name not in self.study.design.predictors:
-                offer((name,), self.study.observations.view((name,)).groups, "groups")
         # A treatment that recurs within each group may have been applied to whole plots.
         for name, codes in list(self.factors.items())[:3] if self.group_columns else ():
             cells = combined_codes([self.sites.groups, codes])
@@ -210,7 +218,7 @@ class Layout:
         if any(name in design.variables.names_in(term.matrix.variables) for term in own):
             return []
         grouping, scaled = self._grouping(series), f"scale({quoted(name)})"
-        intercept = f"(1 | {grouping})"
+        intercept = self.intercept(series)
         if any(stratum.term == intercept for stratum in self.kept):
             text = as_times(column(frame, name, True)).dtype.kind == "O"
             return [

@@ -12,6 +12,7 @@ from scipy import special
 
 from spatialres.covariance.composite import Product, Sum
 from spatialres.covariance.correlation import Correlation
+from spatialres.covariance.noise import Noise
 from spatialres.covariance.spatial import BY_FAMILY, anisotropy_obstacle
 from spatialres.covariance.temporal import AR1, ARMA, CAR1
 from spatialres.covariance.unstructured import MOST_OCCASIONS, Unstructured
@@ -27,6 +28,7 @@ TEMPORAL_FAMILIES = ("ar1", "arma", "car1")
 
 # An extra is chosen only if a likelihood-ratio test passes these levels.
 _LEVEL_OF_ANISOTROPY, _LEVEL_OF_VARIANCE, _LEVEL_OF_SCALE = 0.01, 0.03, 0.02
+_HOPELESS = 100  # In AICc. Dropping strata cannot make that up.
 _SHORT_SERIES = 15  # Shorter ones cannot tell ARMA orders apart.
 _FEW_ROWS = 200  # Nor can fewer rows tell families apart, beside other terms.
 
@@ -59,7 +61,7 @@ class Stages:
     def run(self) -> None:
         """Start from the fullest plausible model, since what is missing misleads the rest."""
         request, strata = self.candidates.request, tuple(self.layout.optional)
-        kinds = [self.given] if self.given else [None, *self._kinds()]
+        kinds = [self.given] if self.given else [None, *self._noise(), *self._kinds()]
         for each in (strata, ()):
             for correlation in kinds:
                 plain = Candidate(kinds[0], each, request.variance)
@@ -80,6 +82,11 @@ class Stages:
 
     def _ranked(self) -> list[Candidate]:
         return sorted(self.candidates.fits, key=lambda each: self.candidates.fits[each].aicc)
+
+    def _noise(self) -> list[Correlation]:
+        """Without it, any latent term would win on overdispersed proportions."""
+        family = self.layout.study.design.family
+        return [Noise()] if family and family.name == "binomial" and family.tells_nugget else []
 
     def _kinds(self) -> list[Correlation]:
         """One simple structure for each way in which these rows could be correlated."""
@@ -155,7 +162,8 @@ class Stages:
         others = [start._replace(correlation=kind) for kind in kinds if kind != best.correlation]
         others = sorted(filter(fits.get, others), key=lambda each: fits[each].aicc)
         for other in others[:1]:
-            candidates.add([best._replace(correlation=other.correlation)], other)
+            if fits[other].aicc < fits[best].aicc + _HOPELESS:
+                candidates.add([best._replace(correlation=other.correlation)], other)
         fullest = start._replace(correlation=kinds[-1])
         if best.strata and fullest in fits and fits[fullest].aicc < fits[start].aicc + 8:
             candidates.add([fullest._replace(strata=())], fullest)

@@ -118,6 +118,11 @@ class BlockSolver(Solver):
         return float(np.sum(self.blocking.sizes**2.0) / 2)
 
     @property
+    def entries(self) -> float:  # type: ignore[override]
+        exact = self.neighborhood is None and self.given_plan is None
+        return 2 * self.pairs if exact else float(np.sum(self.plan.sizes**2.0))
+
+    @property
     def neighbors(self) -> float:  # type: ignore[override]
         return self.plan.neighbors
 

@@ -164,24 +164,38 @@ def _pull_blocks(
         axes, scale = gather(matrix.features, index), np.sqrt(weight)
         if not factored:
             dense.factor_small(matrix, axes, factor)
-        solved, outer = take(columns, index), take(adjoint, index)
-        blas.solve_lower(blas.L, blas.N, factor, size, solved, size, width, size)
-        for k in range(width):
-            for i in range(size):
-                solved[k * size + i] *= 2.0 if i < given else 1.0
-                outer[k * size + i] *= 0.0 if i < given else scale
-        blas.solve_lower(blas.L, blas.T, factor, size, solved, size, width, size)
-        blas.solve_lower(blas.L, blas.T, factor, size, outer, size, width, size)
+        own, pulls = size - given, take(adjoint, index[given:])
+        solved, outer, rank = take(columns, index), pulls, width
+        for i in range(len(pulls)):
+            pulls[i] *= scale
         if given:
-            own = np.zeros(size * (size - given))
-            for i in range(size - given):
-                own[i * size + given + i] = 1.0
-            blas.solve_lower(blas.L, blas.T, factor, size, own, size, size - given, size)
-            blas.add_symmetric(0.0, 1.0, own, own[:0], size, size - given, factor)
+            rows, outer = np.zeros(size * own), np.zeros(size * width)
+            for i in range(own):
+                rows[i * size + given + i] = 1.0
+            blas.solve_lower(blas.L, blas.T, factor, size, rows, size, own, size)
+            blas.add_product(
+                1.0, blas.N, blas.N, size, width, own, rows, size, pulls, own, outer, size
+            )
+        else:
+            rows = pulls
+            blas.solve_lower(blas.L, blas.T, factor, size, outer, size, width, size)
+        left = outer
+        if given and width > own:  # Many columns are first summed over.
+            wide, solved, left, rank = solved, np.zeros(size * own), rows, own
+            blas.add_product(
+                1.0, blas.N, blas.T, size, own, width, wide, size, pulls, own, solved, size
+            )
+        blas.solve_lower(blas.L, blas.N, factor, size, solved, size, rank, size)
+        for k in range(rank):
+            for i in range(given):
+                solved[k * size + i] *= 2.0
+        blas.solve_lower(blas.L, blas.T, factor, size, solved, size, rank, size)
+        if given:
+            blas.add_symmetric(0.0, 1.0, rows, rows[:0], size, own, factor)
         else:
             blas.invert(factor, size)
         # Entries off the diagonal stand for their mirror images too.
-        blas.add_symmetric(2 * weight, -1.0, outer, solved, size, width, factor)
+        blas.add_symmetric(2 * weight, -1.0, left, solved, size, rank, factor)
         for i in range(size):
             factor[i * size + i] /= 2
         found_axes, work = np.zeros(axes.shape), np.empty((len(matrix.kinds) + 3, BATCH + size))

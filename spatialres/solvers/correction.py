@@ -56,8 +56,7 @@ class CorrectedWhitener(BlockWhitener):
 
 def multiply(matrix: Kernel, groups: Ints, columns: Floats) -> Floats:
     """The matrix, within groups, times columns. Tiles that are all zeros are skipped."""
-    compact = np.flatnonzero(np.isin(matrix.kinds, _COMPACT))
-    lead = 3 * compact[0] if len(compact) else 0
+    lead = 3 * np.argmax(np.isin(matrix.kinds, _COMPACT))
     tree = build_tree(matrix.features[:, lead : lead + 3], groups, _LEAF)
     bounds = np.append(tree.first[tree.leaves()], len(groups))
     axes, own = gather(matrix.features, tree.order), groups[tree.order[bounds[:-1]]]
@@ -82,7 +81,7 @@ def _multiply_tile(shared: tuple[Kernel, Floats, Ints, Ints, Floats], job: int) 
 def _in_reach(matrix: Kernel, gaps: Floats) -> Mask:
     """Whether some component is not cut off by these least differences of the features."""
     squares = (gaps[:-1] ** 2).reshape(len(matrix.kinds), 3, -1).sum(axis=1)
-    ended = (squares >= 1) & np.isin(matrix.kinds, _COMPACT)[:, None]
+    ended = (squares >= 1) & np.array([[kind in _COMPACT] for kind in matrix.kinds])
     return ~np.all([part.any(axis=0) for part in np.split(ended, matrix.bounds[1:-1])], axis=0)
 
 

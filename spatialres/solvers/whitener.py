@@ -52,4 +52,8 @@ class Independent:
         return self._times(columns, -1.0), np.ones(len(columns)) / self.noise
 
     def sensitivity(self, columns: Floats, whitened: Floats, adjoint: Floats) -> Sensitivity:
-        return Sensitivity(self._times(adjoint, -0.5), lambda other: 0.0)
+        def change(other: Independent) -> float:
+            by_logs = 1 - np.einsum("ij,ij->i", adjoint, whitened)
+            return float(np.sum(by_logs * np.log(other.noise / self.noise)))
+
+        return Sensitivity(self._times(adjoint, -0.5), change)

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from os import PathLike
@@ -116,8 +117,11 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     table.attrs = {}
     if suffix in LAYERS:
         with tempfile.TemporaryDirectory() as folder:  # pyogrio takes a "!" for an archive's.
+            made = Path(folder, "a.gpkg")
             try:
-                table.to_file(made := Path(folder, "a.gpkg"), layer=layer_name(path), index=False)
+                with warnings.catch_warnings():  # Planar coordinates have no CRS to write.
+                    warnings.filterwarnings("ignore", "'crs' was not provided")
+                    table.to_file(made, layer=layer_name(path), index=False)
             except RuntimeError as error:  # GDAL's, as for a full disk.
                 raise OSError(str(error).replace(folder, "").splitlines()[0][-200:]) from None
             shutil.move(made, path)

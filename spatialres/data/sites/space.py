@@ -9,6 +9,7 @@ import numpy as np
 
 from spatialres.arrays import Floats, bounds
 from spatialres.data.sites.crs import headings, height_unit
+from spatialres.display import rounded, with_unit
 from spatialres.errors import SpatialResError
 
 if TYPE_CHECKING:
@@ -27,6 +28,12 @@ class Unit:
     box: tuple[float, ...] = field(default=(), compare=False)  # Corners of x and y.
     # A distance over the same one taken on the bare coordinates; None if that varies.
     scale: float | None = field(default=1.0, compare=False)
+
+    def roughly(self, distance: float) -> str:
+        """To two digits, and in km where metres would run to thousands."""
+        if self.metres == 1 and rounded(distance) >= 1000:
+            return with_unit(rounded(distance) / 1000, "km")
+        return with_unit(rounded(distance), self.name or "units")
 
     @classmethod
     def of(cls, coordinates: Floats) -> Unit:
