@@ -6,23 +6,17 @@ CHECKOUT is the folder of another version, such as the release, to time in the s
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
-from common import XY, field, show, timed
+from common import XY, field, in_checkout, show, timed
 
 import spatialres as sr
 
 
-def command(root, *arguments):
-    """Run a checkout's own package, on one thread."""
-    environment = os.environ | {"PYTHONPATH": str(root), "SPATIALRES_THREADS": "1"}
-    line = [sys.executable, "-m", "spatialres", *map(str, arguments)]
-    subprocess.run(line, check=True, capture_output=True, cwd=root, env=environment)
+def command(root, *arguments, **variables):
+    in_checkout(root, "-m", "spatialres", *arguments, **variables)
 
 
 def main():
@@ -54,12 +48,19 @@ def main():
                 theirs = timed(partial(command, options.checkout, *arguments), 1)[0]
                 beside = f"the other: {theirs:.2f} s, {theirs / ours:.1f} times as long"
             rows.append([name, f"{ours:.2f} s", beside])
+        first = {}
+        for root in filter(None, [here, options.checkout]):
+            job = partial(command, root, *jobs["the README's job"])
+            cache = tempfile.mkdtemp(dir=folder)
+            first[root] = timed(partial(job, NUMBA_CACHE_DIR=cache), 1)[0] - timed(job, 1)[0]
+        beside = f"the other: {first[options.checkout]:.1f} s" if options.checkout else ""
+        rows.append(["compiling for the README's job", f"{first[here]:.1f} s", beside])
         for seed in range(options.seeds):
             large = timed(partial(command, here, *simulated(30_000, seed)), 1)[0]
             rows.append(
                 [f"30,000 rows, seed {seed}", f"{large:.1f} s", f"{large / ours:.1f} × 3,000"]
             )
-    show("Once compiled, on one thread", rows, ["job", "time", "beside"])
+    show("On one thread", rows, ["job", "time", "beside"])
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """What the benchmarks share: timing, peers in R, memory, and simulated data."""
 
 import json
+import os
 import platform
 import resource
 import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -42,6 +44,13 @@ def in_r(data, setup, work, answer="NULL"):
         )
         output = subprocess.run(["Rscript", "-e", script], check=True, capture_output=True)
     return json.loads(output.stdout)
+
+
+def in_checkout(root, *arguments, **variables):
+    """What Python prints, with the package of this folder, on one thread."""
+    environment = os.environ | {"PYTHONPATH": str(root), "SPATIALRES_THREADS": "1"} | variables
+    line = [sys.executable, *map(str, arguments)]
+    return subprocess.run(line, check=True, capture_output=True, cwd=root, env=environment).stdout
 
 
 def _with_peak(work, arguments):

@@ -4,6 +4,7 @@ Usage: python benchmarks/vecchia_accuracy.py ROWS [--seeds N] [--families NAME .
 
 The field is simulated exactly, with a nugget of 0.2. At 20,000 rows one exact likelihood takes
 half a minute, so `--local` replaces the exact search by one Newton step from the default fit.
+Beyond the reach of dense algebra, `--wide` simulates by neighbours and fits anew on the third plan.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from spatialres.estimation.objective import objective
 from spatialres.parallel import serial_blas
 from spatialres.solvers.dense import factor
 from spatialres.solvers.kernel import Kernel
+from spatialres.solvers.plan import NEIGHBORHOODS
 
 RANGES = {"Exponential": 0.1, "Gaussian": 0.1, "Spherical": 0.3, "Ratio": 0.1}
 
@@ -56,14 +58,18 @@ def main():
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--families", nargs="+", default=list(RANGES))
     parser.add_argument("--local", action="store_true")
+    parser.add_argument("--wide", action="store_true")
     options, rows = parser.parse_args(), []
     for name in options.families:
         family = getattr(sr, name)
         for seed in range(options.seeds):
-            data = field(options.rows, Exactly(family(RANGES[name], 0.2)), seed)
+            truth = family(RANGES[name], 0.2)
+            data = field(options.rows, truth if options.wide else Exactly(truth), seed)
             seconds, fit = timed(lambda d=data, f=family: sr.gls("y ~ x + east", d, f(), **XY), 1)
             exact = fit
-            if fit.solver != "exact":
+            if options.wide:
+                exact = fit.refit(neighbors=NEIGHBORHOODS[2])
+            elif fit.solver != "exact":
                 exact = exact_nearby(fit) if options.local else fit.refit(solver="exact")
             shift = np.abs((fit.params - exact.params) / exact.bse).max()
             error = np.abs(fit.bse / exact.bse - 1).max()

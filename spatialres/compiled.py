@@ -45,7 +45,7 @@ class _Kernel(CPUDispatcher):
 
     def __call__(self, *arguments: Any) -> Any:
         if self.targetoptions.get("no_cpython_wrapper"):  # numba would jump to a null address.
-            raise TypeError(f"{self.__name__} is a routine, which only kernels can call.")
+            raise TypeError(f"{self.py_func.__name__} is a routine, which only kernels can call.")
         try:
             return super().__call__(*arguments)
         except SystemError as error:
@@ -58,8 +58,8 @@ class _Kernel(CPUDispatcher):
 
 def _compile(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     # No kernel is called from C, and leaving that wrapper out shortens the compilation.
-    shared = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": True}
-    compiled = numba.njit(**shared | {"fastmath": {"contract"}} | options)(function)
+    usual: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": True}
+    compiled = numba.njit(**usual | {"fastmath": {"contract"}} | options)(function)
     if isinstance(compiled, CPUDispatcher):
         compiled.__class__ = _Kernel
         with suppress(RuntimeError):  # Neither the installation nor the user's cache is writable.

@@ -31,6 +31,11 @@ def test_what_is_too_large_is_refused(formula, options):
         sr.gls(formula, plain.field(500), **options)
 
 
+def test_a_huge_grid_of_orders_is_refused():
+    with pytest.raises(sr.SpatialResError, match="961 orders"):
+        sr.select_order(sr.gls("y ~ x", plain.field()), grid=(30, 30))
+
+
 def test_a_long_sum_is_no_problem():
     long, plain_fit = (sr.gls(f"y ~ I({text})", plain.field()) for text in ("x" + "+x" * 2999, "x"))
     assert 3000 * long.params.iloc[1] == pytest.approx(plain_fit.params.iloc[1])

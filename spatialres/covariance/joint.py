@@ -153,9 +153,12 @@ class JointSpace(ParameterSpace):
         blocks = list(self.blocks())
         if len(blocks) == 1:
             return blocks[0][0].rivals(f, guide, best, tolerance)
-        found = [best]
+        found, scanned = [best], dict[int, float]()
         for space, span in [block for block in blocks if block[0].kinked] * 2:
             best = min(found, key=_value)
+            if scanned.get(span.start) == best.value:  # Nothing has moved since.
+                continue
+            scanned[span.start] = best.value
             along = _along(f, best.x, span)
             own = Minimum(best.x[span], best.value, best.hessian[span, span])
             led = along if guide is f else _along(guide, best.x, span)

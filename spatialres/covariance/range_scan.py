@@ -23,14 +23,14 @@ def scan_range(
     points, values = _ridge(space, guide, best.x, logs, step)
     if f is not guide:
         close = np.flatnonzero(values <= min(values.min(), guide(best.x)) + 10)
-        guessed, values = values, _sampled(f, points, close, 2 if step == 0.04 else 1)
+        guessed, values = values, _sampled(f, points, close, 1 if step < 0.04 else 2)
     if not space.valid or space.repeats:
         chosen = local_minima(values, 25, np.inf)
     else:
         chosen = [(k,) for (k,) in local_minima(values, 5, 1.0) if values[k] < best.value + 1.0]
     if f is guide:
         return [_settle(space, f, points[k], step, tolerance) for (k,) in chosen]
-    ends, known = list[Minimum](), [best] * best.converged
+    found, known = list[Minimum](), [best] * best.converged
     for k in [k for (k,) in chosen if not known or abs(logs[k] - best.x[0]) > step][:3]:
         near = [j for j in (k - 1, k, k + 1) if 0 <= j < len(logs) and values[j] < np.inf]
         gap = np.poly1d(np.polyfit(logs[near], values[near] - guessed[near], len(near) - 1))
@@ -38,8 +38,8 @@ def scan_range(
         box = space.box.copy()
         box[:, 0] = np.clip(logs[k] + np.array([-step, step]), *space.box[:, 0])
         start = descend(lambda x, gap=gap: guide(x) + gap(x[0]), points[k], box, 0.01)  # type: ignore[misc]
-        ends.append(descend(f, start.x, space.box, tolerance, start.hessian, known))
-    return ends
+        found.append(descend(f, start.x, space.box, tolerance, start.hessian, known))
+    return found
 
 
 def _sampled(f: Function, points: Floats, wanted: Ints, stride: int) -> Floats:

@@ -14,12 +14,13 @@ from spatialres.covariance.temporal import AR1, ARMA
 from spatialres.data.sites.sources import series_keywords
 from spatialres.diagnostics.signature import Signature, signature
 from spatialres.display import Displayed
-from spatialres.errors import SpatialResError, check_count
+from spatialres.errors import SpatialResError, TooLargeError, check_count
 from spatialres.fit import Fit
 
 Order = tuple[int, int]
 Fitter = Callable[[Sequence[Correlation]], Sequence[Fit | str]]
 
+_MOST_ORDERS = 36
 _ROUNDS = 3
 
 
@@ -110,6 +111,11 @@ def select_order(fit: Fit, *, grid: Order | None = None) -> OrderSelection:
     orders: Sequence[Order] = pattern.candidates
     if grid is not None:
         p, q = (range(check_count("grid", most, 0) + 1) for most in grid)
+        if len(p) * len(q) > _MOST_ORDERS:
+            raise TooLargeError(
+                f"This grid has {len(p) * len(q):,} orders, and the limit is {_MOST_ORDERS}. Use a "
+                "smaller one, or leave it out."
+            )
         orders = list(product(p, q))
 
     def attempt(correlation: Correlation) -> Fit | str:

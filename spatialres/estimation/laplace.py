@@ -27,6 +27,7 @@ _MOST_STEPS, _LONGEST_STEP = 60, 2.0
 _PASSES = 10  # What one evaluation costs, in Gaussian ones.
 # Where the data leave a typical row's η vaguer than this, the approximation has broken down.
 _VAGUEST = 4.0
+_MOST_OVERWHELMED = 0.01
 
 FALSE_MAXIMUM = (
     "The Laplace likelihood has no proper maximum: it rises towards a huge latent variance, where "
@@ -151,6 +152,10 @@ class Laplace(Likelihood):
         step = (taylor.score - solved[:, -1] + solved[:, :-1] @ beta) * noise
         return Step(eta, taylor, working, solved, variances, shift, beta, step)
 
+    def _overwhelmed(self, step: Step) -> float:
+        """The share of rows whose variance a plan puts below 0, as on weak data that lie thick."""
+        return float(np.mean(step.variances == 0)) if self.solver.neighborhood else 0.0
+
     def iterate(self, model: CovarianceModel, eta: Floats) -> tuple[Step, bool]:
         """The last of Newton's steps, and whether they came to rest."""
         precision = 1e-5 if self.solver.neighborhood is None else 5e-4
@@ -160,7 +165,7 @@ class Laplace(Likelihood):
             size = np.abs(found.step).max()
             if not size > precision:
                 return found, bool(size <= precision)
-            if taken > 15 and size > 0.1 and self.solver.neighborhood and not found.variances.all():
+            if taken > 10 and size > 0.1 and self._overwhelmed(found):
                 break
             earlier = [*earlier[-4:], found] if size < _LONGEST_STEP else []
             # A step can overshoot only away from the row's own value.
@@ -174,10 +179,8 @@ class Laplace(Likelihood):
         if self.memory.get("key") == key:
             return self.memory["mode"]
         last, rested = self.iterate(model, self.memory.get("eta", self.family.start))
-        if not rested:
-            # Weak data that lie thick can overwhelm a plan, which then gives variances below 0.
-            narrow = self.solver.neighborhood and not last.variances.all()
-            raise SingularError(_TOO_NARROW if narrow else FALSE_MAXIMUM)
+        if not rested or self._overwhelmed(last) > _MOST_OVERWHELMED:
+            raise SingularError(_TOO_NARROW if self._overwhelmed(last) else FALSE_MAXIMUM)
         columns, taylor, dual = last.working.rows.columns, last.taylor, last.dual
         residuals = columns[:, -1] - columns[:, :-1] @ last.beta
         gaussian = self.with_columns(np.column_stack([residuals, last.shift]), 1 / taylor.weight)

@@ -58,7 +58,11 @@ class Objective:
         Those numbers are cheap, so how each parameter moves them is found by a difference.
         """
         if (key := x.tobytes()) not in self._gradients:
-            change, found = self.likelihood.linearized(self.evaluation(x)), np.zeros(len(x))
+            found = np.zeros(len(x))
+            try:
+                change = self.likelihood.linearized(self.evaluation(x))
+            except SingularError:  # At the edge, a mode may be found from one start only.
+                return found
             for axis in range(len(x)):
                 for step in (_NUDGE, -_NUDGE):
                     moved = x.copy()

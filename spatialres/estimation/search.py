@@ -21,6 +21,7 @@ Known = Sequence[Any] | None
 
 _ROUGH = 2e-3  # The tolerance in log-likelihood of every stage but the last.
 _CHEAP = 4e7  # In floating-point operations; a core does about 3e10 a second.
+_SCANNABLE = 2e9  # Under a link, the costliest likelihood whose range is scanned.
 
 
 class Optimum(NamedTuple):
@@ -84,7 +85,8 @@ def _under_link(likelihood: Likelihood, space: ParameterSpace, known: Known) -> 
     if space.multimodal and (best.value == np.inf or space.build(best.x).own_variance < 1e-2):
         found = space.descend_from(f, [centre], precision, found)
     hurried = known is not None and space.kinked
-    optimum = refine(likelihood, space, template, found, f, moved, not hurried)
+    scanned = not hurried and likelihood.cost < _SCANNABLE
+    optimum = refine(likelihood, space, template, found, f, moved, scanned)
     return optimum._replace(thorough=not hurried)
 
 

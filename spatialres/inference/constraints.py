@@ -177,7 +177,8 @@ class Held(Constraint):
         self.hessian = ends[0].hessian if ends[0].value < np.inf else None
         # With many parameters a global search is slow, and the fit's own rivals have to do.
         single = len(whole.free) == 1 and len(list(whole.blocks())) == 1
-        if space.size and (ends[0].value == np.inf or (thorough and space.size < 3 and single)):
+        lost = ends[0].value == np.inf and not self.estimates.model.latent
+        if space.size and (lost or (thorough and space.size < 3 and single)):
             ends += space.explore(f, 1e-4)
         # A scan of the range takes a hundred evaluations, so on many rows only limits get one.
         every = space.size < 3 and self.nearby.likelihood.cost < _SCANNED

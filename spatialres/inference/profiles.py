@@ -196,6 +196,8 @@ class _Walk:
             if last == len(side) - 1:
                 return self.parameter.limits[sign > 0]
             root = self._crossing(side[last], side[last + 1], threshold)
+            if self.estimates.model.latent and not 0.5 < constraint.drop(root) / threshold < 2:
+                return self.parameter.limits[sign > 0]  # The approximation ended, not the interval.
             if constraint.drop(root) == np.inf:
                 break
             if not constraint.nearby.exact:

@@ -51,7 +51,7 @@ class CorrectedWhitener(BlockWhitener):
         found = plain - moved / 2
         with serial_blas():
             found += found @ np.linalg.lstsq(found.T @ found, 3 / 8 * moved.T @ moved, 1e-12)[0]
-        return found, logdet - np.sum(traced**2) / (2 * _PROBES)
+        return found, logdet - float(np.sum(traced**2)) / (2 * _PROBES)
 
 
 def multiply(matrix: Kernel, groups: Ints, columns: Floats) -> Floats:
