@@ -8,24 +8,8 @@ import numpy as np
 
 from spatialres.arrays import Floats, Ints, Mask
 from spatialres.data.sites.groups import combined_codes
-from spatialres.estimation.rows import RandomRows
-from spatialres.solvers.kernel import GROUP
-from spatialres.solvers.terms import Component, Dynamics, Expansion, Factor, Piece, Support
-
-
-class _Switch:
-    """A factor that takes a component away from the rows whose place is 0."""
-
-    markov = False
-
-    def factor(self, places: Floats) -> Factor:
-        return Factor(GROUP, places * [0, 1])
-
-    def dynamics(self, gaps: Floats) -> Dynamics:
-        raise NotImplementedError
-
-    def decay(self) -> None:
-        return None
+from spatialres.estimation.rows import Loading, RandomRows
+from spatialres.solvers.terms import Component, Expansion, Piece, Support
 
 
 class NewTerms(NamedTuple):
@@ -57,7 +41,7 @@ class NewTerms(NamedTuple):
                 effect = not hasattr(pieces[0].leaf, "domain")
                 lost += gone * weight * (own.places[first:, 0] ** 2 if effect else 1.0)
                 kept = np.append(np.ones(first), np.where(gone, 0.0, 1.0))[:, None]
-                pieces = (*pieces, Piece(_Switch(), Support(own.groups, kept)))
+                pieces = (*pieces, Piece(Loading(), Support(own.groups, kept)))
             components.append(Component(weight, pieces))
         for levels, loadings in self.fresh:
             gone = apart(levels)

@@ -22,8 +22,8 @@ class RandomRows(NamedTuple):
     z: Floats
 
 
-class _Effect:
-    """One effect of a random term as part of the matrix: the product of two rows' loadings."""
+class Loading:
+    """The product of two rows' loadings, within a group. A loading of 0 takes a component away."""
 
     markov = False
 
@@ -117,5 +117,5 @@ class ModelRows:
             for k, term in enumerate(in_blocks)
             for effect in range(self.random[term].z.shape[1])
         ]
-        effects = (Component(1.0, (Piece(_Effect(), support),)) for support in supports)
+        effects = (Component(1.0, (Piece(Loading(), support),)) for support in supports)
         return found._replace(components=(*found.components, *effects))
