@@ -91,7 +91,7 @@ def inference_rows(pool, study, settings, replicates):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=["diagnostics", "temporal", "spatial"])
-    parser.add_argument("--replicates", type=int, default=2000)
+    parser.add_argument("--replicates", type=int, default=1000)
     options = parser.parse_args()
     count = options.replicates
     columns = ["OLS", "classical", "adjusted", "power, classical", "power, adjusted", "above 6.5%?"]
