@@ -273,6 +273,12 @@ class Structure(Correlation):
     def time_column(self) -> Hashable | None:
         return getattr(self, "along", None)
 
+    @property
+    @internal
+    def smooth(self) -> bool:
+        """Whether the field is differentiable."""
+        return False
+
     @internal
     def holding(self, **values: float | None) -> Self:
         """A copy with other values for some parameters."""

@@ -143,10 +143,6 @@ class JointSpace(ParameterSpace):
     def kinked(self) -> bool:
         return any(space.kinked for space, _ in self.free)
 
-    @property
-    def smooth(self) -> bool:
-        return any(member.space.smooth for member in self.members)
-
     def rivals(
         self, f: Function, guide: Function, best: Minimum, tolerance: float
     ) -> list[Minimum]:

@@ -114,11 +114,6 @@ class ParameterSpace:
         """Whether the likelihood has close maxima that only `rivals` tells apart."""
         return False
 
-    @property
-    def smooth(self) -> bool:
-        """Whether the field is so smooth that neighbours approximate it unevenly."""
-        return False
-
     def rivals(
         self, f: Function, guide: Function, best: Minimum, tolerance: float
     ) -> list[Minimum]:

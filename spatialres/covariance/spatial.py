@@ -207,6 +207,10 @@ class SpatialCorrelation(Structure):
     def _signal_and_noise(self) -> tuple[float, float]:
         return (np.nan, np.nan) if self.nugget is None else (1 - self.nugget, self.nugget)
 
+    @property
+    def smooth(self) -> bool:
+        return self.family.power > 1 and (self.shape or np.inf) > 1
+
     def factor(self, places: Floats) -> Factor:
         axes = stretch_3d(self.azimuth, self.axis_ratio, self.vertical_ratio)
         axes = axes[: places.shape[1]] / self._values()[0]

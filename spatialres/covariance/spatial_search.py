@@ -265,10 +265,6 @@ class SpatialSpace(ParameterSpace):
     def kinked(self) -> bool:
         return self.template.family.compact and "range" in self.names
 
-    @property
-    def smooth(self) -> bool:
-        return self.template.family.power > 1
-
     def rivals(
         self, f: Function, guide: Function, best: Minimum, tolerance: float
     ) -> list[Minimum]:

@@ -7,7 +7,6 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from spatialres.arrays import Floats
 from spatialres.data.sites.sites import Sites, Where
@@ -139,7 +138,9 @@ def _draws(permutations: int | None, level: float, cost: float) -> int:
 
 def _adjusted(p: Floats, adjust: str) -> Floats:
     if adjust == "fdr":
-        return stats.false_discovery_control(p)
+        from scipy.stats import false_discovery_control
+
+        return false_discovery_control(p)
     if adjust == "holm":
         return holm(p)
     return p if adjust == "none" else np.minimum(p * len(p), 1)

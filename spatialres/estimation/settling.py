@@ -90,7 +90,8 @@ def settle(
     if corrected := _correctable(likelihood, space):
         current = _scanned(likelihood, space, current)
     # A smooth family converges unevenly, and two plans may agree by chance.
-    uneven = space.kinked or space.smooth
+    leaves = current.model.correlation.leaves if current.model.correlation else ()
+    uneven = space.kinked or any(leaf.smooth for leaf in leaves)
     change = earlier = np.inf
     assert current.neighborhood is not None
     for plain in NEIGHBORHOODS[min(NEIGHBORHOODS.index(current.neighborhood.plain) + 1, 3) :]:
@@ -100,8 +101,10 @@ def settle(
         earlier, change = change, max(shift / _SETTLED_SHIFT, error / _SETTLED_ERROR)
         if corrected or len(likelihood.rows) > _MODERATE_ROWS or current.model.latent:
             settled = change < 1  # The change is the narrower plan's error.
-        else:  # More is cheap, so ask for more.
-            settled = change < 0.4 and not space.kinked and (earlier < 1 or not uneven)
+        elif uneven:
+            settled = change < 0.4 and earlier < 1 and not space.kinked
+        else:  # The third plan is cheap, so ask more of the second.
+            settled = change < (0.4 if plain == NEIGHBORHOODS[1] else 1)
         if settled:
             return current
         if likelihood.with_neighbors(current.planned, neighborhood).cost * GROWTH > AFFORDABLE:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from spatialres.report.outcome import Outcome
 
 _MOST_VALIDATED = 3
-_MOST_PROFILED = 500_000  # Rows times the square of the parameters.
+_MOST_PROFILED = 300_000  # Rows times the square of the parameters.
 _COSTLY = 1e9  # From this cost of a likelihood, only the best model is validated.
 
 
