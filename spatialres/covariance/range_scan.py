@@ -9,6 +9,8 @@ import numpy as np
 from spatialres.arrays import Floats, Ints
 from spatialres.optimize import Function, Minimum, descend, local_minima
 
+ROUGHLY = 0.25  # The tolerance that the parabolas alone meet.
+
 
 def scan_range(
     space: Any, f: Function, guide: Function, best: Minimum, tolerance: float
@@ -22,8 +24,11 @@ def scan_range(
     logs = np.arange(ends[0], ends[1] + step, step)
     points, values = _ridge(space, guide, best.x, logs, step)
     if f is not guide:
+        # Few pairs are nearly as far apart as the extent, so humps fade out there.
+        far = logs > np.log(0.7 * space.extent / space.spacing)
+        strides = np.where(far, 4, 2) if step >= 0.04 else np.ones(len(logs), dtype=int)
         close = np.flatnonzero(values <= min(values.min(), guide(best.x)) + 10)
-        guessed, values = values, _sampled(f, points, close, 1 if step < 0.04 else 2)
+        guessed, values = values, _sampled(f, points, close, strides)
     if not space.valid or space.repeats:
         chosen = local_minima(values, 25, np.inf)
     else:
@@ -38,17 +43,23 @@ def scan_range(
         box = space.box.copy()
         box[:, 0] = np.clip(logs[k] + np.array([-step, step]), *space.box[:, 0])
         start = descend(lambda x, gap=gap: guide(x) + gap(x[0]), points[k], box, 0.01)  # type: ignore[misc]
-        found.append(descend(f, start.x, space.box, tolerance, start.hessian, known))
+        if tolerance >= ROUGHLY:
+            found.append(start._replace(value=f(start.x)))
+        else:
+            found.append(descend(f, start.x, space.box, tolerance, start.hessian, known))
     return found
 
 
-def _sampled(f: Function, points: Floats, wanted: Ints, stride: int) -> Floats:
-    """f at every `stride`th of the wanted points, and at those between where it is low."""
-    values = np.full(len(points), np.inf)
-    values[wanted[::stride]] = [f(x) for x in points[wanted[::stride]]]
-    low = np.convolve(values < values.min() + 5, np.ones(3), "same") > 0
-    between = wanted[low[wanted]]
-    values[between] = [f(x) for x in points[between]]
+def _sampled(f: Function, points: Floats, wanted: Ints, strides: Ints) -> Floats:
+    """f at some of the wanted points, and then at those beside its lowest minima."""
+    values, first = (
+        np.full(len(points), np.inf),
+        wanted[(wanted - wanted[0]) % strides[wanted] == 0],
+    )
+    values[first] = [f(x) for x in points[first]]
+    for (k,) in local_minima(values[first], 5, 5.0):
+        beside = wanted[np.abs(wanted - first[k]) <= 1]
+        values[beside] = [f(x) for x in points[beside]]
     return values
 
 

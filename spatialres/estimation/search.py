@@ -106,7 +106,7 @@ def tolerance(likelihood: Likelihood, model: CovarianceModel) -> float:
     if model.latent:  # On a plan, the slope is the value's only as far as the plan is exact.
         return 0.01 if likelihood.solver.neighborhood else 1e-5 if likelihood.cost < 1e8 else 3e-4
     if likelihood.solver.corrected:
-        return 0.02
+        return 0.05
     if likelihood.solver.neighborhood is not None:
         return 1e-3 if likelihood.cost < 2e10 else 5e-3
     if likelihood.cost >= _CHEAP:  # Many parameters make flat ridges, and each step is costly.

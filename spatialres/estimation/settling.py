@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from spatialres.covariance.model import CovarianceModel
 from spatialres.covariance.parameters import ParameterSpace
+from spatialres.covariance.range_scan import ROUGHLY
 from spatialres.errors import SpatialResError, TooLargeError, check_count, check_memory
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
 from spatialres.estimation.search import Known, Optimum, leading, maximize, refine, tolerance
-from spatialres.optimize import Function, contenders
+from spatialres.optimize import contenders, descend
 from spatialres.solvers.plan import NEIGHBORHOODS, Neighborhood
 
 SOLVERS = ("auto", "exact", "vecchia")
@@ -97,6 +97,12 @@ def settle(
     for plain in NEIGHBORHOODS[min(NEIGHBORHOODS.index(current.neighborhood.plain) + 1, 3) :]:
         neighborhood = plain._replace(corrected=corrected)
         before, current = current, _widened(likelihood, space, current, neighborhood)
+        if corrected:  # Tied maxima may swap places, which says nothing of the plan.
+            before = before._replace(
+                solution=likelihood.with_neighbors(before.planned, before.neighborhood).solve(
+                    current.model
+                )
+            )
         shift, error = _change(before.solution, current.solution)
         earlier, change = change, max(shift / _SETTLED_SHIFT, error / _SETTLED_ERROR)
         if corrected or len(likelihood.rows) > _MODERATE_ROWS or current.model.latent:
@@ -128,17 +134,14 @@ def _correctable(likelihood: Likelihood, space: ParameterSpace) -> bool:
     return space.kinked and usual and likelihood.solver.pairs <= _MOST_PAIRS
 
 
-def _guide(likelihood: Likelihood, space: ParameterSpace, model: CovarianceModel) -> Function:
-    return objective(likelihood.with_neighbors(model, NEIGHBORHOODS[0]), space)
-
-
 def _scanned(likelihood: Likelihood, space: ParameterSpace, current: Optimum) -> Optimum:
     """The highest maxima along the range, on the narrowest plan with its correction."""
     model, best = current.model, current.maxima[0]
     corrected = likelihood.with_neighbors(model, NEIGHBORHOODS[0]._replace(corrected=True))
     f = objective(corrected, space)
+    guide = objective(likelihood.with_neighbors(model, NEIGHBORHOODS[0]), space)
     start = best._replace(value=f(best.x), converged=False)
-    ends = space.rivals(f, _guide(likelihood, space, model), start, tolerance(corrected, model))
+    ends = space.rivals(f, guide, start, ROUGHLY)
     return refine(corrected, space, model, [*ends, start], f, moved=False, rivalled=False)
 
 
@@ -151,10 +154,13 @@ def _widened(
     moderate = len(likelihood.rows) <= _MODERATE_ROWS or neighbors is None
     needed = neighbors == NEIGHBORHOODS[1]  # The narrowest plan's parameters are too far off.
     if current.neighborhood is not None and current.neighborhood.corrected:
-        # The range has been scanned. The margin allows for the last plan's error.
-        margin = 1.5 if current.neighborhood.plain == NEIGHBORHOODS[0] else 0.5
-        found = contenders(list(current.maxima), margin, 3)
-        return refine(wider, space, model, found, _guide(likelihood, space, model), rivalled=False)
+        # The range has been scanned. The margins allow for the plans' errors.
+        f, found = objective(wider, space), contenders(list(current.maxima), 1.5, 3)
+        found = [end._replace(value=f(end.x)) for end in found]
+        leaders = contenders(found, 0.3 if neighbors is None else 0, 3)
+        ends = [descend(f, e.x, space.box, tolerance(wider, model), e.hessian) for e in leaders]
+        ends += [end for end in found if not any(end is leader for leader in leaders)]
+        return refine(wider, space, model, ends, f, moved=False, rivalled=False)
     if space.size and (needed or wider.cost <= (SEARCHABLE if moderate else _REFINABLE)):
         guide = objective(leading(wider, model)[-2:][0], space)
         return refine(wider, space, model, list(current.maxima), guide)
