@@ -27,7 +27,7 @@ _MOST_STEPS, _LONGEST_STEP = 60, 2.0
 _PASSES = 10  # What one evaluation costs, in Gaussian ones.
 # Where the data leave a typical row's η vaguer than this, the approximation has broken down.
 _VAGUEST = 4.0
-_MOST_OVERWHELMED = 0.01
+_MOST_OVERWHELMED = 0.002
 
 FALSE_MAXIMUM = (
     "The Laplace likelihood has no proper maximum: it rises towards a huge latent variance, where "
@@ -165,7 +165,8 @@ class Laplace(Likelihood):
             size = np.abs(found.step).max()
             if not size > precision:
                 return found, bool(size <= precision)
-            if taken > 10 and size > 0.1 and self._overwhelmed(found):
+            hopeless = _MOST_OVERWHELMED if taken < 12 or size < 0.1 else 0
+            if taken > 2 and self._overwhelmed(found) > hopeless:
                 break
             earlier = [*earlier[-4:], found] if size < _LONGEST_STEP else []
             # A step can overshoot only away from the row's own value.

@@ -105,8 +105,8 @@ def tolerance(likelihood: Likelihood, model: CovarianceModel) -> float:
         return likelihood.slack
     if model.latent:  # On a plan, the slope is the value's only as far as the plan is exact.
         return 0.01 if likelihood.solver.neighborhood else 1e-5 if likelihood.cost < 1e8 else 3e-4
-    if likelihood.solver.corrected:
-        return 0.05
+    if likelihood.solver.corrected:  # A compact family's peak is sharp.
+        return 5e-3 if any(leaf.smooth for leaf in model.correlation.leaves) else 0.05  # type: ignore[union-attr]
     if likelihood.solver.neighborhood is not None:
         return 1e-3 if likelihood.cost < 2e10 else 5e-3
     if likelihood.cost >= _CHEAP:  # Many parameters make flat ridges, and each step is costly.

@@ -56,7 +56,8 @@ def estimate(
             f"An exact fit, with a dense matrix of {exact.solver.largest:,} rows,",
             "Use solver='vecchia', or leave solver='auto'.",
         )
-        scanned = _correctable(exact, space) and exact.cost > _COSTLY_SCAN and known is None
+        costly = space.kinked and exact.cost > _COSTLY_SCAN and known is None
+        scanned = costly and _correctable(exact, space)
         if not scanned or solver == "exact":
             return maximize(exact, space, known)
         found = maximize(likelihood.with_neighbors(template, NEIGHBORHOODS[0]), space)
@@ -84,36 +85,36 @@ def settle(
     likelihood: Likelihood, space: ParameterSpace, current: Optimum, may_be_exact: bool
 ) -> Optimum:
     """Widen a Vecchia estimate's neighbourhoods until the coefficients and errors stop moving."""
-    may_be_exact = (
-        may_be_exact and likelihood.with_neighbors(current.model, None).cost <= SEARCHABLE
-    )
-    if corrected := _correctable(likelihood, space):
-        current = _scanned(likelihood, space, current)
-    # A smooth family converges unevenly, and two plans may agree by chance.
-    leaves = current.model.correlation.leaves if current.model.correlation else ()
-    uneven = space.kinked or any(leaf.smooth for leaf in leaves)
-    change = earlier = np.inf
     assert current.neighborhood is not None
-    for plain in NEIGHBORHOODS[min(NEIGHBORHOODS.index(current.neighborhood.plain) + 1, 3) :]:
-        neighborhood = plain._replace(corrected=corrected)
-        before, current = current, _widened(likelihood, space, current, neighborhood)
-        if corrected:  # Tied maxima may swap places, which says nothing of the plan.
-            before = before._replace(
-                solution=likelihood.with_neighbors(before.planned, before.neighborhood).solve(
-                    current.model
-                )
-            )
+    model, moderate = current.model, len(likelihood.rows) <= _MODERATE_ROWS
+    may_be_exact = may_be_exact and likelihood.with_neighbors(model, None).cost <= SEARCHABLE
+    plans = list(NEIGHBORHOODS[min(NEIGHBORHOODS.index(current.neighborhood) + 1, 3) :])
+    # A smooth family converges unevenly, and two plans may agree by chance.
+    leaves = model.correlation.leaves if model.correlation else ()
+    uneven = space.kinked or any(leaf.smooth for leaf in leaves)
+    # No set of near neighbours sees all the close maxima along a compact family's range.
+    if scanned := space.kinked and _correctable(likelihood, space):
+        current = _scanned(likelihood, space, current)
+        plans = [plan._replace(corrected=True) for plan in plans]
+    elif uneven and moderate and _correctable(likelihood, space):
+        plans[-1:] = [plan._replace(corrected=True) for plan in NEIGHBORHOODS[2:]]
+    change = earlier = np.inf
+    for plan in plans:
+        before, current = current, _widened(likelihood, space, current, plan)
+        if scanned:  # Tied maxima may swap places, which says nothing of the plan.
+            narrower = likelihood.with_neighbors(before.planned, before.neighborhood)
+            before = before._replace(solution=narrower.solve(current.model))
         shift, error = _change(before.solution, current.solution)
         earlier, change = change, max(shift / _SETTLED_SHIFT, error / _SETTLED_ERROR)
-        if corrected or len(likelihood.rows) > _MODERATE_ROWS or current.model.latent:
+        if plan.corrected or not moderate or model.latent:
             settled = change < 1  # The change is the narrower plan's error.
         elif uneven:
             settled = change < 0.4 and earlier < 1 and not space.kinked
         else:  # The third plan is cheap, so ask more of the second.
-            settled = change < (0.4 if plain == NEIGHBORHOODS[1] else 1)
+            settled = change < (0.4 if plan == NEIGHBORHOODS[1] else 1)
         if settled:
             return current
-        if likelihood.with_neighbors(current.planned, neighborhood).cost * GROWTH > AFFORDABLE:
+        if likelihood.with_neighbors(current.planned, plan).cost * GROWTH > AFFORDABLE:
             break
     if may_be_exact:
         return _widened(likelihood, space, current, None)
@@ -128,10 +129,8 @@ def settle(
 
 
 def _correctable(likelihood: Likelihood, space: ParameterSpace) -> bool:
-    """No set of near neighbours sees all the close maxima along a compact family's range."""
     model = space.template
-    usual = not model.latent and likelihood.valid(model)
-    return space.kinked and usual and likelihood.solver.pairs <= _MOST_PAIRS
+    return not model.latent and likelihood.valid(model) and likelihood.solver.pairs <= _MOST_PAIRS
 
 
 def _scanned(likelihood: Likelihood, space: ParameterSpace, current: Optimum) -> Optimum:
@@ -153,7 +152,7 @@ def _widened(
     wider = likelihood.with_neighbors(model, neighbors).workable(model)
     moderate = len(likelihood.rows) <= _MODERATE_ROWS or neighbors is None
     needed = neighbors == NEIGHBORHOODS[1]  # The narrowest plan's parameters are too far off.
-    if current.neighborhood is not None and current.neighborhood.corrected:
+    if space.kinked and current.neighborhood is not None and current.neighborhood.corrected:
         # The range has been scanned. The margins allow for the plans' errors.
         f, found = objective(wider, space), contenders(list(current.maxima), 1.5, 3)
         found = [end._replace(value=f(end.x)) for end in found]
