@@ -12,7 +12,7 @@ from spatialres.errors import SingularError
 from spatialres.estimation.likelihood import Evaluation, Likelihood
 from spatialres.optimize import Differentiable, Function
 
-_NUDGE = 1e-6
+_NUDGE, _FEW_PAIRS = 1e-6, 200**2 / 2
 
 
 def objective(likelihood: Likelihood, space: ParameterSpace) -> Function:
@@ -33,9 +33,10 @@ class Objective:
         self._gradients: dict[bytes, Floats] = {}
         self._last: tuple[bytes, Evaluation] | None = None
         # The score costs about four likelihoods, however many parameters there are.
-        plain = space.template.plain
-        many = not plain or (likelihood.solver.in_blocks and space.size > 3)
-        self.analytic = many and not likelihood.solver.corrected
+        # A small survey does as well by differences, and is spared compiling it.
+        solver, plain = likelihood.solver, space.template.plain
+        many = not plain or (solver.in_blocks and space.size > 3 and solver.pairs > _FEW_PAIRS)
+        self.analytic = many and not solver.corrected
 
     def evaluation(self, x: Floats) -> Evaluation:
         if self._last is None or self._last[0] != x.tobytes():
