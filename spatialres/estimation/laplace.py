@@ -7,6 +7,7 @@ variance 1 / weight. With K the latent covariance, V is K plus that noise.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -27,7 +28,8 @@ _MOST_STEPS, _LONGEST_STEP = 60, 2.0
 _PASSES = 10  # What one evaluation costs, in Gaussian ones.
 # Where the data leave a typical row's η vaguer than this, the approximation has broken down.
 _VAGUEST = 4.0
-_MOST_OVERWHELMED = 0.002
+# Shares of overwhelmed rows. A plan is taken on with room to spare, since a search adds to them.
+_MOST_OVERWHELMED, _WORKABLE = 3e-3, 5e-4
 
 FALSE_MAXIMUM = (
     "The Laplace likelihood has no proper maximum: it rises towards a huge latent variance, where "
@@ -119,13 +121,13 @@ class Laplace(Likelihood):
         return [replace(self, solver=solver) for solver in solvers[:1]]
 
     def workable(self, model: CovarianceModel) -> Likelihood:
-        try:
-            self.evaluate(model)
-        except SingularError:
-            if (plan := self.solver.neighborhood) in NEIGHBORHOODS[:-1]:
-                wider = NEIGHBORHOODS[NEIGHBORHOODS.index(plan) + 1]
-                return self.with_neighbors(model, wider).workable(model)
-        return self
+        if (plan := self.solver.neighborhood) not in NEIGHBORHOODS[:-1]:
+            return self
+        with suppress(SingularError):
+            if self._overwhelmed(self.evaluate(model).last) <= _WORKABLE:
+                return self
+        wider = NEIGHBORHOODS[NEIGHBORHOODS.index(plan) + 1]
+        return self.with_neighbors(model, wider).workable(model)
 
     def working(self, model: CovarianceModel, eta: Floats | None = None) -> Likelihood:
         """The Gaussian likelihood of the pseudo-data at `eta`, or else at the mode."""
