@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import is_color_like, to_hex, to_rgba_array
+from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.markers import MarkerStyle
 from matplotlib.ticker import MaxNLocator
@@ -17,7 +17,7 @@ from spatialres.arrays import Floats
 from spatialres.errors import SpatialResError
 from spatialres.plot import fills, style
 from spatialres.plot.layers import Layer, name_of, read_layers
-from spatialres.plot.look import POINTS, Look, beyond
+from spatialres.plot.look import POINTS, Look, beyond, is_one_color
 from spatialres.plot.overlay import Overlay
 from spatialres.plot.view import FILL, View, ends_row, framed, map_panels
 
@@ -125,7 +125,7 @@ def _map(ax: Axes, view: View, layer: Layer, look: Look, series: str) -> _Drawn:
 
 
 def _signed_ramp(look: Look) -> dict[str, Any]:
-    if is_color_like(color := look.get("color")):
+    if is_one_color(color := look.get("color")):
         look = look.without("color").over(color=("0.2", color))
     return look.ramp(style.DIVERGING, -1, 1)
 
@@ -139,7 +139,7 @@ def _bubbles(ax: Axes, xy: Floats, values: Floats, name: str, look: Look, series
     overlay, colors = Overlay.on(ax), look.get("color")
     if colors is None and not overlay.series:
         colors = style.BLUE, style.VERMILION
-    paired = colors is not None and not is_color_like(colors)
+    paired = colors is not None and not is_one_color(colors)
     if paired and len(colors) != 2:
         raise SpatialResError("color takes one colour, or two: for negative and for positive.")
     begun = overlay.begin(look.without("color").over(color=colors[1]) if paired else look, series)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, is_color_like
+from matplotlib.colors import ListedColormap
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -19,7 +19,7 @@ from spatialres.display import with_unit
 from spatialres.errors import SpatialResError
 from spatialres.plot import fills, style
 from spatialres.plot.layers import Layer, polygons_among
-from spatialres.plot.look import MARKS, POINTS, Look
+from spatialres.plot.look import MARKS, POINTS, Look, is_one_color
 from spatialres.plot.view import View, framed
 
 # Each class's colour, and a marker that tells it apart without colour.
@@ -53,7 +53,7 @@ def clusters(
     own, names = Look.of(look, POINTS), list(_CLUSTERS)
     codes = pd.Index(names).get_indexer(result.table["cluster"].astype(str))
     given = [*own.without("label").each(names[:-1]), Look()]
-    if is_color_like(own.get("color")):  # One colour is for what was found.
+    if is_one_color(own.get("color")):  # One colour is for what was found.
         given[4] = given[4].without("color")
     looks = {
         f"{name.capitalize().replace('-', '–')} ({np.sum(codes == k):,})": each.over(

@@ -153,7 +153,7 @@ def _is_several(name: str, value: Any) -> bool:
     if isinstance(value, str) or not np.iterable(value) or name in ("dashes", "markevery"):
         return False
     if name.endswith("color"):
-        return not is_color_like(value)
+        return not is_one_color(value)
     if isinstance(value, tuple) and name in ("marker", "linestyle"):
         return isinstance(value[0], str)
     return name != "path_effects"
@@ -166,3 +166,11 @@ def _ramp_of(color: Any) -> LinearSegmentedColormap:
     if len(color) != 2:
         raise SpatialResError("color takes one colour, or two: for low and for high values.")
     return LinearSegmentedColormap.from_list("own", [color[0], style.PALE, color[1]])
+
+
+def is_one_color(value: Any) -> bool:
+    """As against a pair or a list of them."""
+    try:
+        return bool(is_color_like(value))
+    except TypeError:  # matplotlib 3.9 takes the second of two names for an opacity.
+        return False

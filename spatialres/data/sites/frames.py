@@ -46,6 +46,10 @@ def _from_arrow(data: Any) -> pd.DataFrame:
     import pyarrow as pa
 
     table = pa.table(data)
+    for k, field in enumerate(table.schema):  # Older pyarrow cannot convert unsigned codes.
+        if pa.types.is_dictionary(own := field.type):
+            signed = pa.dictionary(pa.int64(), own.value_type, own.ordered)
+            table = table.set_column(k, field.with_type(signed), table[k].cast(signed))
     # Nulls would turn long codes into floats, and true or false into objects.
     nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
     needed = {values.type: nullable.get(values.type) for values in table if values.null_count}
