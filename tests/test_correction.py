@@ -11,6 +11,7 @@ from plain import XY
 
 import spatialres as sr
 from spatialres.data.sites.observations import Observations
+from spatialres.optimize import Minimum
 from spatialres.solvers.correction import multiply
 from spatialres.solvers.kernel import Kernel
 
@@ -60,3 +61,13 @@ def test_the_approximate_fit_has_the_exact_likelihood_and_range(visits, random):
     assert (fit.solver, fit.notes) == ("vecchia", ())
     if visits == 1 and not random:
         assert_allclose(fit.bse, fit.refit(solver="exact").bse, rtol=0.05)
+
+
+def test_a_best_range_far_beyond_the_scan_has_no_rivals():
+    space = sr.Spherical(nugget=0.1).space(Observations.read(plain.field(), XY, ()))
+    best = Minimum(space.box[1], 0.0, np.eye(1))
+
+    def guide(x):
+        return 50.0 * float(best.x[0] - x[0])
+
+    assert space.rivals(lambda x: guide(x), guide, best, 1e-3) == []

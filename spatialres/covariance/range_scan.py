@@ -28,6 +28,8 @@ def scan_range(
         far = logs > np.log(0.7 * space.extent / space.spacing)
         strides = np.where(far, 4, 2) if step >= 0.04 else np.ones(len(logs), dtype=int)
         close = np.flatnonzero(values <= min(values.min(), guide(best.x)) + 10)
+        if not len(close):  # The best lies far beyond the scan, as where no sill is in view.
+            return []
         guessed, values = values, _sampled(f, points, close, strides)
     if not space.valid or space.repeats:
         chosen = local_minima(values, 25, np.inf)
