@@ -97,6 +97,11 @@ def assert_same(found, frame):
             assert found[name].tolist() == values.tolist()
 
 
+def test_a_note_with_a_word_for_each_column_does_not_outvote_one_row(read):
+    frame, _ = read("a b c d\n1 2.5 3 4\n\nSource: our own work\n")
+    assert frame.to_dict("list") == {"a": [1], "b": [2.5], "c": [3], "d": [4]}
+
+
 def test_a_mark_within_text_is_no_separator(read):
     frame, _ = read("x,y,species\n1,2,oak;ash\n2,3,elm;ash\n4,5,oak;elm\n")
     assert frame["y"].tolist() == [2, 3, 5]

@@ -135,3 +135,12 @@ def test_an_output_that_fails_is_named_and_leaves_nothing(command, monkeypatch):
     monkeypatch.setattr(Path, "write_text", lambda *a, **k: signal.raise_signal(signal.SIGTERM))
     assert command("--residuals", "out.csv").exit_code == 143
     assert [path.name for path in Path().iterdir()] == ["plots.csv"]
+
+
+def test_a_failed_run_leaves_no_export_folder(tmp_path):
+    plain.field().to_csv(tmp_path / "a.csv", index=False)
+    line = ["analyze", str(tmp_path / "a.csv"), "y ~ absent", "--no-report", "--export"]
+    assert CliRunner().invoke(main, [*line, str(tmp_path / "new" / "out")]).exit_code == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
+    refused = CliRunner().invoke(main, [*line, str(tmp_path / "a.csv" / "out")])
+    assert "out cannot be written" in refused.output

@@ -88,7 +88,14 @@ def analyze(file: Path, formula: str, **given: Any) -> None:
     """
     from spatialres.cli.correlation import parse_correlation
     from spatialres.data.files.rasters import RASTERS
-    from spatialres.data.files.writing import LAYERS, TABLES, staged, write_figure, write_table
+    from spatialres.data.files.writing import (
+        LAYERS,
+        TABLES,
+        output_folder,
+        staged,
+        write_figure,
+        write_table,
+    )
     from spatialres.report import analysis, exports, figures, page, tables
 
     report, folder = None if given["no_report"] else given["output"], given["export"]
@@ -102,19 +109,17 @@ def analyze(file: Path, formula: str, **given: Any) -> None:
     )
     if not new_file and shared.only_given(given, "krige_layer", "krige_scale", "areas"):
         raise SpatialResError("--krige-layer, --krige-scale and --areas need --krige.")
-    if folder is not None and folder.exists() and not folder.is_dir():
-        raise SpatialResError(f"{folder} is a file; --export takes a folder.")
     choices = shared.only_given(given, "family", "variance", "weights", "method", "solver", "seed")
     if given["correlation"] is not None:
         choices["correlation"] = parse_correlation(given["correlation"])
     if given["families"]:
         choices["families"] = [name.strip() for name in ",".join(given["families"]).split(",")]
-    source = shared.load(file, given, keep_written=given["residuals"] is not None)
-    data, outline = source.frame, shared.load_outline(given["outline"], given)
-    new: Any = new_file and shared.load_new(new_file, given)
-    result = analysis.analyze(formula, data, outline=outline, **choices, **shared.where(given))
 
-    with staged() as stage:
+    with output_folder(folder), staged() as stage:
+        source = shared.load(file, given, keep_written=given["residuals"] is not None)
+        data, outline = source.frame, shared.load_outline(given["outline"], given)
+        new: Any = new_file and shared.load_new(new_file, given)
+        result = analysis.analyze(formula, data, outline=outline, **choices, **shared.where(given))
         drawings = list(figures.drawings(result)) if report or folder else []
         if given["residuals"]:
             exports.write_residuals(result, source, stage(given["residuals"]))
@@ -128,7 +133,6 @@ def analyze(file: Path, formula: str, **given: Any) -> None:
         if report:
             stage(report).write_text(page.render(result, drawings), encoding="utf-8")
         if folder:
-            folder.mkdir(parents=True, exist_ok=True)
             files: list[tuple[str, Any, Any]] = [
                 (f"{name}.csv", write_table, table)
                 for name, table in tables.all_tables(result).items()

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from spatialres.data.files.cells import amounts
 from spatialres.data.files.grid import Grid
-from spatialres.data.files.header import is_value
+from spatialres.data.files.header import is_value, opens_note
 from spatialres.data.files.options import Options
 from spatialres.data.files.strings import cleaned, some
 from spatialres.errors import SpatialResError
@@ -56,7 +56,7 @@ def trim_footer(grid: Grid, options: Options, name: str) -> None:
 
 def _is_note(grid: Grid, position: int) -> bool:
     first, *rest = row = grid.row(position)
-    if re.match(r"(?i)(sources?|notes?) ?:|```", first) or (first == "Notes" and not any(rest)):
+    if opens_note(first) or (first == "Notes" and not any(rest)):
         return True
     values = [first, *(cell for k, cell in enumerate(row) if k in grid.header.numeric)]
     if not rest or " " not in first or any(map(is_value, values)):

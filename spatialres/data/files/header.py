@@ -53,10 +53,17 @@ def is_comment(row: list[str], width: int) -> bool:
     return not (re.match(r"#\S", row[0]) and len(row) == width and any(map(is_value, row[1:])))
 
 
+def opens_note(cell: str) -> bool:
+    """Whether a row that starts with this cell calls itself a note."""
+    return bool(re.match(r"(?i)(sources?|notes?) ?:|```", cell))
+
+
 def find_header(rows: Rows, width: int, options: Options, name: str) -> Header:
     """The header that was given, or the only row that can be one."""
     comments = {line: row for line, row in rows.items() if is_comment(row, width)}
     table = {line: row for line, row in rows.items() if line not in comments and any(row)}
+    while len(table) > 1 and opens_note(table[max(table)][0]):
+        table.popitem()
     if not table:
         raise SpatialResError(f"{name} is empty.")
     marks = set(options.marks)

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -74,6 +74,25 @@ def _check_own_layer(path: Path) -> None:
         raise SpatialResError(f"{path} exists and is no GeoPackage. Choose another name.") from None
     if others:
         raise SpatialResError(f"{path} holds other layers ({listed(others)}). Choose another name.")
+
+
+@contextmanager
+def output_folder(folder: Path | None) -> Iterator[None]:
+    """Make a folder before the work, to see that it can be written. A failure leaves none."""
+    if folder is not None and folder.exists() and not folder.is_dir():
+        raise SpatialResError(f"{folder} is a file, where a folder is needed.")
+    made = [each for each in (folder, *folder.parents) if not each.exists()] if folder else []
+    try:
+        if folder is not None:
+            with _named(folder):
+                folder.mkdir(parents=True, exist_ok=True)
+                tempfile.TemporaryFile(dir=folder).close()
+        yield
+    except BaseException:
+        for each in made:
+            with suppress(OSError):
+                each.rmdir()
+        raise
 
 
 @contextmanager
