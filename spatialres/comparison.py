@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -116,3 +117,18 @@ def _labels(fits: Sequence[Fit]) -> list[str]:
             for name, fit in zip(names, fits, strict=True)
         ]
     return [f"{name} ({k})" if names.count(name) > 1 else name for k, name in enumerate(names, 1)]
+
+
+def standing(fit: Fit | str) -> list[Any]:
+    """A row of `ranking`, for a fit or for the reason why there is none."""
+    if isinstance(fit, str):
+        return [*[np.nan] * 5, fit]
+    return [fit.estimates.parameters, fit.llf, fit.aic, fit.aicc, fit.bic, " ".join(fit.notes)]
+
+
+def ranking(rows: dict[str, list[Any]]) -> pd.DataFrame:
+    """Models by AICc, and then those that have none."""
+    columns = ["k", "llf", "aic", "aicc", "bic", "note"]
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("model")
+    table.insert(5, "delta", table["aicc"] - table["aicc"].min())
+    return table.sort_values("aicc", kind="stable")

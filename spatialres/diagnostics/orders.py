@@ -8,7 +8,7 @@ from itertools import product
 
 import pandas as pd
 
-from spatialres.comparison import compare
+from spatialres.comparison import compare, ranking, standing
 from spatialres.covariance.correlation import Correlation
 from spatialres.covariance.temporal import AR1, ARMA
 from spatialres.data.sites.sources import series_keywords
@@ -84,20 +84,6 @@ def overfit_table(fits: dict[Order, Fit | str], best: Order) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=["delta", "lr", "p"])
 
 
-def ranking(fits: dict[str, Fit | str]) -> pd.DataFrame:
-    """Fits by AICc, then the candidates that failed, each with its reason as the `note`."""
-    rows = {
-        name: [fit.estimates.parameters, fit.llf, fit.aic, fit.aicc, fit.bic, " ".join(fit.notes)]
-        if isinstance(fit, Fit)
-        else [*[float("nan")] * 5, fit]
-        for name, fit in fits.items()
-    }
-    columns = ["k", "llf", "aic", "aicc", "bic", "note"]
-    table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("model")
-    table.insert(5, "delta", table["aicc"] - table["aicc"].min())
-    return table.sort_values("aicc", kind="stable")
-
-
 def select_order(fit: Fit, *, grid: Order | None = None) -> OrderSelection:
     """Refit with the ARMA orders that the residuals' signature suggests, and rank them by AICc.
 
@@ -126,6 +112,7 @@ def select_order(fit: Fit, *, grid: Order | None = None) -> OrderSelection:
 
     fits, order = fit_orders(independent, orders, lambda wanted: [attempt(c) for c in wanted])
     named = {structure(k).name if any(k) else independent.name: found for k, found in fits.items()}
+    rows = {name: standing(found) for name, found in named.items()}
     best = fits[order]
     assert isinstance(best, Fit)
-    return OrderSelection(best, ranking(named), overfit_table(fits, order), pattern)
+    return OrderSelection(best, ranking(rows), overfit_table(fits, order), pattern)

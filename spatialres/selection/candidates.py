@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from spatialres.comparison import ranking, standing
 from spatialres.covariance.composite import Product
 from spatialres.covariance.correlation import Correlation
 from spatialres.errors import SpatialResError
@@ -195,16 +196,13 @@ class Candidates:
         for fit, name, barred in sorted(
             ranked, key=lambda pair: (pair[0] is not best, pair[0].aicc)
         ):
-            aicc, note = fit.aicc, " ".join(fit.notes)
-            if aicc < best.aicc:
-                aicc, note = np.nan, f"AICc {fit.aicc:.2f}, but not chosen. {barred}"
-            rows.setdefault(name, [fit.estimates.parameters, fit.llf, fit.aic, aicc, fit.bic, note])
+            row = standing(fit)
+            if fit.aicc < best.aicc:
+                row[3], row[5] = np.nan, f"AICc {fit.aicc:.2f}, but not chosen. {barred}"
+            rows.setdefault(name, row)
         for each, reason in self.failed.items():
-            rows.setdefault(self.name(each), [*[np.nan] * 5, reason])
-        columns = ["k", "llf", "aic", "aicc", "bic", "note"]
-        table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("model")
-        table.insert(5, "delta", table["aicc"] - best.aicc)
-        return table.sort_values("aicc", kind="stable")
+            rows.setdefault(self.name(each), standing(reason))
+        return ranking(rows)
 
 
 def _reread(study: Study, request: Request) -> Study:
