@@ -30,7 +30,10 @@ class Minimum(NamedTuple):
 
 @dataclass(frozen=True)
 class Differentiable:
-    """A function with its own gradient. That of any other is found by differences."""
+    """A function with its own gradient. That of any other is found by differences.
+
+    Where the gradient cannot be found it is NaN, and a descent ends there without converging.
+    """
 
     value: Function
     gradient: Callable[[Floats], Floats]
@@ -77,6 +80,7 @@ def curvature(f: Function, x: Floats, value: float, box: Floats) -> tuple[Floats
             step, there = _probe(f, x, i, f.step, box)
             if there < np.inf:
                 hessian[i] = (f.gradient(x + step * np.eye(size)[i]) - gradient) / step
+        hessian = np.where(np.isnan(hessian), np.eye(size), hessian)
         return gradient, (hessian + hessian.T) / 2
     gradient, hessian, axes = np.zeros(size), np.eye(size), np.eye(size)
     steps, values = np.zeros(size), np.zeros(size)
@@ -154,6 +158,8 @@ def descend(
         hessian, fresh = positive(curvature(f, x, value, box)[1]), True
     gradient, converged = _gradient(f, x, value, hessian, box), False
     for _ in range(_MOST_STEPS + 10 * len(x)):
+        if np.isnan(gradient).any():
+            break
         step = _newton_step(x, gradient, hessian, box)
         promised = -float(gradient @ step)
         moved, lower = x, value
@@ -186,6 +192,8 @@ def descend(
         ):
             return Minimum(moved, lower, hessian)  # The quadratic model held: no more to gain.
         new_gradient = _gradient(f, moved, lower, hessian, box)
+        if np.isnan(new_gradient).any():
+            return Minimum(moved, lower, hessian, False)
         shift, change = moved - x, new_gradient - gradient
         pushed = hessian @ shift
         # Powell's damping keeps the BFGS update positive definite.

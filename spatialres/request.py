@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from spatialres.covariance.correlation import as_correlation
 from spatialres.data.sites.sites import Where
 from spatialres.errors import SpatialResError, check_choice
+from spatialres.estimation.planning import SOLVERS
 from spatialres.estimation.search import Known
-from spatialres.estimation.settling import SOLVERS
 from spatialres.estimation.study import Study
 from spatialres.families import FAMILIES
 from spatialres.variography.model import as_model

@@ -290,6 +290,21 @@ def test_weak_data_that_lie_thick_get_more_neighbours():
     found = exact.refit(solver="vecchia")
     assert_allclose(found.params, exact.params, atol=0.25 * exact.bse.iloc[0])
     assert_allclose(found.bse, exact.bse, rtol=0.05)
+    assert "Intercept" in str(exact.refit(sr.Exponential(), sigma=None))
+
+
+def test_a_start_from_a_few_rows_leads_to_the_dense_fit(monkeypatch):
+    monkeypatch.setattr("spatialres.estimation.laplace._FEWEST_DRAWN", 200)
+    exact = sr.glm("y ~ x", survey(700), sr.Exponential(), family="poisson", **XY)
+    found = exact.refit(solver="vecchia")
+    assert_allclose(found.params, exact.params, atol=0.25 * exact.bse.min())
+    assert_allclose(found.bse, exact.bse, rtol=0.05)
+
+
+def test_many_coefficients_on_neighbours_have_the_dense_errors():
+    data = survey(600, scale=0.5).assign(level=lambda d: d["t"] % 25)
+    exact = sr.glm("y ~ x + factor(level)", data, sr.Exponential(nugget=0), family="poisson", **XY)
+    assert_allclose(exact.refit(solver="vecchia").bse, exact.bse, rtol=0.02)
 
 
 def test_the_effect_of_a_ratio_runs_along_the_ratio():

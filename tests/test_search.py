@@ -11,6 +11,7 @@ from plain import XY
 from scipy import special
 
 import spatialres as sr
+from spatialres.optimize import Differentiable, descend
 
 NUGGETS = np.concatenate([[0], np.geomspace(1e-6, 0.05, 30), np.linspace(0.06, 1, 60)])
 
@@ -162,3 +163,9 @@ def test_vecchia_fits_are_compared_on_one_plan():
     table, exact = sr.compare(few, many), many.refit(solver="exact").llf
     assert table["llf"].iloc[0] == table["llf"].iloc[1]
     assert abs(table["llf"].iloc[0] - exact) < min(0.05, table["llf_error"].iloc[0])
+
+
+@pytest.mark.parametrize("edge", [0.5, 3.0])
+def test_a_descent_that_loses_its_gradient_has_not_converged(edge):
+    bowl = Differentiable(lambda x: float(x @ x), lambda x: 2 * x if x[0] > edge else x * np.nan)
+    assert not descend(bowl, np.array([2.0]), np.array([[-9.0], [9.0]]), 1e-6).converged

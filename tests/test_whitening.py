@@ -246,3 +246,22 @@ def test_simulation_has_the_correlation_and_follows_the_sites(correlation):
 def test_impossible_or_incomplete_correlations(make):
     with pytest.raises(sr.SpatialResError):
         make()
+
+
+@pytest.mark.parametrize("thinned", [False, True])
+def test_many_columns_are_whitened_as_few_are(thinned):
+    data = plain.field(1500)
+    solver = solver_for(sr.Exponential(0.2, 0.3), data, XY, Neighborhood(32, 6, 4))[0]
+    solver = solver.samples(200)[-1] if thinned else solver
+    whitener = solver.whitener(solver.planned.take(solver.rows) if thinned else solver.planned)
+    columns = np.random.default_rng(0).standard_normal((len(solver.groups), 80))
+    (wide, logdet), (narrow, same) = whitener.whiten(columns), whitener.whiten(columns[:, :3])
+    assert_allclose(wide[:, :3], narrow, atol=1e-10)
+    assert_allclose(logdet, same)
+
+
+def test_no_row_serves_a_large_share_of_the_blocks():
+    points = np.random.default_rng(0).random((40_000, 2))
+    data = pd.DataFrame(points, columns=XY["coords"])
+    plan = solver_for(sr.Exponential(0.2, 0.3), data, XY, Neighborhood(32, 6, 4))[0].plan
+    assert np.bincount(plan.blocks.members).max() < len(plan.sizes) / 10

@@ -13,6 +13,9 @@ from spatialres.arrays import Floats
 from spatialres.errors import SpatialResError
 from spatialres.optimize import Function, Minimum, descend, local_minima
 
+# Minus the log-likelihood at some ranges, but for something smooth.
+Humps = Callable[[Floats], Floats] | None
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -115,7 +118,7 @@ class ParameterSpace:
         return False
 
     def rivals(
-        self, f: Function, guide: Function, best: Minimum, tolerance: float
+        self, f: Function, guide: Function, best: Minimum, tolerance: float, humps: Humps = None
     ) -> list[Minimum]:
         """Minima of f that `guide`, a cheaper likelihood or f itself, may have missed."""
         return []

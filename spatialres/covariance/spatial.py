@@ -222,10 +222,12 @@ class SpatialCorrelation(Structure):
         length = self.range * self.family.practical_range(self.shape) / 3 if known else None  # type: ignore[operator]
         vertical = 2.0 ** round(np.log2(self.vertical_ratio or 1.0))
         if self.azimuth is None or self.axis_ratio is None or self.axis_ratio > 0.7:
-            return Decay(length, None if vertical == 1 else stretch_3d(None, None, vertical))
-        ratio = 2.0 ** round(np.log2(self.axis_ratio))
-        turn = 30 * ratio
-        return Decay(length, stretch_3d(turn * round(self.azimuth / turn), ratio, vertical))
+            stretch = None if vertical == 1 else stretch_3d(None, None, vertical)
+        else:
+            ratio = 2.0 ** round(np.log2(self.axis_ratio))
+            turn = 30 * ratio
+            stretch = stretch_3d(turn * round(self.azimuth / turn), ratio, vertical)
+        return Decay(length, stretch, self.family.name == "spherical")
 
     def space(self, observations: Observations) -> ParameterSpace:
         return SpatialSpace(self, observations, self.sites(observations))

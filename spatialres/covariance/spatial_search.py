@@ -13,7 +13,7 @@ from scipy import special
 
 from spatialres.arrays import Floats, Ints
 from spatialres.correlation_functions import SMOOTHNESS_SEARCHED
-from spatialres.covariance.parameters import Parameter, ParameterSpace, next_to_singular
+from spatialres.covariance.parameters import Humps, Parameter, ParameterSpace, next_to_singular
 from spatialres.covariance.range_scan import scan_range
 from spatialres.data.sites.observations import Observations
 from spatialres.data.sites.sites import Sites
@@ -266,9 +266,9 @@ class SpatialSpace(ParameterSpace):
         return self.template.family.compact and "range" in self.names
 
     def rivals(
-        self, f: Function, guide: Function, best: Minimum, tolerance: float
+        self, f: Function, guide: Function, best: Minimum, tolerance: float, humps: Humps = None
     ) -> list[Minimum]:
-        return scan_range(self, f, guide, best, tolerance) if self.kinked else []
+        return scan_range(self, f, guide, best, tolerance, humps) if self.kinked else []
 
     def degenerate(self, f: Function, x: Floats) -> bool:
         if self.observations.noisy and self.valid:

@@ -24,7 +24,7 @@ def stand_in(true: Likelihood, model: CovarianceModel, budget: float = 2e9) -> L
         return true
     # Never a thinned plan: its sampling noise would swamp a weakly determined range.
     narrow = true.with_neighbors(model, NEIGHBORHOODS[0]).workable(model)
-    return narrow if narrow.cost < true.cost / 2 else true
+    return narrow if narrow.cost < 0.8 * true.cost else true
 
 
 def spread(hessian: Floats, flattest: float = FLATTEST) -> Floats:

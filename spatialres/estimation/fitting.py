@@ -14,9 +14,9 @@ from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.laplace import likelihood_of
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
+from spatialres.estimation.planning import estimate
 from spatialres.estimation.search import Known, maximize, refine
 from spatialres.estimation.separation import plain_fit
-from spatialres.estimation.settling import estimate
 from spatialres.estimation.study import Study
 from spatialres.parallel import progress, serial_blas
 from spatialres.solvers.plan import Neighborhood

@@ -29,7 +29,8 @@ _PASSES = 10  # What one evaluation costs, in Gaussian ones.
 # Where the data leave a typical row's η vaguer than this, the approximation has broken down.
 _VAGUEST = 4.0
 # Shares of overwhelmed rows. A plan is taken on with room to spare, since a search adds to them.
-_MOST_OVERWHELMED, _WORKABLE = 3e-3, 5e-4
+_MOST_OVERWHELMED, _WORKABLE = 0.06, 0.015
+_FEWEST_DRAWN, _DRAWN_SHARE = 3000, 1 / 12
 
 FALSE_MAXIMUM = (
     "The Laplace likelihood has no proper maximum: it rises towards a huge latent variance, where "
@@ -116,9 +117,31 @@ class Laplace(Likelihood):
         return self.solver.small and self.cost < 2e10
 
     def samples(self, model: CovarianceModel) -> list[Likelihood]:
-        """The mode needs every row, so none is thinned."""
-        solvers = [each for each in self.solver.samples(len(self.rows)) if each.weights is None]
-        return [replace(self, solver=solver) for solver in solvers[:1]]
+        """The mode needs every row and column, so none is left out."""
+        return [
+            each
+            for each in super().samples(model)
+            if each.rows is self.rows and each.solver.weights is None and each.solver.rows is None
+        ]
+
+    def subsample(self, model: CovarianceModel) -> Laplace | None:
+        """That of a few random rows, with the slopes held, if the rows are many and on a plan.
+
+        They tell a range nearly as well as all do, and lie too thin to overwhelm a plan.
+        """
+        count = max(_FEWEST_DRAWN, int(_DRAWN_SHARE * len(self.rows)))
+        if self.solver.neighborhood is None or len(self.rows) < 3 * count:
+            return None
+        order, x = self.solver.order, self.rows.columns[:, :-1]
+        kept = np.sort(order[np.random.default_rng(0).choice(len(order), count, replace=False)])
+        offset = (self.offset + x @ (x.T @ (self.memory["eta"] - self.offset)))[kept]
+        rows = replace(self.rows.take(kept), columns=np.ones((count, 2)))
+        solver = rows.solvers.choose(rows.expansion(model, self.in_blocks))
+        family = replace(self.family, y=self.family.y[kept], trials=self.family.trials[kept])
+        parts = rows, np.eye(2), solver, self.in_blocks, False
+        found = Laplace(*parts, tick=self.tick, family=family, offset=offset)
+        found.memory["eta"] = offset
+        return found.with_neighbors(model, self.solver.neighborhood)  # type: ignore[return-value]
 
     def workable(self, model: CovarianceModel) -> Likelihood:
         if (plan := self.solver.neighborhood) not in NEIGHBORHOODS[:-1]:
@@ -160,14 +183,17 @@ class Laplace(Likelihood):
 
     def iterate(self, model: CovarianceModel, eta: Floats) -> tuple[Step, bool]:
         """The last of Newton's steps, and whether they came to rest."""
-        precision = 1e-5 if self.solver.neighborhood is None else 5e-4
+        on_plan = self.solver.neighborhood is not None
         start, pull, earlier = self.family.start, self.family.pull, list[Step]()
         for taken in range(_MOST_STEPS):
             found = self.newton(model, eta)
             size = np.abs(found.step).max()
-            if not size > precision:
-                return found, bool(size <= precision)
-            hopeless = _MOST_OVERWHELMED if taken < 12 or size < 0.1 else 0
+            if not size > (5e-4 if on_plan else 1e-5):
+                return found, not np.isnan(size)
+            # On a plan the steps shrink slowly, so they end once the likelihood hardly feels them.
+            if on_plan and taken and size < 0.05 and found.taylor.weight @ found.step**2 < 0.02:
+                return found, True
+            hopeless = _MOST_OVERWHELMED if taken < 6 or size < 0.3 else 0
             if taken > 2 and self._overwhelmed(found) > hopeless:
                 break
             earlier = [*earlier[-4:], found] if size < _LONGEST_STEP else []
@@ -178,7 +204,7 @@ class Laplace(Likelihood):
         return found, False
 
     def evaluate(self, model: CovarianceModel) -> Mode:  # type: ignore[override]
-        key = self.solver.neighborhood, self.solver.metric, model.terms
+        key = self.solver.neighborhood, self.solver.metric, self.in_blocks, model.terms
         if self.memory.get("key") == key:
             return self.memory["mode"]
         last, rested = self.iterate(model, self.memory.get("eta", self.family.start))
@@ -235,11 +261,13 @@ class Laplace(Likelihood):
         """The inverse of the likelihood's curvature in the coefficients."""
         last = self.evaluate(model).last
         root = np.linalg.inv(np.linalg.cholesky(positive(last.information, 0))).T
-        rises = []
-        for move in self.difference * root.T:
-            eta = last.eta + last.solved[:, :-1] @ move / last.taylor.weight
-            rises.append(-self.newton(model, eta).score(last.beta + move) @ root / self.difference)
-        curvature = positive((np.array(rises) + np.transpose(rises)) / 2, 0.05)
+        curvature: Floats = np.eye(len(root))
+        # It takes a pass for each, and where η is well known it moves an error by under 1%.
+        if not (self.solver.neighborhood and len(root) > 20 and np.median(last.variances) < 0.3):
+            for rise, move in zip(curvature, self.difference * root.T, strict=True):
+                eta = last.eta + last.solved[:, :-1] @ move / last.taylor.weight
+                rise[:] = -self.newton(model, eta).score(last.beta + move) @ root / self.difference
+            curvature = positive((curvature + curvature.T) / 2, 0.05)
         root = solve_triangular(self.back[:-1, :-1], root)
         return root @ np.linalg.solve(curvature, root.T)
 

@@ -100,7 +100,8 @@ class Likelihood:
             every = tuple(range(len(self.rows.random)))
             solver = self.rows.solvers.choose(self.rows.expansion(model, every))
             merged = replace(self, solver=solver, in_blocks=every)
-            return [*found, *merged.samples(model)]
+            own = [each for each in found if each.solver.weights is None]
+            return [*own, *merged.samples(model)]
         if self.rows.columns.shape[1] <= _MANY_COLUMNS:
             return found
         # The least-squares residuals show roughly where to look, without the coefficients' cost.
@@ -220,8 +221,8 @@ class Likelihood:
         else:
             elimination = Elimination.of(self.sparsity, whitener.whiten(inputs)[0], False)
             solved, diagonal = whitener.precision(inputs)
-            taken = np.einsum("ij,ij->i", solved, elimination.times_inverse(solved, False))
-            solved, diagonal = elimination.residuals(solved), diagonal - taken
+            diagonal -= elimination.leverages(solved)
+            solved = elimination.residuals(solved)
         if deviations is None:
             return solved, diagonal
         return solved / deviations[:, None], diagonal / deviations**2

@@ -44,7 +44,7 @@ class NearbyLikelihood:
         f = objective(self.likelihood, space)
         inside = (x > space.box[0] + 1e-6) & (x < space.box[1] - 1e-6)
         slope = f.gradient(x) if hasattr(f, "gradient") else curvature(f, x, f(x), space.box)[0]
-        return np.where(inside, slope, 0.0)
+        return np.where(inside & np.isfinite(slope), slope, 0.0)
 
     def _tilt(self, model: CovarianceModel) -> float:
         """It levels off far from the fit."""

@@ -63,7 +63,7 @@ class Objective:
             try:
                 change = self.likelihood.linearized(self.evaluation(x))
             except SingularError:  # At the edge, a mode may be found from one start only.
-                return found
+                return found + np.nan
             for axis in range(len(x)):
                 for step in (_NUDGE, -_NUDGE):
                     moved = x.copy()

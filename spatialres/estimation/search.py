@@ -41,8 +41,13 @@ class Optimum(NamedTuple):
         return not self.maxima or self.maxima[0].converged
 
 
-def maximize(likelihood: Likelihood, space: ParameterSpace, known: Known = None) -> Optimum:
-    """The highest proper maximum; or quickly, the one near the `known` terms of a like fit."""
+def maximize(
+    likelihood: Likelihood, space: ParameterSpace, known: Known = None, rivalled: bool = True
+) -> Optimum:
+    """The highest proper maximum; or quickly, the one near the `known` terms of a like fit.
+
+    Unless it is `rivalled`, a better likelihood is yet to scan for close maxima.
+    """
     template = space.template
     if not space.size:
         return _optimum(likelihood.workable(template), space, template, [])
@@ -60,15 +65,18 @@ def maximize(likelihood: Likelihood, space: ParameterSpace, known: Known = None)
         guide = objective(stage, space)
         found = [_follow(space, guide, end, _ROUGH) for end in contenders(found)]
     hurried = starts is not None or (known is not None and bool(likelihood.solver.neighborhood))
-    optimum = refine(likelihood, space, template, found, guide, len(stages) > 1, not hurried)
+    rivalled = rivalled and not hurried
+    optimum = refine(likelihood, space, template, found, guide, len(stages) > 1, rivalled)
     return optimum._replace(thorough=not hurried)
 
 
-def _under_link(likelihood: Likelihood, space: ParameterSpace, known: Known) -> Optimum:
+def _under_link(likelihood: Laplace, space: ParameterSpace, known: Known) -> Optimum:
     """The global search runs on the pseudo-data of one mode, at a tenth of the cost."""
     template, centre = space.template, space.scatter(np.full(space.size, 0.5))
-    first: Any = leading(likelihood, template)[0].workable(space.build(centre))
-    if first.cost >= likelihood.cost:
+    cheapest: Any = leading(likelihood, template)[0]
+    drawn = cheapest.subsample(template)
+    first: Any = (drawn or cheapest).workable(space.build(centre))
+    if drawn is None and first.cost >= likelihood.cost:
         likelihood = first = first if likelihood.solver.neighborhood else likelihood
     f, starts = objective(first, space), [centre]
     if space.multimodal:
@@ -84,6 +92,13 @@ def _under_link(likelihood: Likelihood, space: ParameterSpace, known: Known) -> 
     best = min(found, key=lambda end: end.value)
     if space.multimodal and (best.value == np.inf or space.build(best.x).own_variance < 1e-2):
         found = space.descend_from(f, [centre], precision, found)
+    if drawn is not None:
+        start = min(found, key=lambda end: end.value).x
+        second = cheapest.workable(space.build(start))
+        if cheapest is likelihood or second.cost >= likelihood.cost:
+            likelihood, moved = second, False
+        f, precision = objective(second, space), 0.05 if moved else tolerance(second, template)
+        found = space.descend_from(f, [start], precision)
     hurried = known is not None and space.kinked
     scanned = not hurried and likelihood.cost < _SCANNABLE
     optimum = refine(likelihood, space, template, found, f, moved, scanned)

@@ -15,6 +15,7 @@ from spatialres.solvers.blocks import BlockWhitener
 from spatialres.solvers.correction import CorrectedWhitener
 from spatialres.solvers.interpolation import interpolate, links
 from spatialres.solvers.kernel import Kernel
+from spatialres.solvers.mesh import flattened
 from spatialres.solvers.metric import Metric, Scaling
 from spatialres.solvers.ordering import maxmin_order, shuffled_by_value
 from spatialres.solvers.plan import NEIGHBORHOODS, BlockPlan, Neighborhood
@@ -117,6 +118,14 @@ class BlockSolver(Solver):
     def pairs(self) -> float:  # type: ignore[override]
         return float(np.sum(self.blocking.sizes**2.0) / 2)
 
+    @cached_property
+    def meshed(self) -> bool:  # type: ignore[override]
+        pieces = self.planned.pieces
+        if len(pieces) > 1 or len(self.planned.components) > 1 or len(self.blocking.sizes) > 1:
+            return False
+        decay, places = pieces[0].leaf.decay(), pieces[0].support.places
+        return bool(decay and decay.spherical) and flattened(places) is not None
+
     @property
     def entries(self) -> float:  # type: ignore[override]
         exact = self.neighborhood is None and self.given_plan is None
@@ -161,7 +170,8 @@ class BlockSolver(Solver):
         exact = self.neighborhood is None and self.given_plan is None
         blocks = BlockPlan.costs(self.blocking.sizes).sum() if exact else self.plan.cost
         if self.corrected:
-            blocks = 3 * blocks + 20 * self.pairs
+            meshed = 2e5 * len(self.groups) if self.meshed else np.inf
+            blocks = 3 * blocks + min(20 * self.pairs, meshed)
         return float(blocks) + (0 if self.blocking.repeats is None else 600.0 * len(self.groups))
 
     @property

@@ -13,7 +13,7 @@ from spatialres.parallel import map_tiles, serial_blas
 from spatialres.solvers import blas, dense
 from spatialres.solvers.kernel import BATCH, Kernel, gather, pull_back
 from spatialres.solvers.plan import BlockPlan, Blocks
-from spatialres.solvers.rows import Rows, add_precision, invert_rows, solve_rows, take
+from spatialres.solvers.rows import Rows, add_precision, apply_rows, invert_rows, solve_rows, take
 from spatialres.solvers.whitener import Sensitivity
 
 
@@ -29,9 +29,11 @@ class BlockWhitener:
     def whiten(self, columns: Floats) -> tuple[Floats, float]:
         columns = np.ascontiguousarray(columns)
         whitened = np.zeros_like(columns)
-        shared = (self, columns, whitened)
+        # BLAS multiplies several times as fast as it solves, which for many columns repays W.
+        wide = columns.shape[1] > 1.3 * self.plan.own_sizes.max() + 10
+        shared, work = (self, columns, whitened), _apply_tile if wide else _whiten_tile
         with serial_blas():
-            logdet = sum(map_tiles(_whiten_tile, shared, self.plan.tiles, label="Factoring"))
+            logdet = sum(map_tiles(work, shared, self.plan.tiles, label="Factoring"))
         return whitened, logdet
 
     def color(self, noise: Floats) -> Floats:
@@ -85,13 +87,19 @@ def _whiten_tile(shared: tuple[BlockWhitener, Floats, Floats], tile: tuple[int, 
     return logdet
 
 
+def _apply_tile(shared: tuple[BlockWhitener, Floats, Floats], tile: tuple[int, int]) -> float:
+    return apply_rows(_tile_rows(shared[0], tile), *shared[1:])
+
+
 def _tile_rows(whitener: BlockWhitener, tile: tuple[int, int]) -> Rows:
     blocks, (first, last) = whitener.plan.blocks, tile
     sizes = whitener.plan.sizes[first:last]
     offsets = np.concatenate([[0], np.cumsum(sizes * (sizes - blocks.given[first:last]))])
     rows = Rows(blocks, first, offsets, np.zeros(offsets[-1]))
-    for block in range(first, last):
-        invert_rows(whitener.factor(block), rows, block)
+    if last - first == 1:
+        invert_rows(whitener.factor(first), rows, first)
+    elif not _invert_blocks(whitener.matrix, rows, np.empty(sizes.max() ** 2)):
+        raise dense.singular(whitener.matrix)
     return rows
 
 
@@ -113,6 +121,17 @@ def _pull_tile(
 
 def _index(blocks: Blocks, block: int) -> Ints:
     return blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
+
+
+@kernel
+def _invert_blocks(matrix: Kernel, rows: Rows, factor: Floats) -> bool:
+    blocks = rows.blocks
+    for block in range(rows.first, rows.first + len(rows.offsets) - 1):
+        index = blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
+        if not dense.factor_small(matrix, gather(matrix.features, index), factor):
+            return False
+        invert_rows(factor, rows, block)
+    return True
 
 
 @kernel

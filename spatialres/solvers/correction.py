@@ -19,7 +19,8 @@ from spatialres.parallel import map_tiles, serial_blas
 from spatialres.solvers import blas
 from spatialres.solvers.blocks import BlockWhitener
 from spatialres.solvers.kernel import Kernel, fill, gather
-from spatialres.solvers.rows import add_precision, solve_rows
+from spatialres.solvers.mesh import Mesh
+from spatialres.solvers.rows import add_precision, apply_rows, solve_rows
 
 _PROBES = 4  # Random vectors that estimate tr(M²). They are the same at all parameters.
 _LEAF, _JOBS = 128, 8
@@ -44,8 +45,10 @@ class CorrectedWhitener(BlockWhitener):
             solved, diagonal = np.zeros(both.shape), np.zeros(size)
             for part in rows:
                 add_precision(part, both, solved, diagonal)
-            missed = multiply(self.matrix, self.groups, solved) - both
-        whitened, logdet = super().whiten(np.hstack([columns, missed]))
+            missed = self._product(solved, diagonal.mean()) - both
+            both = np.hstack([columns, missed])
+            whitened = np.zeros(both.shape)
+            logdet = sum(apply_rows(part, both, whitened) for part in rows)
         plain, moved, traced = np.split(whitened, [width, 2 * width], axis=1)
         # |z − Mz/2|² has a quarter of zᵀM²z. A slight mixing of the columns makes up the rest.
         found = plain - moved / 2
@@ -53,35 +56,45 @@ class CorrectedWhitener(BlockWhitener):
             found += found @ np.linalg.lstsq(found.T @ found, 3 / 8 * moved.T @ moved, 1e-12)[0]
         return found, logdet - float(np.sum(traced**2)) / (2 * _PROBES)
 
+    def _product(self, columns: Floats, precision: float) -> Floats:
+        mesh = None if self.groups.any() else Mesh.of(self.matrix, precision, columns.shape[1])
+        if mesh is None:
+            return multiply(self.matrix, self.groups, columns)
+        return mesh.multiply(columns) + multiply(mesh.short, self.groups, columns, compact=True)
 
-def multiply(matrix: Kernel, groups: Ints, columns: Floats) -> Floats:
-    """The matrix, within groups, times columns. Tiles that are all zeros are skipped."""
-    lead = 3 * np.argmax(np.isin(matrix.kinds, _COMPACT))
+
+def multiply(matrix: Kernel, groups: Ints, columns: Floats, compact: bool = False) -> Floats:
+    """The matrix, within groups, times columns. Tiles that are all zeros are skipped.
+
+    With `compact`, every factor ends at a distance of 1, whatever its kind.
+    """
+    ending = np.isin(matrix.kinds, _COMPACT) | compact
+    lead = 3 * np.argmax(ending)
     tree = build_tree(matrix.features[:, lead : lead + 3], groups, _LEAF)
     bounds = np.append(tree.first[tree.leaves()], len(groups))
     axes, own = gather(matrix.features, tree.order), groups[tree.order[bounds[:-1]]]
-    shared = (matrix, axes, bounds, own, np.ascontiguousarray(columns[tree.order]))
+    shared = (matrix, ending, axes, bounds, own, np.ascontiguousarray(columns[tree.order]))
     product = np.empty(columns.shape)
     product[tree.order] = sum(map_tiles(_multiply_tile, shared, range(_JOBS)))
     return product
 
 
-def _multiply_tile(shared: tuple[Kernel, Floats, Ints, Ints, Floats], job: int) -> Floats:
-    matrix, axes, bounds, groups, columns = shared
+def _multiply_tile(shared: tuple[Kernel, Mask, Floats, Ints, Ints, Floats], job: int) -> Floats:
+    matrix, ending, axes, bounds, groups, columns = shared
     low, high = (ends.reduceat(axes, bounds[:-1], axis=1) for ends in (np.minimum, np.maximum))
     product = np.zeros(columns.shape)
     for leaf in range(job, len(groups), _JOBS):
         later = slice(leaf, np.searchsorted(groups, groups[leaf], "right"))
         gaps = np.maximum(low[:, later] - high[:, [leaf]], low[:, [leaf]] - high[:, later]).clip(0)
-        partners = leaf + np.flatnonzero(_in_reach(matrix, gaps))
+        partners = leaf + np.flatnonzero(_in_reach(matrix, ending, gaps))
         _add_tiles(matrix, axes, bounds, leaf, partners, columns, product)
     return product
 
 
-def _in_reach(matrix: Kernel, gaps: Floats) -> Mask:
+def _in_reach(matrix: Kernel, ending: Mask, gaps: Floats) -> Mask:
     """Whether some component is not cut off by these least differences of the features."""
     squares = (gaps[:-1] ** 2).reshape(len(matrix.kinds), 3, -1).sum(axis=1)
-    ended = (squares >= 1) & np.array([[kind in _COMPACT] for kind in matrix.kinds])
+    ended = (squares >= 1) & ending[:, None]
     return ~np.all([part.any(axis=0) for part in np.split(ended, matrix.bounds[1:-1])], axis=0)
 
 

@@ -9,19 +9,21 @@ from spatialres.compiled import kernel
 from spatialres.data.sites.tree import Tree, box_gap, build_tree
 
 LEVEL_GROWTH = 4
+_EVEN_STEPS = (0.8191725133961645, 0.6710436067037893, 0.5497004779019703)  # Roberts's, in 3-D.
 
 
 class Search(NamedTuple):
     """A tree of points in their order of whitening, which can skip the later ones."""
 
     tree: Tree
-    earliest: Ints  # The first point of each node in that order.
+    points: Floats  # In that order.
+    earliest: Ints  # The first point of each node.
     roots: int
 
     @classmethod
     def of(cls, points: Floats, groups: Ints) -> "Search":
         tree = build_tree(points, groups, 16)
-        return cls(tree, _earliest(tree), int(groups.max()) + 1)
+        return cls(tree, np.ascontiguousarray(points), _earliest(tree), int(groups.max()) + 1)
 
 
 @kernel
@@ -42,7 +44,7 @@ def _add_nearest(
     search: Search, group: int, targets: Floats, before: int, wanted: int, found: Ints, count: int
 ) -> int:
     """Append each target's nearest points among those earlier than `before`."""
-    tree, earliest, _ = search
+    tree, earliest = search.tree, search.earliest
     points, order, child, low, high = tree.points, tree.order, tree.child, tree.low, tree.high
     squares, stack = np.empty(wanted), np.empty(128, np.int64)
     for target in range(len(targets)):
@@ -107,6 +109,7 @@ def conditioning_set(
         centre[0, axis] /= len(targets)
     while far and coarse >= far:
         count = _add_nearest(search, group, centre, start + coarse, far, found, count)
+        _scatter(search, group, centre, before, found[count - far : count], before + count)
         coarse //= LEVEL_GROWTH
     nearest = np.empty(len(targets) * near, np.int64)
     each = _add_nearest(search, group, targets, before, near, nearest, 0) // len(targets)
@@ -116,6 +119,23 @@ def conditioning_set(
             count += 1
 
     return _distinct(found[:count])
+
+
+@kernel
+def _scatter(search: Search, group: int, centre: Floats, before: int, far: Ints, seed: int) -> None:
+    """Swap each far point for some earlier one in its vicinity.
+
+    A coarse point would otherwise serve thousands of blocks, and gather all their errors.
+    """
+    target, square = np.empty((1, 3)), 0.0
+    for axis in range(3):
+        square += (search.points[far[-1], axis] - centre[0, axis]) ** 2
+    spacing = np.sqrt(square / len(far))
+    for k in range(len(far)):
+        for axis in range(3):
+            share = (seed + k) * _EVEN_STEPS[axis] % 1
+            target[0, axis] = search.points[far[k], axis] + spacing * (2 * share - 1)
+        _add_nearest(search, group, target, before, 1, far, k)
 
 
 @kernel

@@ -95,6 +95,14 @@ class Elimination:
         _multiply(self.sparsity.clusters, fronts, coupled, across, inverse, columns, result)
         return result
 
+    def leverages(self, columns: Floats) -> Floats:
+        """Each such row's product with itself, through the inverse for the effects."""
+        if self.sparsity.slots:
+            return np.einsum("ij,ij->i", columns, self.times_inverse(columns, False))
+        first = self.sparsity.bordering
+        found = columns[:, :first] @ lapack.dtrtri(self.border[:first, :first])[0]
+        return np.einsum("ij,ij->i", found, found)
+
     @cached_property
     def _sparse(self) -> tuple[Any, Any]:
         return self.sparsity.as_sparse(self._solved[0])
@@ -119,7 +127,9 @@ class Elimination:
 
     def residuals(self, columns: Floats) -> Floats:
         """The last columns of rows that are laid out as A, less what `effects` explain."""
-        return columns[:, self.sparsity.width :] - self.sparsity.rows(columns) @ self.effects
+        width = self.sparsity.width
+        rows = self.sparsity.rows(columns) if self.sparsity.slots else columns[:, :width]
+        return columns[:, width:] - rows @ self.effects
 
     def variances(self, combinations: Any) -> Floats:
         """The variance of each sparse row's combination of the effects, if β were known."""

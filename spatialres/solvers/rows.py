@@ -59,25 +59,54 @@ def solve_rows(rows: Rows, source: Floats, result: Floats) -> None:
                 result[index[i], k] = values[column + own]
 
 
-@summing_kernel
+@kernel
+def _own_whitened(rows: Rows, block: int, source: Floats) -> tuple[Ints, Floats, Floats]:
+    """A block's members, its rows of W, and those times `source`, both flat by rows."""
+    blocks, width = rows.blocks, source.shape[1]
+    index = blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
+    size, own = len(index), len(index) - blocks.given[block]
+    w, whitened = rows.weights[rows.offsets[block - rows.first] :], np.zeros(own * width)
+    values = np.empty(size * width)
+    for i in range(size):
+        row, target = source[index[i]], values[i * width :]
+        for k in range(width):
+            target[k] = row[k]
+    # To BLAS, these arrays by rows are their transposes.
+    blas.add_product(1.0, blas.N, blas.N, width, own, size, values, width, w, size, whitened, width)
+    return index, w, whitened
+
+
+@kernel
+def apply_rows(rows: Rows, source: Floats, result: Floats) -> float:
+    """Fill in these rows of W·source, and return their part of log|R|."""
+    width, logdet = source.shape[1], 0.0
+    for block in range(rows.first, rows.first + len(rows.offsets) - 1):
+        index, w, whitened = _own_whitened(rows, block, source)
+        given, weight = rows.blocks.given[block], rows.blocks.weight[block]
+        scale = np.sqrt(weight)
+        for row in range(len(index) - given):
+            logdet -= 2 * weight * np.log(w[row * len(index) + given + row])
+            target, found = result[index[given + row]], whitened[row * width :]
+            for k in range(width):
+                target[k] = scale * found[k]
+    return logdet
+
+
+@kernel
 def add_precision(rows: Rows, source: Floats, result: Floats, diagonal: Floats) -> None:
     """Add these rows' part of WᵀW·source, and of the diagonal of WᵀW."""
-    blocks, first, offsets, weights = rows
     width = source.shape[1]
-    for block in range(first, first + len(offsets) - 1):
-        index = blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
-        size = len(index)
-        values, sums = take(source, index), np.zeros(size * width)
-        for start in range(offsets[block - first], offsets[block - first + 1], size):
-            row = np.uint64(start)
-            for k in range(width):
-                whitened, column = 0.0, np.uint64(k * size)
-                for j in range(np.uint64(size)):
-                    whitened += weights[row + j] * values[column + j]
-                for j in range(np.uint64(size)):
-                    sums[column + j] += whitened * weights[row + j]
+    for block in range(rows.first, rows.first + len(rows.offsets) - 1):
+        index, w, whitened = _own_whitened(rows, block, source)
+        size, own = len(index), len(index) - rows.blocks.given[block]
+        sums = np.zeros(size * width)
+        blas.add_product(
+            1.0, blas.N, blas.T, width, size, own, whitened, width, w, size, sums, width
+        )
+        for row in range(own):
             for i in range(size):
-                diagonal[index[i]] += weights[start + i] ** 2
+                diagonal[index[i]] += w[row * size + i] ** 2
         for i in range(size):
+            target, found = result[index[i]], sums[i * width :]
             for k in range(width):
-                result[index[i], k] += sums[k * size + i]
+                target[k] += found[k]

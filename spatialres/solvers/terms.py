@@ -49,6 +49,7 @@ class Decay(NamedTuple):
 
     length: float | None = None  # Over which it falls by a factor e; None if not yet known.
     stretch: Floats | None = None  # The map of places under which it is alike in all directions.
+    spherical: bool = False
 
 
 class Leaf(Protocol):
