@@ -18,7 +18,7 @@ from spatialres.solvers.neighbors import Search
 from spatialres.solvers.solver import Interpolation, Solver
 from spatialres.solvers.terms import Expansion
 
-_MOST_GIVEN, _FEW_GIVEN, _ENTRIES, _SUMS = 2400, 600, 2**18, 64
+_MOST_GIVEN, _FEW_GIVEN, _ENTRIES, _SUMS, _PROBES = 2400, 600, 2**18, 64, 48
 
 
 class _Sum(NamedTuple):
@@ -95,7 +95,7 @@ def _on_neighbors(shared: tuple[Kernel, Floats, list[Metric], list[Search]], who
     result, so that it holds even where they are not quite the best."""
     matrix, columns, metrics, searches = shared
     pieces = []
-    for given, rows in neighbor_sets(metrics, searches, whole.rows, _MOST_GIVEN):
+    for given, rows in neighbor_sets(metrics, searches, whole.rows, _MOST_GIVEN, _PROBES):
         piece = _Sum(rows, whole.weights[np.searchsorted(whole.rows, rows)])
         cross = _covariances(matrix, given, piece)
         pieces.append(_Sum(given, _solved(dense.factor(matrix, given), cross[None])[0]))

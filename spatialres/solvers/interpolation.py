@@ -17,7 +17,8 @@ from spatialres.solvers.neighbors import LEVEL_GROWTH, Search, conditioning_set,
 from spatialres.solvers.terms import Expansion
 
 _TARGETS, _NEAR, _FAR, _MATES, _MOST_GIVEN = 128, 150, 24, 60, 1200
-_PROBES, _GOLDEN = 512, (5**0.5 - 1) / 2
+_OVERLAP = 16  # How many probes should share each neighbour.
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class _Job(NamedTuple):
@@ -62,34 +63,50 @@ def _on_neighbors(shared: tuple[_Job, list[Metric], list[Search]], blocks: list[
 
 
 def neighbor_sets(
-    metrics: list[Metric], searches: list[Search], whole: Ints, most: int
+    metrics: list[Metric], searches: list[Search], whole: Ints, most: int, probes: int = _TARGETS
 ) -> Iterator[tuple[Ints, Ints]]:
-    """The neighbours of some targets of one group, and those targets, split until `most` serve."""
-    waiting, (search, *others) = [whole], searches
+    """The neighbours of some targets of one group, and those targets, split until `most` serve.
+
+    Targets that lie thick have the same neighbours, so a few `probes` may stand for them.
+    """
+    waiting = [whole]
     while waiting:
         block = waiting.pop()
-        group, targets = metrics[0].groups[block[0]], metrics[0].points[block]
-        # Targets that lie thick have the same neighbours.
-        probes = block[np.unique(np.arange(_PROBES) * _GOLDEN % 1 * len(block) // 1).astype(int)]
-        probes = block if len(block) <= _PROBES else probes
-        near = metrics[0].points[probes]
-        first, last = search.tree.first[group], search.tree.last[group]
-        # Each coarser level looks twice as far, and so across any gap that a target lies in.
-        levels = [(last - first) // LEVEL_GROWTH**k for k in range(12)]
-        found = [
-            conditioning_set(search, group, near, first + size, 0, _FAR if k else _NEAR, 0)
-            for k, size in enumerate(levels)
-            if size >= _FAR or not k
-        ]
-        for other, metric in zip(others, metrics[1:], strict=True):
-            mates = group_mates(other, *metric.take(probes), last, _MATES)
-            found.append(mates[mates >= first])
-        given = np.unique(np.concatenate(found))
+        given = _neighbors(metrics, searches, _spread(block, probes))
+        if (needed := _OVERLAP * len(given) // _NEAR) > probes < len(block) and len(given) <= most:
+            given = _neighbors(metrics, searches, _spread(block, needed))
         if len(given) <= most or len(block) == 1:
             yield given, block
         else:  # These targets are too far apart to share neighbours.
+            targets = metrics[0].points[block]
             along = np.argsort(targets[:, np.argmax(np.ptp(targets, axis=0))], kind="stable")
             waiting += np.array_split(block[along], 2)
+
+
+def _spread(block: Ints, count: int) -> Ints:
+    if len(block) <= count:
+        return block
+    return block[np.unique(np.arange(count) * _GOLDEN % 1 * len(block) // 1).astype(int)]
+
+
+def _neighbors(metrics: list[Metric], searches: list[Search], targets: Ints) -> Ints:
+    (search, *others), group = searches, metrics[0].groups[targets[0]]
+    first, last, near = (
+        search.tree.first[group],
+        search.tree.last[group],
+        metrics[0].points[targets],
+    )
+    # Each coarser level looks twice as far, and so across any gap that a target lies in.
+    levels = [(last - first) // LEVEL_GROWTH**k for k in range(12)]
+    found = [
+        conditioning_set(search, group, near, first + size, 0, _FAR if k else _NEAR, 0)
+        for k, size in enumerate(levels)
+        if size >= _FAR or not k
+    ]
+    for other, metric in zip(others, metrics[1:], strict=True):
+        mates = group_mates(other, *metric.take(targets), last, _MATES)
+        found.append(mates[mates >= first])
+    return np.unique(np.concatenate(found))
 
 
 def links(both: Expansion, groups: Ints) -> tuple[Ints, Ints]:
