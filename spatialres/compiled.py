@@ -1,5 +1,6 @@
 """How kernels are compiled, and the machine-level operations that numba lacks."""
 
+import gc
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -42,6 +43,16 @@ class _Kernel(CPUDispatcher):
     def get_call_template(self, arguments: Any, keywords: Any) -> Any:
         # Otherwise each constant that a kernel passes would get a compilation of its own.
         return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
+
+    def compile(self, signature: Any) -> Any:
+        # numba makes so many objects that collecting them takes a twentieth of its time.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile(signature)
+        finally:
+            if collecting:
+                gc.enable()
 
     def __call__(self, *arguments: Any) -> Any:
         if self.targetoptions.get("no_cpython_wrapper"):  # numba would jump to a null address.

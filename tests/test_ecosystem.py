@@ -332,3 +332,18 @@ def test_results_survive_pickling(meuse_layer, huron):
     for result in results:
         assert repr(pickle.loads(pickle.dumps(result))) == repr(result)
     assert pickle.loads(pickle.dumps(fit)).krige(meuse_layer[:5]).equals(fit.krige(meuse_layer[:5]))
+
+
+def test_a_stored_estimator_sees_each_directions_pairs():
+    data, edges = plain.field(60), [0, 0.2, 0.4]
+    table = sr.variogram(
+        data, "y", estimator="genton", bins=edges, directions=[0, 90], **plain.XY
+    ).table
+    one, other = np.triu_indices(60, 1)
+    east, north, rise = np.abs(
+        np.diff(data[["east", "north", "y"]].to_numpy()[[one, other]], axis=0)[0].T
+    )
+    lag = np.digitize(np.hypot(east, north), edges, right=True)
+    chosen = [rise[way & (lag == k)] for way in (north > east, east > north) for k in (1, 2)]
+    assert table["pairs"].tolist() == [len(each) for each in chosen]
+    assert_allclose(table["gamma"], [skgstat.estimators.genton(each) for each in chosen])

@@ -25,6 +25,7 @@ class Bins(NamedTuple):
     azimuths: Floats  # Degrees; empty for all directions at once.
     dips: Floats  # Degrees below level; empty if only the azimuths count.
     tolerance: float  # Radians.
+    sectors: Floats  # For each direction, the sine and cosine of the azimuth, tolerance and dip.
     bandwidth: float
     rounding: float
     polar_stretch: float  # 0 on a plane.
@@ -56,12 +57,16 @@ class Bins(NamedTuple):
             raise SpatialResError(f"tolerance is a half-angle from 0 to 90°, not {tolerance!r}.")
         if bandwidth is not None and not bandwidth >= 0:
             raise SpatialResError(f"bandwidth is a distance and cannot be {bandwidth!r}.")
+        angles = np.zeros((len(azimuths), 3))
+        angles[:, 0], angles[:, 1], angles[: len(dips), 2] = azimuths, tolerance, dips
+        angles = np.radians(angles)
         return cls(
             edges,
             limits,
             azimuths,
             dips,
             float(np.radians(tolerance)),
+            np.stack([np.sin(angles), np.cos(angles)], axis=2).reshape(-1, 6),
             np.inf if bandwidth is None else float(bandwidth),
             sites.rounding,
             space.polar_stretch if space.curved else 0.0,

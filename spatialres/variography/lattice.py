@@ -16,7 +16,7 @@ from spatialres.data.sites.space import Space
 from spatialres.data.sites.tree import in_three_dimensions
 from spatialres.errors import SpatialResError
 from spatialres.variography.bins import Bins
-from spatialres.variography.pairs import bin_of, keep_sector, measure, orient, sectors
+from spatialres.variography.pairs import bin_of, keep_sector, measure, orient
 
 # The work of a transform, counted in pairs of the pair kernel.
 _PER_LAYER, _PER_CELL, _PER_PARALLEL, _PER_GLOBE_LAG = 2e6, 100, 2e5, 30
@@ -173,7 +173,7 @@ def bin_lags(
 ) -> tuple[Floats, Ints]:
     """The distance of each of those lags, and for each direction its bin, or −1."""
     axes, count, limits = place_lags(lattice, curve, head, tail), curve.shape[1], bins.limits
-    table = sectors(bins)
+    table = bins.sectors
     distances, found = np.empty(count), np.empty((max(len(table), 1), count), np.int64)
     measure(axes, count, np.int64(0), count, distances)
     lag, low, high = -1, np.inf, np.inf
@@ -188,7 +188,7 @@ def bin_lags(
         offsets, kept = np.empty((3, count)), np.empty(count)
         orient(axes, count, np.int64(0), count, bins.polar_stretch, offsets)
         for k in range(len(table) - 1, -1, -1):
-            keep_sector(table, k, bins.bandwidth, bins.rounding, offsets, distances, count, kept)
+            keep_sector(bins, k, offsets, distances, count, kept)
             for j in range(count):
                 found[k, j] = found[0, j] if kept[j] >= 0 else -1
     return distances, found

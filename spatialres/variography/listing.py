@@ -10,7 +10,7 @@ from spatialres.data.sites.sites import Sites
 from spatialres.data.sites.tree import in_three_dimensions
 from spatialres.errors import TooLargeError
 from spatialres.variography.bins import Bins, no_pairs
-from spatialres.variography.pairs import keep_sector, orient, sectors
+from spatialres.variography.pairs import keep_sector, orient
 
 MOST_PAIRS = 5_000_000
 
@@ -43,12 +43,9 @@ def pairs_by_direction(
         yield np.ones(len(one), dtype=bool)
         return
     axes = np.ascontiguousarray(in_three_dimensions(sites.points).T)
-    offsets, kept = _offsets(axes, one, other, bins.polar_stretch), np.empty(len(one))
-    for k in range(len(bins.azimuths)):
-        keep_sector(
-            sectors(bins), k, bins.bandwidth, bins.rounding, offsets, distances, len(one), kept
-        )
-        yield kept >= 0
+    offsets = _offsets(axes, one, other, bins.polar_stretch)
+    for k in range(len(bins.sectors)):
+        yield _kept(bins, k, offsets, distances) >= 0
 
 
 @kernel
@@ -59,3 +56,10 @@ def _offsets(axes: Floats, one: Ints, other: Ints, polar_stretch: float) -> Floa
         for axis in range(3):
             offsets[axis, k] = single[axis, 0]
     return offsets
+
+
+@kernel
+def _kept(bins: Bins, direction: int, offsets: Floats, distances: Floats) -> Floats:
+    kept = np.empty(len(distances))
+    keep_sector(bins, direction, offsets, distances, len(distances), kept)
+    return kept

@@ -22,7 +22,6 @@ from spatialres.variography.pairs import (
     leaves_within,
     measure,
     orient,
-    sectors,
 )
 
 
@@ -73,7 +72,7 @@ def _fill_buckets(
     leaves: Leaves, values: Floats, bins: Bins, low: Floats, high: Floats, floor: Ints, shift: Ints,
     first: int, last: int, buckets: Floats,
 ) -> None:  # fmt: skip
-    axes, bounds, limits, table = leaves.axes, leaves.bounds, bins.limits, sectors(bins)
+    axes, bounds, limits, table = leaves.axes, leaves.bounds, bins.limits, bins.sectors
     distances, kept, offsets = np.zeros(LEAF), np.zeros(LEAF), np.zeros((3, LEAF))
     lags = np.zeros(LEAF, np.int64)
     for one in range(first, last):
@@ -96,9 +95,7 @@ def _fill_buckets(
                     orient(axes, i, start, count, bins.polar_stretch, offsets)
                 for k in range(len(buckets)):
                     if len(table):
-                        keep_sector(
-                            table, k, bins.bandwidth, bins.rounding, offsets, distances, count, kept
-                        )
+                        keep_sector(bins, k, offsets, distances, count, kept)
                     for j in range(count):
                         lag, size = lags[j], abs(values[start + j] - values[i])
                         if lag < first_bin or lag > last_bin or kept[j] < 0:

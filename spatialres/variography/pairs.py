@@ -133,32 +133,16 @@ def orient(
         offsets[2, j] = (outward * off_axis + dz * mz) * inverse
 
 
-@kernel
-def sectors(bins: Bins) -> Floats:
-    """For each direction: the sine and cosine of its azimuth, the tolerance and its dip.
-
-    The last column is 1 for a cone, and 0 where only the azimuth counts.
-    """
-    table = np.zeros((len(bins.azimuths), 7))
-    for k in range(len(table)):
-        azimuth = bins.azimuths[k] * (np.pi / 180)
-        table[k, 0], table[k, 1] = np.sin(azimuth), np.cos(azimuth)
-        table[k, 2], table[k, 3] = np.sin(bins.tolerance), np.cos(bins.tolerance)
-        dip = bins.dips[k] * (np.pi / 180) if len(bins.dips) else 0.0
-        table[k, 4], table[k, 5], table[k, 6] = np.sin(dip), np.cos(dip), len(bins.dips) > 0
-    return table
-
-
 @routine
 def keep_sector(
-    table: Floats, direction: int, bandwidth: float, rounding: float,
-    offsets: Floats, distances: Floats, count: int, kept: Floats,
-) -> int:  # fmt: skip
+    bins: Bins, direction: int, offsets: Floats, distances: Floats, count: int, kept: Floats
+) -> int:
     """Copy the distances of the pairs in one direction, with −2 for the others; count them."""
+    table, rounding = bins.sectors, bins.rounding
     sine, cosine = table[direction, 0], table[direction, 1]
     rise, run = table[direction, 2], table[direction, 3]
-    widest, found = (bandwidth + rounding) ** 2, 0
-    if table[direction, 6]:
+    widest, found = (bins.bandwidth + rounding) ** 2, 0
+    if len(bins.dips):
         down, level = table[direction, 4], table[direction, 5]
         for j in range(np.uint64(count)):
             ahead = offsets[0, j] * sine + offsets[1, j] * cosine
@@ -234,7 +218,7 @@ def _add_pairs(
 def _sum_leaves(
     leaves: Leaves, values: Floats, bins: Bins, roots: bool, first: int, last: int, sums: Floats
 ) -> None:
-    axes, bounds, limits, table = leaves.axes, leaves.bounds, bins.limits, sectors(bins)
+    axes, bounds, limits, table = leaves.axes, leaves.bounds, bins.limits, bins.sectors
     distances, terms, kept = np.zeros(LEAF), np.zeros(LEAF), np.zeros(LEAF)
     offsets = np.zeros((3, LEAF))
     for one in range(first, last):
@@ -262,7 +246,5 @@ def _sum_leaves(
                     continue
                 orient(axes, i, start, count, bins.polar_stretch, offsets)
                 for k in range(len(table)):
-                    if keep_sector(
-                        table, k, bins.bandwidth, bins.rounding, offsets, distances, padded, kept
-                    ):
+                    if keep_sector(bins, k, offsets, distances, padded, kept):
                         _add_pairs(kept, terms, padded, limits, first_bin, last_bin, sums, k)

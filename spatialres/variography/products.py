@@ -17,7 +17,6 @@ from spatialres.variography.pairs import (
     leaves_within,
     measure,
     orient,
-    sectors,
 )
 
 
@@ -59,7 +58,7 @@ def _sum_replicates(
     leaves: Leaves, columns: Floats, bins: Bins, first: int, last: int, pairs: Floats
 ) -> Floats:
     sums = np.zeros((*pairs.shape[:2], columns.shape[1]))  # Made here, it is aligned for SIMD.
-    axes, bounds, limits, table = leaves.axes, leaves.bounds, bins.limits, sectors(bins)
+    axes, bounds, limits, table = leaves.axes, leaves.bounds, bins.limits, bins.sectors
     distances, kept, offsets = np.zeros(LEAF), np.zeros(LEAF), np.zeros((3, LEAF))
     totals, starts = np.zeros((LEAF + 1, columns.shape[1])), np.zeros((*sums.shape[:2], LEAF + 1))
     value = np.zeros(columns.shape[1])
@@ -81,9 +80,7 @@ def _sum_replicates(
                     orient(axes, j, start, count, bins.polar_stretch, offsets)
                 for k in range(len(sums)):
                     if len(table):
-                        keep_sector(
-                            table, k, bins.bandwidth, bins.rounding, offsets, distances, count, kept
-                        )
+                        keep_sector(bins, k, offsets, distances, count, kept)
                     lags = kept if len(table) else distances
                     _add_runs(lags, count, limits, value, totals, starts[k], pairs[k], sums[k])
         for k in range(len(sums)):
