@@ -313,3 +313,24 @@ def test_the_effect_of_a_ratio_runs_along_the_ratio():
     x, y = sr.plot.effect(fit, "I(part/total)").lines[-1].get_data()
     assert_allclose([x.min(), x.max()], data["east"].agg(["min", "max"]))
     assert_allclose(np.log(y), fit.params.iloc[0] + fit.params.iloc[1] * x, atol=1e-9)
+
+
+@pytest.mark.parametrize("family", ["negative_binomial", "gamma"])
+def test_simulated_values_have_the_familys_mean_and_variance(family):
+    fit = sr.glm("y ~ 1", survey(family=family), family=family)
+    draws, size = fit.simulate(size=4000, seed=0).to_numpy(), fit.family_params.iloc[0]
+    mean = np.exp(fit.params.iloc[0])
+    assert_allclose(draws.mean(), mean, rtol=0.02)
+    assert_allclose(draws.var(), mean * (family != "gamma") + mean**2 / size, rtol=0.05)
+
+
+def test_a_count_is_left_out_of_the_pseudo_data():
+    data = survey()
+    fit = sr.glm("y ~ x", data, sr.Exponential(0.2, 0), sigma=1.2, family="poisson", **XY)
+    (x, y), latent = plain.design(data), plain.matrix(plain.points(data), "Exponential", 0.2, 0)
+    _, dual, both = dense_poisson(y, x @ fit.params, 1.2**2 * latent)
+    pseudo, inverse = x @ fit.params + both @ dual, np.linalg.inv(both)
+    projection = inverse - inverse @ x @ np.linalg.solve(x.T @ inverse @ x, x.T @ inverse)
+    variance = 1 / projection.diagonal() - (both.diagonal() - 1.2**2)
+    mean = pseudo - projection @ pseudo / projection.diagonal()
+    assert_allclose(fit.loo().table["predicted"], np.exp(mean + variance / 2), rtol=1e-3)

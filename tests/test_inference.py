@@ -296,3 +296,12 @@ def test_the_profile_of_large_data_agrees_with_refits():
         for limit in (found.lower, found.upper):
             held = fit.refit(sr.Exponential(**{name: limit}))
             assert fit.llf - held.llf == pytest.approx(THRESHOLD, abs=0.1)
+
+
+def test_simulated_responses_have_the_fitted_mean_and_covariance():
+    data = plain.field(12)
+    fit = sr.gls("y ~ x", data, sr.Exponential(0.3, 0.2), sigma=2, **XY)
+    draws = fit.simulate(size=20_000, seed=0).to_numpy()
+    assert_allclose(draws.mean(axis=1), plain.design(data)[0] @ fit.params, atol=0.06)
+    matrix = plain.matrix(plain.points(data), "Exponential", 0.3, 0.2)
+    assert_allclose(np.cov(draws), 4 * matrix, atol=0.16)
