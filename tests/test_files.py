@@ -4,6 +4,7 @@ import warnings
 import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
@@ -314,3 +315,40 @@ def test_percentages_are_no_factor(tmp_path):
     frame = sr.read(saved(tmp_path, "cover,y\n0%,1\n5%,2\n10%,4\n5%,3\n0%,2\n"))
     with pytest.raises(sr.SpatialResError, match="'cover' should hold numbers"):
         sr.gls("y ~ cover", frame)
+
+
+@pytest.mark.parametrize(("step", "drift"), [(50, 0), (250, 0), (9 * 3_600_000, 3)])
+def test_a_workbooks_times_keep_their_fractions_and_lose_their_drift(tmp_path, step, drift):
+    exact, start = pd.to_timedelta(step * np.arange(21), unit="ms"), pd.Timestamp("2024-01-31")
+    book = openpyxl.Workbook()
+    book.active.append(["when", "elapsed"])
+    for k, elapsed in enumerate(exact):
+        elapsed -= pd.Timedelta(milliseconds=drift * (k % 3))
+        book.active.append([(start + elapsed).to_pydatetime(), elapsed.to_pytimedelta()])
+    book.save(tmp_path / "log.xlsx")
+    found = sr.read(tmp_path / "log.xlsx")
+    assert found["elapsed"].tolist() == exact.tolist()
+    assert found["when"].tolist() == (start + exact).tolist()
+
+
+def test_a_workbooks_negative_duration_keeps_its_size(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["elapsed", "y"])
+    for minutes in (-90, -30, 30):
+        book.active.append([pd.Timedelta(minutes=minutes).to_pytimedelta(), 1.5])
+    book.save(tmp_path / "log.xlsx")
+    found = sr.read(tmp_path / "log.xlsx")["elapsed"]
+    assert pd.to_timedelta(found).dt.total_seconds().tolist() == [-5400, -1800, 1800]
+
+
+def test_date_format_reads_a_parquet_files_numbers(tmp_path):
+    path = tmp_path / "a.parquet"
+    pd.DataFrame({"day": [240131, 240201, -9999], "y": [1.5, 2, 3]}).to_parquet(path)
+    found = sr.read(path, date_format="%y%m%d", missing=-9999)["day"]
+    assert found.tolist() == [pd.Timestamp("2024-01-31"), pd.Timestamp("2024-02-01"), pd.NaT]
+
+
+def test_many_blocks_keep_their_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("spatialres.data.files.blocks._LARGE", 2**9)
+    pd.DataFrame({"k": range(9000), "y": 0.5}).to_csv(tmp_path / "a.csv", index=False)
+    assert sr.read(tmp_path / "a.csv")["k"].tolist() == list(range(9000))

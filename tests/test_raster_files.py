@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyproj
 import pytest
 import rasterio
 import xarray
@@ -119,3 +120,47 @@ def test_scattered_rows_are_no_raster(ols):
         ols.to_raster(ols.residuals())
     with pytest.raises(sr.SpatialResError, match="not labelled"):
         ols.to_raster(pd.Series([1.0]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "code", "packing"),
+    [
+        ("int16", -999, {}),
+        ("int16", -999, {"scale_factor": 0.1, "add_offset": 273.15}),
+        ("int16", -999, {"scale_factor": np.float32(0.1), "add_offset": np.float32(273.15)}),
+        ("float32", -99.9, {}),
+        ("float32", -99.9, {"scale_factor": 0.1}),
+        ("float32", -999, {"add_offset": 273.15}),
+    ],
+)
+def test_missing_names_a_netcdf_files_stored_code(tmp_path, dtype, code, packing):
+    stored = np.array([[code, code + 0.3], [1, 2]]).astype(dtype)
+    xarray.Dataset({"z": (("y", "x"), stored, packing)}).to_netcdf(tmp_path / "a.nc")
+    expected = stored * packing.get("scale_factor", 1.0) + packing.get("add_offset", 0)
+    expected[0, 0] = np.nan
+    assert_allclose(sr.read(tmp_path / "a.nc", missing=code), expected, rtol=1e-6)
+
+
+def test_each_variable_has_the_files_crs(tmp_path):
+    z = ("y", "x"), np.random.default_rng(0).standard_normal((6, 7))
+    axes = {"y": 52 + np.arange(6) / 10, "x": 5 + np.arange(7) / 10}
+    xarray.Dataset({"z": z, "w": z}, axes, {"crs": "EPSG:4326"}).to_netcdf(tmp_path / "a.nc")
+    assert sr.variogram(sr.read(tmp_path / "a.nc")["z"]).unit.name == "km"
+
+
+def test_a_cf_mapping_with_axes_in_kilometres():
+    mapping = pyproj.CRS(32631).to_cf()
+    del mapping["crs_wkt"]
+    z, km = np.random.default_rng(0).standard_normal((6, 7)), {"units": "km"}
+    axes = {"y": ("y", 5600.0 + np.arange(6), km), "x": ("x", 500.0 + np.arange(7), km)}
+    raster = xarray.DataArray(z, axes | {"crs": ((), 0, mapping)}, ("y", "x"))
+    steps = np.append(np.diff(z, axis=0), np.diff(z, axis=1))
+    found = sr.variogram(raster, bins=[0, 1100]).table
+    assert_allclose(found[["lag", "gamma"]], [[1000, np.mean(steps**2) / 2]])
+
+
+def test_an_arrays_bands_are_columns(stack):
+    data = sr.read(stack)
+    bands = data.to_array("band").assign_coords(band=[1, 2]).assign_attrs(long_name=("z", "elev"))
+    rows = cells(data).dropna()
+    assert_allclose(sr.gls("z ~ elev", bands).params, np.polyfit(rows["elev"], rows["z"], 1)[::-1])

@@ -35,11 +35,11 @@ def read_raster(path: Path, options: Options) -> Any:
     data = reader(path, options.layer, codes or [])
     for each in data.data_vars.values() if codes is not None else ():
         each.attrs[CODES_GIVEN] = 1
+    for each in data.data_vars.values() if "crs" in data.attrs else ():
+        each.attrs.setdefault("crs", data.attrs["crs"])
     if len(data.data_vars) > 1:
         return data
     (only,) = data.data_vars.values()
-    if "crs" in data.attrs:
-        only.attrs.setdefault("crs", data.attrs["crs"])
     return only
 
 
@@ -94,10 +94,13 @@ def _read_netcdf(path: Path, layer: str | None, codes: list[float]) -> Any:
 
 def _without(array: Any, codes: list[float]) -> Any:
     """The codes are stored values, which xarray has already unpacked."""
-    scale, offset = array.encoding.get("scale_factor"), array.encoding.get("add_offset", 0)
-    values = array.to_numpy()
-    stored = values if scale is None and not offset else np.rint((values - offset) / (scale or 1))
-    absent = np.isin(stored, np.array(codes, stored.dtype if stored.dtype.kind == "f" else float))
+    values, stored = array.to_numpy(), np.dtype(array.encoding.get("dtype", array.dtype))
+    unpacked = np.array(codes, stored if stored.kind == "f" else float)
+    if values.dtype.kind == "f":  # In xarray's precision and order, so that they round alike.
+        unpacked = unpacked.astype(values.dtype)
+        unpacked *= array.encoding.get("scale_factor", 1)
+        unpacked += array.encoding.get("add_offset", 0)
+    absent = np.isin(values, unpacked)
     found = array.copy(data=np.where(absent, np.nan, values))
     found.encoding = {key: value for key, value in array.encoding.items() if key == "grid_mapping"}
     return found

@@ -65,13 +65,19 @@ def read_workbook(path: Path, options: Options) -> Grid:
 def _text(cell: Any, mark: str) -> str:
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0").replace(".", mark)
-    if isinstance(cell, datetime):  # Times filled down a sheet drift by milliseconds.
-        cell = cell if 50_000 < cell.microsecond < 950_000 else pd.Timestamp(cell).round("s")
-        return str(cell).removesuffix(" 00:00:00")
+    if isinstance(cell, datetime):
+        return str(cell - _drift(cell.microsecond)).removesuffix(" 00:00:00")
     if isinstance(cell, timedelta):
-        minutes, seconds = divmod(round(cell.total_seconds()), 60)
-        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+        cell -= _drift(cell.microseconds)
+        hours, rest = divmod(abs(cell), timedelta(hours=1))
+        return f"{'-' * (cell.days < 0)}{hours:02}{str(rest).removeprefix('0')}"
     return str(cell).strip()
+
+
+def _drift(microseconds: int) -> timedelta:
+    """Times filled down a sheet drift from their whole second by milliseconds."""
+    off = (microseconds + 500_000) % 1_000_000 - 500_000
+    return timedelta(microseconds=off if abs(off) < 50_000 else 0)
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
