@@ -169,3 +169,10 @@ def test_a_code_for_a_missing_time():
     data.loc[3, "t"] = 99999999
     fit = sr.gls("y ~ 1", data, sr.AR1(), time="t", missing=99999999)
     assert "step 3 days" in fit.summary() and fit.nobs == 79
+
+
+def test_periods_of_several_lengths_count_from_their_start():
+    periods = [pd.Period("2023"), pd.Period("2024Q1"), pd.Period("2024-04"), pd.Period("2024-05")]
+    data = pd.DataFrame({"t": [*periods, None], "y": [1.0, 3, 2, 5, 4]})
+    slope = np.polyfit([0, 365, 456, 486], data["y"][:4], 1)[0]
+    assert_allclose(sr.gls("y ~ t", data).params["t"], slope)

@@ -243,3 +243,44 @@ def test_any_text_is_fitted_or_refused(pieces):
         assert str(error).endswith(".")
     else:
         assert np.isfinite(fit.params).all()
+
+
+@pytest.mark.parametrize(
+    ("constant", "value"),
+    [("!0", 1), ("!TRUE", 0), ("2 > 1", 1), ("NA | TRUE", 1), ("NA & FALSE", 0), ("np.sqrt(4)", 2)],
+)
+def test_constants_are_worked_out(d, constant, value):
+    found = sr.gls(f"y ~ I(x + z * ({constant}))", d).params
+    assert_allclose(found, least_squares(d["y"], d["x"] + d["z"] * value))
+
+
+@pytest.mark.parametrize("unknown", ["NA", "as.logical(NA)", "(NA > 1)", "(!NA)", "(NA & TRUE)"])
+def test_a_missing_constant_is_neither_true_nor_false(d, unknown):
+    kept = d[d["x"] > 0]
+    found = sr.gls(f"y ~ I(z * (x > 0 | {unknown}))", d).params
+    assert_allclose(found, least_squares(kept["y"], kept["z"]))
+
+
+def test_lists_of_dates_and_breaks(d):
+    d["day"] = pd.date_range("2024-01-01", periods=72)
+    terms = "I(day %in% as.Date(c('2024-01-02', '2024-01-05')))"
+    found = sr.gls(f"y ~ {terms} + cut(t, seq(-1, 71, length.out=3))", d).params
+    assert_allclose(found, least_squares(d["y"], d["t"].isin([1, 4]), d["t"] > 35))
+
+
+def test_marginal_tests_with_an_empty_cell(d):
+    d = d[(d["f"] != "a") | (d["g"] != "u")]
+    f, g, cells = (pd.get_dummies(v, dtype=float) for v in (d["f"], d["g"], d["f"] + d["g"]))
+
+    def left(*columns):
+        x = np.column_stack([*columns, d["x"]])
+        return np.sum((d["y"] - x @ np.linalg.lstsq(x, d["y"], rcond=None)[0]) ** 2)
+
+    gains = [(left(g) - left(f, g)) / 2, left(f) - left(f, g), left(f, g) - left(cells)]
+    found = sr.gls("y ~ f * g + x", d).anova("marginal").loc[["f", "g", "f:g"], "F"]
+    assert_allclose(found, np.divide(gains, left(cells) / (len(d) - 6)))
+
+
+def test_weights_are_matched_by_label(d):
+    found = sr.gls("y ~ x", d, weights=d["z"][::-1]).params
+    assert_allclose(found, np.polyfit(d["x"], d["y"], 1, w=np.sqrt(d["z"]))[::-1])

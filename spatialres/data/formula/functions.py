@@ -77,7 +77,8 @@ def _compare(test: Function, left: Any, right: Any) -> Any:
         left, right = _ranks(test, left, right)
     left, right = _operands(left, right)
     if not isinstance(result := test(left, right), pd.Series):
-        return _plain(result)
+        missing = np.isnan(left) | np.isnan(right)
+        return _plain(np.where(missing, np.nan, result) if missing.any() else result)
     return result.astype("boolean").mask(pd.isna(left) | pd.isna(right))
 
 
@@ -115,7 +116,11 @@ def _within(x: Any, table: Any) -> pd.Series:
 
 
 def _logic(combine: Function) -> Function:
-    return lambda left, right: combine(as_logical(left), as_logical(right))
+    def call(left: Any, right: Any) -> Any:
+        result = combine(*(pd.NA if v is np.nan else v for v in map(as_logical, (left, right))))
+        return np.nan if result is pd.NA else result
+
+    return call
 
 
 def _ifelse(test: Any, yes: Any, no: Any) -> pd.Series:
@@ -265,7 +270,7 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("(", "I"), lambda x: x),
     **dict.fromkeys(("&", "&&"), _logic(operator.and_)),
     **dict.fromkeys(("|", "||"), _logic(operator.or_)),
-    "!": lambda x: _compare(operator.eq, as_number(x), 0.0),
+    "!": lambda x: _compare(operator.eq, _plain(as_number(x)), 0.0),
     "+": _folded(np.add),
     "-": _minus,
     "*": _folded(np.multiply),

@@ -99,7 +99,8 @@ class _Parser:
     def unexpected(self) -> SpatialResError:
         cause = "it ends too soon"
         if self.peek():
-            cause = f"{self.peek()!r} is not expected after {self.since(0)[-40:]!r}"
+            place = f"after {self.since(0)[-40:]!r}" if self.position else "at the start"
+            cause = f"{self.peek()!r} is not expected {place}"
         return SpatialResError(
             f"The formula {self.text[:200]!r} cannot be read: {cause}. A name with spaces or "
             "signs goes in backquotes, as in `soil pH`."
@@ -107,8 +108,6 @@ class _Parser:
 
     def since(self, first: int) -> str:
         """The text from this token to the last one taken."""
-        if self.position == first:
-            return ""
         span = slice(self.tokens[first].start(), self.tokens[self.position - 1].end())
         return self.text[span].strip().replace("`", "")
 

@@ -77,7 +77,9 @@ def as_logical(value: Any) -> Any:
     number = as_number(value)
     if isinstance(number, pd.Series):
         return (number != 0).astype("boolean").mask(number.isna())
-    return bool(number)
+    if number.size != 1:
+        raise TypeError("it takes a column or one value, not a list")
+    return np.nan if np.isnan(number) else bool(number)
 
 
 def as_factor(value: Any) -> pd.Series:

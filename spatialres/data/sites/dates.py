@@ -78,7 +78,9 @@ def as_times(values: pd.Series) -> pd.Series:
             raise SpatialResError(f"Only some of the times in {values.name!r} have a time zone.")
         # Offsets that vary, as with summer time, fit no one dtype.
         filled = pd.to_datetime(filled) if len(zones) == 1 else _stamps(filled.map(str))
-    elif not kind.startswith(("timedelta", "period")) or types.is_object_dtype(filled):
+    elif len(filled.dropna()) and all(isinstance(cell, pd.Period) for cell in filled.dropna()):
+        filled = pd.to_datetime(filled.map(lambda cell: cell.start_time, na_action="ignore"))
+    elif not kind.startswith("timedelta") or types.is_object_dtype(filled):
         return values
     return _like(values, as_times(filled).array.take(codes, allow_fill=True))
 
