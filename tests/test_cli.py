@@ -10,6 +10,8 @@ import plain
 import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
+from scipy.linalg import toeplitz
+from scipy.spatial.distance import pdist
 
 import spatialres as sr
 from spatialres.cli import main
@@ -204,3 +206,21 @@ def test_figure_options(folder):
     run("acf", "lake_huron.csv", "level", "--time", "year", *look)
     assert "no colour" in run("bubble", *source, "--color", "rde", fails=True).stderr
     assert "-o" in run("variogram", *source, "--log", "x", fails=True).stderr
+
+
+def test_bins_by_their_edges():
+    place = ["--coords", "east", "north", "-o", "v.png", "--table", "v.csv"]
+    run("variogram", "field.csv", "y", "--bins", "0,0.1,0.3", *place)
+    expected = np.histogram(pdist(plain.points(plain.field(50))), [0, 0.1, 0.3])[0]
+    assert pd.read_csv("v.csv")["pairs"].tolist() == expected.tolist()
+
+
+def test_a_list_of_coefficients_is_held_and_residuals_go_to_parquet():
+    held = ["--time", "year", "--correlation", "arma(ar=[0.5, -0.2])", "--no-report"]
+    run("analyze", "lake_huron.csv", "level ~ 1", *held, "--residuals", "r.parquet")
+    y = pd.read_csv("lake_huron.csv")["level"].to_numpy()
+    rho = [1, 0.5 / 1.2]
+    while len(rho) < len(y):
+        rho.append(0.5 * rho[-1] - 0.2 * rho[-2])
+    weights = np.linalg.inv(toeplitz(rho)).sum(axis=0)
+    assert_allclose(pd.read_parquet("r.parquet")["fitted"], np.average(y, weights=weights), 1e-10)

@@ -219,3 +219,23 @@ def test_shapiro_is_scipys(rows):
     values = np.random.default_rng(rows).gamma(8, size=rows)
     found = sr.shapiro(values)
     assert (found.statistic, found.pvalue) == pytest.approx(tuple(stats.shapiro(values)), rel=1e-4)
+
+
+def test_morans_i_within_a_ring():
+    data = plain.field(60)
+    distance, z = cdist(*[plain.points(data)] * 2), (data["y"] - data["y"].mean()).to_numpy()
+    ring = (distance > 0.2) & (distance <= 0.5)
+    expected = z @ (ring / ring.sum(axis=1, keepdims=True)) @ z / (z @ z)
+    assert_allclose(sr.moran(data, "y", distance=(0.2, 0.5), **XY).statistic, expected)
+
+
+def test_a_group_on_one_side_adds_one_run_and_no_evidence():
+    data = pd.DataFrame({"y": [1, 1, 1, -1, -1, -1, 2, 2], "g": list("aaaaaabb")})
+    found = sr.runs_test(data, "y", groups="g", threshold=0)
+    assert found.statistic == 3
+    assert_allclose(found.pvalue, 2 * 2 / 20)  # Two of the 20 orders have two runs.
+
+
+def test_a_short_random_walk_is_not_stationary():
+    found = sr.signature(np.random.default_rng(14).normal(size=60).cumsum())
+    assert found.pattern == "non-stationary" and "random walk" in found.reason

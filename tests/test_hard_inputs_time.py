@@ -274,3 +274,16 @@ def test_car1_over_seconds_shows_its_range():
     assert "seconds" in fit.summary()
     expected = np.log(0.05) / np.log(by_step.intervals().loc["phi"]) * 10 / 86_400
     assert_allclose(fit.intervals().loc["practical_range"], expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("times", [[1, 2], [20240101, 20240115], ["01/01/2024", "15/01/2024"]])
+def test_new_rows_join_the_group_of_their_time(times):
+    data = plain.field(21).assign(t=np.resize(times, 21))
+    fit = sr.gls(
+        "y ~ 1", data[:20], sr.Exponential(0.3, 0.1), time="t", groups="(time)", **plain.XY
+    )
+    joint = plain.matrix(plain.points(data), "Exponential", 0.3, 0.1)
+    joint *= np.equal.outer(*[np.arange(21) % 2] * 2)
+    inverse, y = np.linalg.inv(joint[:20, :20]), data["y"].to_numpy()[:20]
+    mean = (inverse @ y).sum() / inverse.sum()
+    assert_allclose(fit.krige(data[20:])["mean"], mean + joint[20, :20] @ inverse @ (y - mean))

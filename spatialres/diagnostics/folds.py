@@ -79,8 +79,11 @@ class SpatialFolds(Displayed):
             if known and not reset:
                 return by_label
             if not reset:
-                by_position = None
-            elif sites.labels.isin(X.index).all() and np.any(by_label != by_position):
+                raise SpatialResError(
+                    "The labels of X are not those of the rows that the folds were made for. Pass "
+                    "a frame with their labels, or an array of all of them in their order."
+                )
+            if sites.labels.isin(X.index).all() and np.any(by_label != by_position):
                 raise SpatialResError(
                     "The labels 0, 1, 2, … of X could be the rows' labels or their positions, and "
                     "these differ. Make the folds from a frame with the index of X."

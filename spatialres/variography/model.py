@@ -270,10 +270,6 @@ class NestedModel(SpatialModel):
         parts = [part.correlation for part in self.parts]
         return mixture(parts, [p.partial_sill for p in self.parts], self.nugget, self.estimated)
 
-    @internal
-    def in_unit(self, unit: Unit) -> Self:
-        return replace(self, parts=tuple(part.in_unit(unit) for part in self.parts))
-
     def to_skgstat(self) -> dict[str, Any]:
         raise SpatialResError(
             "scikit-gstat's kriging takes no nested model. Use to_gstools(), or fit a single one."

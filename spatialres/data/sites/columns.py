@@ -126,10 +126,8 @@ def _are_amounts(values: pd.Series) -> bool:
 
 
 def is_factor(values: pd.Series) -> bool:
-    """Whether a column that a formula uses bare is a factor. Spoilt amounts are an error."""
-    if isinstance(values.dtype, pd.CategoricalDtype) or values.dtype.kind == "b":
-        return True
-    if values.dtype.kind not in "OU" or isinstance(values.dtype, pd.PeriodDtype):
+    """Whether text that a formula uses bare is a factor. Spoilt amounts are an error."""
+    if values.dtype.kind not in "OU":
         return False
     counts = values[~blank(values)].astype(object).value_counts()
     held = types.infer_dtype(counts.index)
