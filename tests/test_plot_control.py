@@ -250,3 +250,69 @@ def test_kriged_rasters_and_their_simulations():
     for ax, draw in zip(sr.plot.surface(draws), draws, strict=True):
         assert_allclose(ax.collections[0].get_array(), draw)
         assert_allclose(ax.collections[0].get_clim(), [draws.min(), draws.max()])
+
+
+def test_panels_of_a_transect_have_the_values_up_the_page_on_one_scale():
+    data = pd.DataFrame({"east": [0, 10, 25.0], "a": [3, -2, 1.0], "b": [-30, 20, 10.0]})
+    axes = sr.plot.bubble(data, ["a", "b"], coords="east", crs="planar")
+    for ax, name in zip(axes, "ab", strict=True):
+        assert_allclose(ax.collections[0].get_offsets(), data[["east", name]])
+    assert_allclose(axes[1].collections[0].get_sizes(), 10 * axes[0].collections[0].get_sizes())
+    assert axes[0].get_ylim() == axes[1].get_ylim()
+
+
+def test_the_key_of_several_columns_says_that_they_were_averaged():
+    data = pd.DataFrame({"east": [0, 1, 2.0] * 3, "north": [0, 2, 1.0] * 3, "a": 1.0, "e": -2.0})
+    axes = sr.plot.bubble(data, ["a", "e"], **XY)
+    title = axes[1].get_legend().get_title().get_text()
+    assert title.split() == ["Value,", "mean", "at", "each", "place"]
+
+
+def test_dates_under_residuals_do_not_collide():
+    data = pd.DataFrame({"day": pd.date_range("2000", periods=42, freq="MS"), "y": range(42)})
+    ax = sr.plot.residuals(data, "y", against="day", ax=plt.subplots(figsize=(4, 3))[1])
+    ax.figure.canvas.draw()
+    boxes = [text.get_window_extent() for text in ax.get_xticklabels()]
+    assert len(boxes) > 2 and all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+def test_a_short_log_axis_has_numbers_and_time_lags_are_in_the_times_unit():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.random((30, 2)), columns=["east", "north"])
+    data = data.merge(pd.DataFrame({"t": 100_000 * np.arange(8)}), "cross")
+    data["y"] = random.standard_normal(len(data))
+    ax = sr.plot.variogram(sr.variogram(data, "y", time="t", time_lags=2, bins=3, **XY), log="y")
+    low, high = ax.get_ylim()
+    assert ax.get_yscale() == "log" and sum(low <= tick <= high for tick in ax.get_yticks()) > 2
+    assert entries(ax)[:3] == ["lag 0", "lag 100,000", "lag 200,000"]
+
+
+def test_polygons_stay_whole_and_adjacent_across_the_date_line():
+    boxes = [shapely.box(170, -20, 180, -15), shapely.box(-180, -20, -175, -15)]
+    ax = sr.plot.bubble(geopandas.GeoDataFrame({"y": [1.0, -2]}, geometry=boxes, crs=4326), "y")
+    spans = [path.get_extents().intervalx for path in ax.collections[0].get_paths()]
+    assert_allclose(spans, [[170, 180], [180, 185]])
+
+
+def test_a_large_grid_is_an_image_with_north_up():
+    north, east = np.indices((300, 400))
+    values = east + 1000.0 * north
+    data = pd.DataFrame({"east": east.ravel(), "north": north.ravel(), "y": values.ravel()})
+    (image,) = sr.plot.surface(data, "y", **XY).images
+    assert_allclose(image.get_array(), values)
+    assert image.origin == "lower"
+    assert_allclose(image.get_extent(), [-0.5, 399.5, -0.5, 299.5])
+
+
+def test_the_matrix_of_a_fit_and_its_conditional_residuals():
+    random, unit = np.random.default_rng(0), np.arange(24) // 4
+    data = pd.DataFrame({"unit": unit, "y": unit + random.standard_normal(24)})
+    fit, table = sr.gls("y ~ 1 + (1 | unit)", data), data["y"].to_numpy().reshape(6, 4)
+    within = table.var(axis=1, ddof=1).mean()
+    between = table.mean(axis=1).var(ddof=1) - within / 4
+    expected = (unit == unit[:, None]) * between / (between + within)
+    np.fill_diagonal(expected, 1)
+    assert_allclose(sr.plot.matrix(fit).images[0].get_array(), expected, atol=1e-4)
+    level = table.mean() + between / (between + within / 4) * (table.mean(axis=1) - table.mean())
+    dots = sr.plot.residuals(fit, residuals="conditional").collections[0].get_offsets()
+    assert_allclose(dots, np.column_stack([level[unit], data["y"] - level[unit]]), atol=1e-4)

@@ -12,6 +12,7 @@ from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.markers import MarkerStyle
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox
 
 from spatialres.arrays import Floats
 from spatialres.errors import SpatialResError
@@ -77,7 +78,7 @@ def bubble(
         own = drawn[-1]
         own.keyed, own.fixed, own.reach = keyed, vmax is not None, vmax or own.reach
         if len({each.name for each in layers}) > 1:
-            own.name = own.name.replace(layer.name, "Value")
+            own.name = "Value" + own.name.removeprefix(layer.name)
         if own.area and len(axes) > 1 and not look.has("markersize"):
             own.area /= 2
         Overlay.on(panel).kept.setdefault("signed", []).append(own)
@@ -87,7 +88,11 @@ def bubble(
             extend = beyond(own.artist.norm, own.values)
             style.colorbar(panel, own.artist, look.get("label", own.name), extend=extend)
         style.label(panel, title=layer.title)
-    if not transect:
+    if transect:
+        corners = Bbox.union([panel.dataLim for panel in axes]).get_points()
+        for panel in axes:
+            style.hold(panel, *corners.T)
+    else:
         framed(axes, layers, outline, scalebar)
     return axes[0] if len(axes) == 1 else axes
 

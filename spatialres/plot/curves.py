@@ -12,6 +12,7 @@ import pandas as pd
 from spatialres.covariance.composite import Product, Sum
 from spatialres.covariance.spatial import SpatialCorrelation
 from spatialres.covariance.temporal import SteppedCorrelation
+from spatialres.display import number
 from spatialres.errors import SpatialResError
 from spatialres.fit import Fit
 from spatialres.variography.empirical import Variogram
@@ -150,10 +151,9 @@ class SpaceTimeCurve:
 def time_lag_name(result: Variogram, steps: int) -> str:
     """Such as "lag 2 days"."""
     size, _, unit = str(result.time_step).partition(" ")
-    if not size.replace(".", "", 1).isdecimal():
-        return f"lag {steps}"
-    length = steps * float(size)
-    return f"lag {length:g} {unit.removesuffix('s')}{'s' * bool(unit and length != 1)}".strip()
+    length = steps * float(size.replace(",", ""))
+    unit = unit.removesuffix("s") + "s" * bool(unit and length != 1)
+    return f"lag {number(length, 6)} {unit}".strip()
 
 
 def space_time_curve(fit: Any, result: Variogram) -> SpaceTimeCurve:

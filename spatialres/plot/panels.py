@@ -258,7 +258,7 @@ def residuals(
     if x.dtype.kind in "iuf":
         _trend(ax, series, x.to_numpy(float), y, scatter(ax, series, x.to_numpy(float), y))
     elif x.dtype.kind == "M":
-        scatter(ax, series, x.dt.tz_localize(None).to_numpy(), y)
+        scatter(ax, series, style.plottable(ax, pd.Index(x)), y)
     else:
         levels = ordered(x)
         if len(levels) > 200:

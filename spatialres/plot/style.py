@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import FixedFormatter, Formatter, LogLocator, NullFormatter
+from matplotlib.ticker import FixedFormatter, Formatter, LogLocator, MaxNLocator, NullFormatter
 
 from spatialres.arrays import Floats, Ints
 from spatialres.diagnostics.autocorrelation import BANDS
@@ -133,7 +133,9 @@ def logarithmic(axis: Any, values: Any) -> None:
         scale("symlog", linthresh=10 ** np.floor(np.log10(low)), linscale=0.4)
     else:
         scale("log")
-        if positive.max() < 200 * low:
+        if positive.max() < 5 * low:  # Which may hold only one of 1, 2 and 5.
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        elif positive.max() < 200 * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axis.set(major_formatter=Plain(factor), minor_formatter=NullFormatter())
 
