@@ -169,3 +169,35 @@ def test_a_field_trial_has_its_columns():
     result = sr.analyze("y ~ 1", data, coords=["col", "row"])
     assert "12 columns (col) differ" in result.finding[0]
     repeated(result, data)
+
+
+def test_the_ratio_of_two_groups_counts_is_that_of_their_means():
+    data, random = panel(10, 4, 0)
+    data["x"] = data["t"] % 2
+    data["y"] = random.poisson(5 + 6 * data["x"])
+    options = {"groups": "unit", "family": "poisson"}
+    low, high = data.groupby("x")["y"].mean()
+    text = " ".join(sr.analyze("y ~ x", data, **options).finding)
+    ratio = re.search(r"That multiplies the mean by ([\d.]+)", text)[1]
+    assert float(ratio) == pytest.approx(high / low, abs=0.01)
+    # In a unit far beyond the data, the ratio would overflow.
+    text = " ".join(sr.analyze("y ~ x", data.assign(x=data["x"] / 1e4), **options).finding)
+    assert "Its coefficient" in text and "multiplies" not in text
+
+
+def test_two_occasions_have_one_correlation():
+    data, random = panel(20, 2, 0)
+    data["y"] += random.standard_normal(20)[data["unit"]]
+    covariance = np.cov(data["y"].to_numpy().reshape(20, 2).T)
+    rho = covariance[0, 1] / np.diag(covariance).mean()
+    data["t"] = data["t"].map({0: "before", 1: "after"})
+    result = sr.analyze("y ~ t", data, sr.Unstructured(), groups="unit", time="t")
+    assert f"The correlation between the two occasions is {rho:.2f}." in result.finding[0]
+
+
+def test_the_finding_says_why_nothing_was_tested():
+    data = panel(4, 12, 0)[0]
+    blocked = sr.analyze("y ~ factor(unit)", data, groups="unit")
+    assert "needs coordinates or times" in blocked.finding[0]
+    saturated = sr.analyze("y ~ factor(t)", data, time="t")
+    assert "leaves too few sites or times" in saturated.finding[0]

@@ -255,6 +255,8 @@ def _course(outcome: Outcome, leaf: Structure) -> str:
         return f"Any two errors{within(sites)} have a correlation of {leaf.rho:.2f}."
     if isinstance(leaf, Unstructured):
         values = [value or 0.0 for value in leaf.parameters.values()]
+        if len(values) == 1:
+            return f"The correlation between the two occasions is {values[0]:.2f}."
         return (
             f"The correlations between occasions run from {min(values):.2f} to {max(values):.2f}."
         )

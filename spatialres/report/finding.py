@@ -91,7 +91,10 @@ def _checks(outcome: Outcome) -> Iterator[str]:
     after, refitted = outcome.after, outcome.best is not outcome.independent
     checks = {"space": after.space_checks, "time": after.time_checks}
     if not refitted and not any(checks.values()):
-        yield "There are too few pairs of rows to test for correlation."
+        if outcome.layout.located or outcome.layout.timed:
+            yield "The formula leaves too few sites or times to test for correlation."
+        else:
+            yield "The residuals were not tested for correlation, which needs coordinates or times."
     for domain, found in checks.items():
         if not found:
             continue

@@ -13,6 +13,7 @@ from spatialres.report.outcome import Outcome
 from spatialres.report.wording import ALPHA, joined
 
 _MOST_TERMS = 5
+_MOST_LOG_RATIO = 20  # A ratio of many millions tells a reader nothing.
 _BLOCKS = re.compile(r"(blocks?|blk|reps?|replicates?|replications?)[\W_]*(id|no|\d*)", re.I)
 
 
@@ -82,7 +83,8 @@ def _verdict(
                 f"{number(own['se_independent'], 3)}"
             )
         yield f"{text}."
-        if (family := outcome.best.estimates.design.family) and not interaction:
+        family = outcome.best.estimates.design.family
+        if family and not interaction and max(-own["lower"], own["upper"]) < _MOST_LOG_RATIO:
             subject = "odds" if family.link == "logit" else "mean"
             digits = 3 + max(int(-np.log10(own["se"])), 0)
             ratio, low, high = (
