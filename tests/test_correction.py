@@ -12,6 +12,7 @@ from scipy.spatial.distance import pdist
 
 import spatialres as sr
 from spatialres.data.sites.observations import Observations
+from spatialres.estimation.guided_scan import guided_rivals
 from spatialres.optimize import Minimum
 from spatialres.solvers.correction import multiply
 from spatialres.solvers.kernel import Kernel
@@ -72,7 +73,7 @@ def test_a_best_range_far_beyond_the_scan_has_no_rivals():
     def guide(x):
         return 50.0 * float(best.x[0] - x[0])
 
-    assert space.rivals(lambda x: guide(x), guide, best, 1e-3) == []
+    assert guided_rivals(space, lambda x: guide(x), guide, best, 1e-3) == []
 
 
 def spherical_kernel(points, scale):
@@ -130,3 +131,17 @@ def test_a_large_spherical_field_gets_its_own_range():
     data = pd.DataFrame({"east": east / side, "north": north / side, "y": y})
     fit = sr.gls("y ~ 1", data, sr.Spherical(), **XY)
     assert fit.correlation.range == pytest.approx(0.3, rel=0.03) and not fit.notes
+
+
+@pytest.mark.parametrize("random", ["", "+ (1 | g)"])
+def test_counts_on_neighbours_have_the_exact_likelihood_and_range(random):
+    data = survey(1)[:700]
+    data = data.assign(y=np.random.default_rng(0).poisson(np.exp(data["y"])))
+    given = f"y ~ east {random}", data, sr.Spherical(nugget=0)
+    found, exact = (
+        sr.glm(*given, family="poisson", solver=solver, **XY) for solver in ("vecchia", "exact")
+    )
+    assert found.llf == pytest.approx(exact.llf, abs=0.2) and found.solver == "vecchia"
+    assert_allclose(found.correlation.range, exact.correlation.range, rtol=0.03)
+    assert_allclose(found.bse, exact.bse, rtol=0.05)
+    assert abs(found.residuals().std() - 1) < 0.1

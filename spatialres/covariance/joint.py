@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spatialres.arrays import Floats
-from spatialres.covariance.parameters import Humps, Parameter, ParameterSpace
+from spatialres.covariance.parameters import Parameter, ParameterSpace, RangeAxis
 from spatialres.errors import SpatialResError
 from spatialres.optimize import Function, Minimum, best_apart, contenders, descend, even_points
 
@@ -143,12 +143,13 @@ class JointSpace(ParameterSpace):
     def kinked(self) -> bool:
         return any(space.kinked for space, _ in self.free)
 
-    def rivals(
-        self, f: Function, guide: Function, best: Minimum, tolerance: float, humps: Humps = None
-    ) -> list[Minimum]:
+    def range_axes(self, first: int = 0) -> list[RangeAxis]:
+        return [axis for space, span in self.blocks(first) for axis in space.range_axes(span.start)]
+
+    def rivals(self, f: Function, best: Minimum, tolerance: float) -> list[Minimum]:
         blocks = list(self.blocks())
         if len(blocks) == 1:
-            return blocks[0][0].rivals(f, guide, best, tolerance, humps)
+            return blocks[0][0].rivals(f, best, tolerance)
         found, scanned = [best], dict[int, float]()
         for space, span in [block for block in blocks if block[0].kinked] * 2:
             best = min(found, key=_value)
@@ -157,8 +158,7 @@ class JointSpace(ParameterSpace):
             scanned[span.start] = best.value
             along = _along(f, best.x, span)
             own = Minimum(best.x[span], best.value, best.hessian[span, span])
-            led = along if guide is f else _along(guide, best.x, span)
-            for end in sorted(space.rivals(along, led, own, tolerance, humps), key=_value)[:4]:
+            for end in sorted(space.rivals(along, own, tolerance), key=_value)[:4]:
                 if np.abs(end.x - own.x).max() > 0.02:
                     start = _with(best.x, span, end.x)
                     found.append(descend(f, start, self.box, tolerance, known=found))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,15 @@ from spatialres.arrays import Floats
 from spatialres.errors import SpatialResError
 from spatialres.optimize import Function, Minimum, descend, local_minima
 
-# Minus the log-likelihood at some ranges, but for something smooth.
-Humps = Callable[[Floats], Floats] | None
+
+class RangeAxis(NamedTuple):
+    """The coordinate of a compact family's log range, and how to scan it."""
+
+    index: int  # type: ignore[assignment]
+    ends: tuple[float, float]
+    fading: float  # From here on the humps are low.
+    step: float
+    spurious: bool  # Whether the highest maxima may be no fits.
 
 
 @dataclass(frozen=True)
@@ -117,10 +124,12 @@ class ParameterSpace:
         """Whether the likelihood has close maxima that only `rivals` tells apart."""
         return False
 
-    def rivals(
-        self, f: Function, guide: Function, best: Minimum, tolerance: float, humps: Humps = None
-    ) -> list[Minimum]:
-        """Minima of f that `guide`, a cheaper likelihood or f itself, may have missed."""
+    def range_axes(self, first: int = 0) -> list[RangeAxis]:
+        """The coordinates along which it has those, if its own are numbered from `first`."""
+        return []
+
+    def rivals(self, f: Function, best: Minimum, tolerance: float) -> list[Minimum]:
+        """Minima of f that descents may have missed."""
         return []
 
     def tidy(self, f: Function, x: Floats, tolerance: float) -> Floats:

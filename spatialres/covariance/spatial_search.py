@@ -13,8 +13,8 @@ from scipy import special
 
 from spatialres.arrays import Floats, Ints
 from spatialres.correlation_functions import SMOOTHNESS_SEARCHED
-from spatialres.covariance.parameters import Humps, Parameter, ParameterSpace, next_to_singular
-from spatialres.covariance.range_scan import scan_range
+from spatialres.covariance.parameters import Parameter, ParameterSpace, RangeAxis, next_to_singular
+from spatialres.covariance.range_scan import range_axis, scan_range
 from spatialres.data.sites.observations import Observations
 from spatialres.data.sites.sites import Sites
 from spatialres.errors import SpatialResError
@@ -265,10 +265,11 @@ class SpatialSpace(ParameterSpace):
     def kinked(self) -> bool:
         return self.template.family.compact and "range" in self.names
 
-    def rivals(
-        self, f: Function, guide: Function, best: Minimum, tolerance: float, humps: Humps = None
-    ) -> list[Minimum]:
-        return scan_range(self, f, guide, best, tolerance, humps) if self.kinked else []
+    def range_axes(self, first: int = 0) -> list[RangeAxis]:
+        return [range_axis(self, first)] if self.kinked else []
+
+    def rivals(self, f: Function, best: Minimum, tolerance: float) -> list[Minimum]:
+        return scan_range(self, f, best, tolerance) if self.kinked else []
 
     def degenerate(self, f: Function, x: Floats) -> bool:
         if self.observations.noisy and self.valid:

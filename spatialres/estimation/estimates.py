@@ -101,10 +101,9 @@ class Estimates:
         """Under a link, those of the pseudo-data at the mode."""
         if isinstance(self.likelihood, Laplace):
             return FittedErrors(self.likelihood.working(self.model, self.conditional), self.model)
-        if (neighborhood := self.optimum.neighborhood) is not None:
-            plain = self.likelihood.with_neighbors(self.optimum.planned, neighborhood.plain)
-            return FittedErrors(plain if neighborhood.corrected else self.likelihood, self.model)
-        if not self.likelihood.in_blocks:
+        if (solver := self.likelihood.solver).corrected:
+            return FittedErrors(replace(self.likelihood, solver=solver.plain), self.model)
+        if solver.neighborhood is not None or not self.likelihood.in_blocks:
             return FittedErrors(self.likelihood, self.model)
         found = Likelihood.of(self.study, self.template, self.restricted, quickest=False)
         return FittedErrors(found.with_neighbors(self.model, None), self.model)

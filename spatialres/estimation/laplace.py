@@ -22,6 +22,7 @@ from spatialres.estimation.likelihood import Evaluation, Likelihood
 from spatialres.estimation.study import Study
 from spatialres.families import Family, Taylor
 from spatialres.optimize import positive
+from spatialres.solvers.kernel import Kernel
 from spatialres.solvers.plan import NEIGHBORHOODS
 
 _MOST_STEPS, _LONGEST_STEP = 60, 2.0
@@ -75,6 +76,7 @@ class Mode(NamedTuple):
     gaussian: Likelihood  # Of the residual pseudo-data and the shift.
     at: Evaluation
     llf: float
+    correction: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,6 +154,29 @@ class Laplace(Likelihood):
         wider = NEIGHBORHOODS[NEIGHBORHOODS.index(plan) + 1]
         return self.with_neighbors(model, wider).workable(model)
 
+    def with_columns(self, columns: Floats, noise: Floats) -> Likelihood:
+        """On the plain plan. A correction is only added to the likelihood at the mode."""
+        found = super().with_columns(columns, noise)
+        if self.solver.corrected:
+            vars(found).update(solver=self.solver.plain)
+        return found
+
+    def _correction(self, gaussian: Likelihood, model: CovarianceModel) -> float:
+        """What the pairs that the plan misses add to −2·log-likelihood of these pseudo-data."""
+        if not self.solver.corrected:
+            return 0.0
+        found = []
+        for each in (super().with_columns(gaussian.rows.columns, gaussian.rows.noise), gaussian):  # type: ignore[arg-type]
+            at = each.evaluate(model, factor_all=False)
+            whitened = at.elimination.columns
+            products = whitened[:, -2] @ at.elimination.residuals(whitened)
+            found.append(at.logdet + products[0] + 2 * products[1])
+        return float(found[0] - found[1])
+
+    def dual(self, model: CovarianceModel) -> tuple[Kernel, Floats]:
+        at = self.evaluate(model)
+        return Kernel.of(at.gaussian.rows.expansion(model), len(self.rows)), at.last.dual
+
     def working(self, model: CovarianceModel, eta: Floats | None = None) -> Likelihood:
         """The Gaussian likelihood of the pseudo-data at `eta`, or else at the mode."""
         if eta is None:
@@ -219,7 +244,8 @@ class Laplace(Likelihood):
         slope = (taylor.score + dual) / 2 + last.shift * taylor.weight
         llf = taylor.value.sum() + slope @ last.step - dual @ latent / 2
         llf -= (at.logdet + np.log(taylor.weight).sum()) / 2
-        mode = Mode(model, last, gaussian, at, float(llf))
+        correction = self._correction(gaussian, model)
+        mode = Mode(model, last, gaussian, at, float(llf) - correction / 2, correction)
         self.memory.update(key=key, mode=mode, eta=last.eta + last.step)
         return mode
 
@@ -247,6 +273,7 @@ class Laplace(Likelihood):
 
         def change(other: CovarianceModel) -> float:
             total, old = by_covariance(other), last.taylor
+            total += self._correction(at.gaussian, other) - at.correction
             if _size(other) != _size(at.model):
                 new = self.family.around(last.eta, _size(other))
                 total -= 2 * float(

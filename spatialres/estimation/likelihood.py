@@ -17,6 +17,7 @@ from spatialres.estimation.rows import ModelRows
 from spatialres.estimation.study import Study
 from spatialres.qr import r_factor
 from spatialres.solvers.choice import belongs_in_blocks, is_wide
+from spatialres.solvers.kernel import Kernel
 from spatialres.solvers.plan import Neighborhood
 from spatialres.solvers.random_effects import Elimination
 from spatialres.solvers.solver import Solver
@@ -226,6 +227,15 @@ class Likelihood:
         if deviations is None:
             return solved, diagonal
         return solved / deviations[:, None], diagonal / deviations**2
+
+    def dual(self, model: CovarianceModel) -> tuple[Kernel, Floats]:
+        """The correlation's matrix, and the vector whose square is the likelihood's slope in it."""
+        at = self.evaluate(model)
+        factor, rows = at.elimination.factor, len(self.rows)
+        residual = np.append(-LeastSquares(factor, 0, rows).beta, 1)
+        solved = self.precision(model)[0] @ residual * np.sqrt(rows) / factor[-1, -1]
+        solved *= 1 if at.deviations is None else at.deviations
+        return Kernel.of(self.rows.expansion(model), rows), solved
 
     @cached_property
     def weights(self) -> Floats | None:

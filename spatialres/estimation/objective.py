@@ -36,7 +36,7 @@ class Objective:
         # A small survey does as well by differences, and is spared compiling it.
         solver, plain = likelihood.solver, space.template.plain
         many = not plain or (solver.in_blocks and space.size > 3 and solver.pairs > _FEW_PAIRS)
-        self.analytic = many and not solver.corrected
+        self.analytic = many and (bool(space.template.latent) or not solver.corrected)
 
     def evaluation(self, x: Floats) -> Evaluation:
         if self._last is None or self._last[0] != x.tobytes():

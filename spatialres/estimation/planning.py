@@ -8,7 +8,7 @@ from spatialres.covariance.parameters import ParameterSpace
 from spatialres.errors import SpatialResError, TooLargeError, check_count, check_memory
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.search import Known, Optimum, maximize
-from spatialres.estimation.settling import correctable, scanned, settle, widened
+from spatialres.estimation.settling import correctable, scanned, settle, widened, wider_plans
 from spatialres.solvers.plan import NEIGHBORHOODS, Neighborhood
 
 SOLVERS = ("auto", "exact", "vecchia")
@@ -50,7 +50,9 @@ def estimate(
             return maximize(exact, space, known)
         found = maximize(likelihood.with_neighbors(template, NEIGHBORHOODS[0]), space, None, False)
         found = scanned(likelihood, space, found)
-        found = widened(likelihood, space, found, NEIGHBORHOODS[1]._replace(corrected=True))
+        found = widened(
+            likelihood, space, found, wider_plans(found.neighborhood)[0]._replace(corrected=True)
+        )
         return widened(likelihood, space, found, None)
     if neighbors is not None and not isinstance(neighbors, Neighborhood):
         if (near := min(check_count("neighbors", neighbors), rows)) > MOST_NEIGHBORS:

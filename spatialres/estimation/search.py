@@ -10,6 +10,7 @@ import numpy as np
 from spatialres.covariance.model import CovarianceModel
 from spatialres.covariance.parameters import ParameterSpace
 from spatialres.errors import SpatialResError
+from spatialres.estimation.guided_scan import guided_rivals
 from spatialres.estimation.laplace import Laplace
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
@@ -52,7 +53,7 @@ def maximize(
     if not space.size:
         return _optimum(likelihood.workable(template), space, template, [])
     if isinstance(likelihood, Laplace):
-        return _under_link(likelihood, space, known)
+        return _under_link(likelihood, space, known, rivalled)
     first, *middle = stages = leading(likelihood, template)
     guide = objective(first, space)
     space.check(guide)
@@ -70,7 +71,9 @@ def maximize(
     return optimum._replace(thorough=not hurried)
 
 
-def _under_link(likelihood: Laplace, space: ParameterSpace, known: Known) -> Optimum:
+def _under_link(
+    likelihood: Laplace, space: ParameterSpace, known: Known, rivalled: bool
+) -> Optimum:
     """The global search runs on the pseudo-data of one mode, at a tenth of the cost."""
     template, centre = space.template, space.scatter(np.full(space.size, 0.5))
     cheapest: Any = leading(likelihood, template)[0]
@@ -100,7 +103,7 @@ def _under_link(likelihood: Laplace, space: ParameterSpace, known: Known) -> Opt
         f, precision = objective(second, space), 0.05 if moved else tolerance(second, template)
         found = space.descend_from(f, [start], precision)
     hurried = known is not None and space.kinked
-    scanned = not hurried and likelihood.cost < _SCANNABLE
+    scanned = rivalled and not hurried and likelihood.cost < _SCANNABLE
     optimum = refine(likelihood, space, template, found, f, moved, scanned)
     return optimum._replace(thorough=not hurried)
 
@@ -146,7 +149,11 @@ def refine(
     found = sorted((end for end in found if end.value < np.inf), key=lambda end: end.value)
     proper = [end for end in found if not space.degenerate(f, end.x)]
     if found and rivalled:
-        rivals = space.rivals(f, guide, (proper or found)[0], precision)
+        start = (proper or found)[0]
+        if guide is f:
+            rivals = space.rivals(f, start, precision)
+        else:
+            rivals = guided_rivals(space, f, guide, start, precision)
         proper += [end for end in rivals if end.value < np.inf and not space.degenerate(f, end.x)]
     proper, objection = sorted(proper, key=lambda end: end.value), None
     while proper and (objection := likelihood.objection(space.build(proper[0].x))):

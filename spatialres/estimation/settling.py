@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from spatialres.covariance.model import CovarianceModel
-from spatialres.covariance.parameters import Humps, ParameterSpace
-from spatialres.covariance.range_scan import ROUGHLY
+from spatialres.covariance.parameters import ParameterSpace
+from spatialres.estimation.guided_scan import ROUGHLY, guided_rivals
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
 from spatialres.estimation.search import Optimum, leading, refine, tolerance
 from spatialres.optimize import contenders, descend
-from spatialres.solvers.kernel import Kernel
 from spatialres.solvers.mesh import humps
 from spatialres.solvers.plan import NEIGHBORHOODS, Neighborhood
 
@@ -28,10 +26,9 @@ def settle(
     likelihood: Likelihood, space: ParameterSpace, current: Optimum, may_be_exact: bool
 ) -> Optimum:
     """Widen a Vecchia estimate's neighbourhoods until the coefficients and errors stop moving."""
-    assert current.neighborhood is not None
     model, moderate = current.model, len(likelihood.rows) <= _MODERATE_ROWS
     may_be_exact = may_be_exact and likelihood.with_neighbors(model, None).cost <= SEARCHABLE
-    plans = list(NEIGHBORHOODS[min(NEIGHBORHOODS.index(current.neighborhood) + 1, 3) :])
+    plans = wider_plans(current.neighborhood)
     # A smooth family converges unevenly, and two plans may agree by chance.
     leaves = model.correlation.leaves if model.correlation else ()
     uneven = space.kinked or any(leaf.smooth for leaf in leaves)
@@ -39,7 +36,7 @@ def settle(
     if kinked := space.kinked and correctable(likelihood, space):
         current = scanned(likelihood, space, current)
         plans = [plan._replace(corrected=True) for plan in plans]
-    elif uneven and moderate and correctable(likelihood, space):
+    elif uneven and moderate and not model.latent and correctable(likelihood, space):
         plans[-1:] = [plan._replace(corrected=True) for plan in NEIGHBORHOODS[2:]]
     change = earlier = np.inf
     for plan in plans:
@@ -78,34 +75,26 @@ def settle(
 
 def correctable(likelihood: Likelihood, space: ParameterSpace) -> bool:
     """Whether the product with the true matrix, which a correction takes, can be afforded."""
-    model, solver = space.template, likelihood.solver
-    if model.latent or not likelihood.valid(model):
-        return False
-    return solver.pairs <= _MOST_PAIRS or solver.meshed
+    solver = likelihood.solver
+    return likelihood.valid(space.template) and (solver.pairs <= _MOST_PAIRS or solver.meshed)
 
 
 def scanned(likelihood: Likelihood, space: ParameterSpace, current: Optimum) -> Optimum:
-    """The highest maxima along the range, on the narrowest plan with its correction."""
-    model, best = current.model, current.maxima[0]
-    corrected = likelihood.with_neighbors(model, NEIGHBORHOODS[0]._replace(corrected=True))
-    f = objective(corrected, space)
-    plain = likelihood.with_neighbors(model, NEIGHBORHOODS[0])
+    """The highest maxima along the range, on the same plan with its correction."""
+    model, best, plan = current.model, current.maxima[0], current.neighborhood
+    assert plan is not None
+    plain = likelihood.with_neighbors(model, plan)
+    corrected = likelihood.with_neighbors(model, plan._replace(corrected=True))
+    f, sketch = objective(corrected, space), plain.solver.meshed and humps(*plain.dual(model))
     start = best._replace(value=f(best.x), converged=False)
-    ends = space.rivals(f, objective(plain, space), start, ROUGHLY, _humps(plain, model))
+    ends = guided_rivals(space, f, objective(plain, space), start, ROUGHLY, sketch or None)
     return refine(corrected, space, model, [*ends, start], f, moved=False, rivalled=False)
 
 
-def _humps(likelihood: Likelihood, model: CovarianceModel) -> Humps:
-    if not likelihood.solver.meshed:
-        return None
-    at = likelihood.evaluate(model)
-    factor, rows = at.elimination.factor, likelihood.rows
-    residual = np.append(-LeastSquares(factor, 0, len(rows)).beta, 1)
-    solved = likelihood.precision(model)[0] @ residual * np.sqrt(len(rows)) / factor[-1, -1]
-    solved *= 1 if at.deviations is None else at.deviations
-    found = humps(Kernel.of(rows.expansion(model), len(rows)), solved)
-    fitted = model.correlation.leaves[0].range  # type: ignore[union-attr]
-    return found and (lambda ranges: found(ranges / fitted))
+def wider_plans(plan: Neighborhood | None) -> list[Neighborhood]:
+    """Those after this one; the widest is followed by itself."""
+    assert plan is not None
+    return list(NEIGHBORHOODS[min(NEIGHBORHOODS.index(plan.plain) + 1, 3) :])
 
 
 def widened(

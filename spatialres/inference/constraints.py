@@ -183,7 +183,7 @@ class Held(Constraint):
         # A scan of the range takes a hundred evaluations, so on many rows only limits get one.
         every = space.size < 3 and self.nearby.likelihood.cost < _SCANNED
         if not self.costly and single and (every or thorough):
-            ends += space.rivals(f, f, min(ends, key=_height), 1e-4)
+            ends += space.rivals(f, min(ends, key=_height), 1e-4)
         ends = [end for end in ends if end.value < np.inf]
         if self.parameter.name != "sigma" and not self.estimates.likelihood.valid(
             self.estimates.model

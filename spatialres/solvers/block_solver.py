@@ -140,6 +140,10 @@ class BlockSolver(Solver):
         return self.scaling.key
 
     @cached_property
+    def plain(self) -> Solver:
+        return replace(self, neighborhood=self.neighborhood and self.neighborhood.plain)
+
+    @cached_property
     def plan(self) -> BlockPlan:
         plain = self.neighborhood and self.neighborhood.plain
         return self.given_plan or self.blocking.plan(self.planned, self.scaling, plain)

@@ -46,6 +46,11 @@ class Solver:
         return self.neighborhood is not None and self.neighborhood.corrected
 
     @property
+    def plain(self) -> Solver:
+        """The same without a correction."""
+        return self
+
+    @property
     def cost(self) -> float:
         """Roughly the floating-point operations of one likelihood."""
         return 300.0 * self.size
