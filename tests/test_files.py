@@ -317,7 +317,7 @@ def test_percentages_are_no_factor(tmp_path):
         sr.gls("y ~ cover", frame)
 
 
-@pytest.mark.parametrize(("step", "drift"), [(50, 0), (250, 0), (9 * 3_600_000, 3)])
+@pytest.mark.parametrize(("step", "drift"), [(10, 0), (50, 0), (250, 0), (9 * 3_600_000, 3)])
 def test_a_workbooks_times_keep_their_fractions_and_lose_their_drift(tmp_path, step, drift):
     exact, start = pd.to_timedelta(step * np.arange(21), unit="ms"), pd.Timestamp("2024-01-31")
     book = openpyxl.Workbook()

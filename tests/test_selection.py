@@ -125,3 +125,15 @@ def test_crossed_groups_each_keep_their_stratum():
     squares = 6 * table.mean(1).var(ddof=1) + 12 * table.mean(0).var(ddof=1) - np.sum(rest**2) / 55
     assert found.name == "(1 | unit), (1 | t)"
     assert found.best.bse.iloc[0] == pytest.approx(np.sqrt(squares / 72), rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", [210, 251])  # On which one block's variance runs to 0.
+def test_a_block_that_the_treatments_pass_through_is_not_taken_for_exact(seed):
+    block, treatment = np.divmod(np.arange(30), 6)
+    y = np.random.default_rng(seed).standard_normal(30)
+    data = pd.DataFrame({"b": block, "t": treatment, "y": y})
+    found = sr.analyze("y ~ factor(t)", data, groups="b")
+    table = y.reshape(5, 6)
+    left = table - table.mean(axis=0) - table.mean(axis=1, keepdims=True) + table.mean()
+    assert_allclose(found.best.bse.iloc[1:], np.sqrt(2 / 5 * np.sum(left**2) / 20), rtol=0.1)
+    assert found.table["note"].str.contains("passing the mean through").any()

@@ -46,6 +46,7 @@ class RandomTerm:
     @property
     def name(self) -> str:
         effects = ["1" if name == "Intercept" else name for name in self.names]
+        effects = effects if "Intercept" in self.names else ["0", *effects]
         shown = " + ".join(effects[:3]) + (" + …" if len(effects) > 3 else "")
         return f"({shown} | {self.group})"
 

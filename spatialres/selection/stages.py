@@ -22,7 +22,7 @@ from spatialres.errors import SpatialResError, check_choice
 from spatialres.fit import Fit
 from spatialres.selection.candidates import Candidate, Candidates
 from spatialres.selection.layout import Layout
-from spatialres.selection.unevenness import screen
+from spatialres.selection.unevenness import collapsed, screen
 
 TEMPORAL_FAMILIES = ("ar1", "arma", "car1")
 
@@ -31,6 +31,7 @@ _LEVEL_OF_ANISOTROPY, _LEVEL_OF_VARIANCE, _LEVEL_OF_SCALE = 0.01, 0.03, 0.02
 _HOPELESS = 100  # In AICc. Dropping strata cannot make that up.
 _SHORT_SERIES = 15  # Shorter ones cannot tell ARMA orders apart.
 _FEW_ROWS = 200  # Nor can fewer rows tell families apart, beside other terms.
+_COLLAPSED = "It gains only by passing the mean through a few rows, whose variance then falls to 0."
 
 
 @dataclass
@@ -131,12 +132,20 @@ class Stages:
             if pvalue < (0.02 if "fitted" in variance else 0.1):
                 extra = best._replace(variance=variance)
                 self._try_extra(extra, best, _LEVEL_OF_VARIANCE / len(tests))
+                self._bar_collapsed([extra])
         if (found := self.candidates.best).variance is not None:
             # Uneven variance can pass for correlation, or hide it.
             rivals = [c for c in self._ranked() if c.variance is None and c.strata == best.strata][
                 :3
             ]
-            self.candidates.add([each._replace(variance=found.variance) for each in rivals], found)
+            uneven = [each._replace(variance=found.variance) for each in rivals]
+            self.candidates.add(uneven, found)
+            self._bar_collapsed(uneven)
+
+    def _bar_collapsed(self, uneven: list[Candidate]) -> None:
+        for each in uneven:
+            if each in self.candidates.fits and collapsed(self.candidates.fits[each]):
+                self.candidates.barred[each] = _COLLAPSED
 
     def _try_extra(self, extra: Candidate, plain: Candidate, level: float) -> None:
         candidates = self.candidates

@@ -35,9 +35,9 @@ def screen(fit: Fit, layout: Layout) -> list[Unevenness]:
     if layout.group_columns and not {BY_SITE, BY_TIME} & set(layout.group_columns):
         names = ", ".join(map(quoted, layout.group_columns))
         function = "factor" if len(layout.group_columns) == 1 else "interaction"
-        groupings.setdefault(
-            f"{function}({names})", np.unique(layout.sites.groups, return_inverse=True)[1]
-        )
+        if names not in groupings:
+            codes = np.unique(layout.sites.groups, return_inverse=True)[1]
+            groupings.setdefault(f"{function}({names})", codes)
     found = [
         Unevenness(f"~ {term}", _between(sizes, codes))
         for term, codes in groupings.items()
@@ -52,6 +52,16 @@ def screen(fit: Fit, layout: Layout) -> list[Unevenness]:
         line = centred * (centred @ sizes) / (centred @ centred) + sizes.mean()
         found.append(Unevenness(f"~ {term}", _explained(sizes, line, 1)))
     return sorted(found, key=lambda each: each.pvalue)
+
+
+def collapsed(fit: Fit) -> bool:
+    """Whether some rows are far quieter than all others, though the mean can pass through them."""
+    rows = fit.estimates.likelihood.rows
+    if (logs := rows.log_deviations(fit.estimates.model)) is None:
+        return False
+    levels = np.unique(logs)
+    quiet = (rows.columns[logs <= top, :-1] for top in levels[:-1][np.diff(levels) > np.log(5)])
+    return any(len(x) - np.linalg.matrix_rank(x) < 2 for x in quiet)
 
 
 def _between(sizes: Floats, codes: Ints) -> float:

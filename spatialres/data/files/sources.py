@@ -44,7 +44,9 @@ def read_workbook(path: Path, options: Options) -> Grid:
 
     def cells(name: str, most: int | None = None) -> list[list[str]]:
         rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=most)
-        return [[_text(cell, options.decimal or ".") for cell in row] for row in rows]
+        columns = map(_without_drift, zip(*rows, strict=True))
+        mark = options.decimal or "."
+        return [[_text(cell, mark) for cell in row] for row in zip(*columns, strict=True)]
 
     names = book.sheet_names
     if options.layer is None and len(names) > 1:  # A sheet of notes has no rows of numbers.
@@ -66,18 +68,27 @@ def _text(cell: Any, mark: str) -> str:
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0").replace(".", mark)
     if isinstance(cell, datetime):
-        return str(cell - _drift(cell.microsecond)).removesuffix(" 00:00:00")
+        return str(cell).removesuffix(" 00:00:00")
     if isinstance(cell, timedelta):
-        cell -= _drift(cell.microseconds)
         hours, rest = divmod(abs(cell), timedelta(hours=1))
         return f"{'-' * (cell.days < 0)}{hours:02}{str(rest).removeprefix('0')}"
     return str(cell).strip()
 
 
-def _drift(microseconds: int) -> timedelta:
+def _without_drift(column: tuple[Any, ...]) -> Sequence[Any]:
     """Times filled down a sheet drift from their whole second by milliseconds."""
-    off = (microseconds + 500_000) % 1_000_000 - 500_000
-    return timedelta(microseconds=off if abs(off) < 50_000 else 0)
+    parts = {
+        k: cell.microsecond if isinstance(cell, datetime) else cell.microseconds
+        for k, cell in enumerate(column)
+        if isinstance(cell, datetime | timedelta)
+    }
+    drifts = {k: (part + 500_000) % 1_000_000 - 500_000 for k, part in parts.items() if part}
+    if not drifts or max(map(abs, drifts.values())) >= 50_000:  # Or they count fractions.
+        return column
+    return [
+        cell - timedelta(microseconds=drifts[k]) if k in drifts else cell
+        for k, cell in enumerate(column)
+    ]
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
