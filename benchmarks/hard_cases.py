@@ -42,6 +42,22 @@ def spherical():
             yield beside(name, seconds, "Exponential", timed(partial(fit, sr.Exponential()), 1)[0])
 
 
+def large_spherical(rows=200_000, side=1500):
+    """The field is drawn exactly, on a lattice that wraps around, with a range of 0.3."""
+    random, steps = np.random.default_rng(1), np.arange(2 * side)
+    steps = np.minimum(steps, 2 * side - steps) / side / 0.3
+    u = np.hypot(steps[:, None], steps).clip(max=1)
+    spectrum = np.sqrt(np.fft.rfft2(1 - 1.5 * u + 0.5 * u**3).real.clip(0))
+    values = np.fft.irfft2(spectrum * np.fft.rfft2(random.standard_normal(u.shape)))
+    east, north = np.divmod(random.choice(side**2, rows, replace=False), side)
+    y = values[east, north] + 0.5 * random.standard_normal(rows)
+    data = pd.DataFrame({"east": east / side, "north": north / side, "y": y})
+    fit = partial(sr.gls, "y ~ 1", data, **XY)
+    seconds, found = timed(partial(fit, sr.Spherical()), 1)
+    name = f"Spherical, {rows:,} rows: range {found.correlation.range:.4f}"
+    yield beside(name, seconds, "Exponential", timed(partial(fit, sr.Exponential()), 1)[0])
+
+
 def trial(varieties):
     random = np.random.default_rng(varieties)
     data = pd.DataFrame(dict(zip(XY["coords"], divmod(np.arange(3 * varieties), 50), strict=True)))
@@ -77,5 +93,6 @@ def envelopes():
 
 if __name__ == "__main__":
     os.environ["SPATIALRES_THREADS"] = "1"
-    rows = [row for job in (spherical, many_levels, orders, envelopes) for row in job()]
+    jobs = spherical, large_spherical, many_levels, orders, envelopes
+    rows = [row for job in jobs for row in job()]
     show("Hard cases", rows, ["work", "time", "beside", "ratio"])

@@ -121,7 +121,8 @@ class Sites:
     @cached_property
     def dimensions(self) -> int:
         """How many dimensions the sites really span: 1 for a straight transect on a map."""
-        centred = self.local_points - self.local_points.mean(axis=0)
+        axes = np.ascontiguousarray(self.local_points.T)
+        centred = (axes - axes.mean(axis=1, keepdims=True)).T
         spread = np.linalg.svd(centred, compute_uv=False) / np.sqrt(len(self))
         return max(int((spread > self.rounding).sum()), 1)
 
@@ -305,4 +306,6 @@ def find_time(frame: pd.DataFrame, where: Where, groups: Ints) -> tuple[pd.Serie
         index = as_times(frame.index.to_series())
         if index.dtype.kind in "mM":
             return index, "index"
+    if not groups.any():
+        return pd.Series(np.arange(len(groups), dtype=float)), "position"
     return pd.Series(groups).groupby(groups).cumcount().astype(float), "position"
