@@ -4,7 +4,7 @@ Usage: python benchmarks/vecchia_accuracy.py ROWS [--seeds N] [--families NAME .
 
 The field is simulated exactly, with a nugget of 0.2. At 20,000 rows one exact likelihood takes
 half a minute, so `--local` replaces the exact search by one Newton step from the default fit.
-Beyond the reach of dense algebra, `--wide` simulates by neighbours and fits anew on the third plan.
+Beyond the reach of dense algebra, `--wide` simulates by neighbours and fits anew on the widest plan.
 """
 
 import argparse
@@ -68,7 +68,7 @@ def main():
             seconds, fit = timed(lambda d=data, f=family: sr.gls("y ~ x + east", d, f(), **XY), 1)
             exact = fit
             if options.wide:
-                exact = fit.refit(neighbors=NEIGHBORHOODS[2])
+                exact = fit.refit(neighbors=NEIGHBORHOODS[-1])
             elif fit.solver != "exact":
                 exact = exact_nearby(fit) if options.local else fit.refit(solver="exact")
             shift = np.abs((fit.params - exact.params) / exact.bse).max()

@@ -19,6 +19,7 @@ Function = Callable[[Floats], float]
 _SLOPE_STEP, _CURVE_STEP = 2e-4, 2e-2
 _LONGEST_STEP = 1.0  # Short enough to stay in the basin where the descent began.
 _MOST_STEPS = 150
+_STIFF = 1500  # From this curvature on, a log is known to under 3%.
 
 
 class Minimum(NamedTuple):
@@ -207,6 +208,28 @@ def descend(
         )
         x, value, gradient, fresh = moved, lower, new_gradient, False
     return Minimum(x, value, hessian, converged)
+
+
+def descend_ridge(f: Function, start: Minimum, box: Floats, tolerance: float) -> Minimum:
+    """Newton's steps from a like function's minimum, in the directions where that was vague."""
+    bends, directions = np.linalg.eigh(start.hessian)
+    x, ridge, bends = start.x, directions[:, bends < _STIFF], bends[bends < _STIFF]
+
+    def along(t: Floats) -> float:
+        return f(np.clip(x + ridge @ t, *box))
+
+    for _ in range(_MOST_STEPS):
+        zero, free, value = 0 * bends, np.outer([-np.inf, np.inf], bends), f(x)
+        gradient = _gradient(along, zero, value, np.diag(bends), free)
+        step = _newton_step(zero, gradient, np.diag(bends), free)
+        if (promised := -float(gradient @ step)) <= 2 * tolerance:
+            break
+        step = _line_search(along, zero, value, step, promised, free)[0]
+        x = np.clip(x + ridge @ step, *box)
+        # What a short step leaves is a small part of itself.
+        if np.abs(step).max() < 0.2 or value - f(x) < tolerance:
+            break
+    return start._replace(x=x, value=f(x))
 
 
 def _within_basin(x: Floats, value: float, known: Minimum) -> bool:

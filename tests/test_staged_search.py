@@ -82,3 +82,13 @@ def test_an_approximate_fit_is_ranked_beside_an_exact_one_on_its_exact_likelihoo
     matrix = plain.matrix(plain.points(data), "Exponential", *rough.correlation.parameters.values())
     ranked = sr.compare(exact, rough)["llf"]
     assert ranked.iloc[1] == pytest.approx(plain.gls(*plain.design(data), matrix).llf)
+
+
+def test_many_rows_are_refined_along_the_ridge_alone(monkeypatch):
+    exact = sr.gls("y ~ x + east", plain.field(1200, nugget=0.6), sr.Exponential(), **XY)
+    monkeypatch.setattr(settling, "_MODERATE_ROWS", 0)
+    monkeypatch.setattr(settling, "_SETTLED_SHIFT", 0.01)
+    monkeypatch.setattr("spatialres.optimize._STIFF", 20)
+    found = exact.refit(solver="vecchia")
+    assert found.estimates.optimum.neighborhood.near > 16 and found.converged
+    assert_allclose(found.bse, exact.bse, rtol=0.02)

@@ -51,7 +51,8 @@ def maximize(
     """
     template = space.template
     if not space.size:
-        return _optimum(likelihood.workable(template), space, template, [])
+        held = likelihood.workable(template)
+        return Optimum(template, held.solve(template), held.solver.neighborhood, template)
     if isinstance(likelihood, Laplace):
         return _under_link(likelihood, space, known, rivalled)
     first, *middle = stages = leading(likelihood, template)
@@ -164,15 +165,10 @@ def refine(
     # Of ends that are as high as each other, one that converged vouches for all.
     converged = any(end.converged for end in proper if end.value < best.value + 1e-3)
     best = best._replace(x=space.tidy(f, best.x, max(precision, 1e-7)), converged=converged)
-    return _optimum(likelihood, space, planned, [best, *others])
-
-
-def _optimum(
-    likelihood: Likelihood, space: ParameterSpace, planned: CovarianceModel, maxima: list[Minimum]
-) -> Optimum:
-    model = space.build(maxima[0].x) if maxima else space.template
-    solution, neighborhood = likelihood.solve(model), likelihood.solver.neighborhood
-    return Optimum(model, solution, neighborhood, planned, tuple(maxima))
+    last: Any = getattr(f, "value", f)  # Which may still hold the evaluation there.
+    solution = likelihood.least_squares(last.evaluation(best.x))
+    neighborhood = likelihood.solver.neighborhood
+    return Optimum(space.build(best.x), solution, neighborhood, planned, (best, *others))
 
 
 def _follow(space: ParameterSpace, f: Function, end: Minimum, precision: float) -> Minimum:

@@ -8,9 +8,9 @@ from spatialres.covariance.parameters import ParameterSpace
 from spatialres.estimation.guided_scan import ROUGHLY, guided_rivals
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
-from spatialres.estimation.objective import objective
+from spatialres.estimation.objective import Objective, objective
 from spatialres.estimation.search import Optimum, leading, refine, tolerance
-from spatialres.optimize import contenders, descend
+from spatialres.optimize import contenders, descend, descend_ridge
 from spatialres.solvers.mesh import humps
 from spatialres.solvers.plan import NEIGHBORHOODS, Neighborhood
 
@@ -111,6 +111,11 @@ def widened(
         ends = [descend(f, e.x, space.box, tolerance(wider, model), e.hessian) for e in leaders]
         ends += [end for end in found if not any(end is leader for leader in leaders)]
         return refine(wider, space, model, ends, f, moved=False, rivalled=False)
+    dear = len(likelihood.rows) > _MODERATE_ROWS and neighbors in NEIGHBORHOODS[2:]
+    if dear and space.size and isinstance(f := objective(wider, space), Objective):
+        # Each direction costs a pass, and those that are well known move no standard error.
+        end = descend_ridge(f, current.maxima[0], space.box, 0.01)
+        return refine(wider, space, model, [end], f, moved=False, rivalled=False)
     # Most of a plan's error is in the range, so a step without it would show little.
     if space.size and (wider.cost <= SEARCHABLE or (neighbors and not neighbors.corrected)):
         guide = objective(leading(wider, model)[-2:][0], space)
