@@ -4,7 +4,7 @@ Usage: python benchmarks/vecchia_accuracy.py ROWS [--seeds N] [--families NAME .
 
 The field is simulated exactly, with a nugget of 0.2. At 20,000 rows one exact likelihood takes
 half a minute, so `--local` replaces the exact search by one Newton step from the default fit.
-Beyond the reach of dense algebra, `--wide` simulates by neighbours and fits anew on the widest plan.
+Beyond the reach of dense algebra, `--wide` simulates by neighbours and refits on the widest plan.
 """
 
 import argparse

@@ -301,6 +301,15 @@ def test_a_start_from_a_few_rows_leads_to_the_dense_fit(monkeypatch):
     assert_allclose(found.bse, exact.bse, rtol=0.05)
 
 
+def test_a_few_rows_without_an_event_do_not_stop_the_fit(monkeypatch):
+    monkeypatch.setattr("spatialres.estimation.laplace._FEWEST_DRAWN", 10)
+    monkeypatch.setattr("spatialres.estimation.laplace._DRAWN_SHARE", 0)
+    data = survey(500).assign(y=lambda d: d["y"] * (d["y"] > 12))
+    given = "y ~ 1", data.assign(y=data["y"] > 0), sr.Exponential(0.2)
+    found, exact = (sr.glm(*given, family="binomial", solver=s, **XY) for s in ("vecchia", "exact"))
+    assert found.sigma == pytest.approx(exact.sigma, rel=0.05)
+
+
 def test_many_coefficients_on_neighbours_have_the_dense_errors():
     data = survey(600, scale=0.5).assign(level=lambda d: d["t"] % 25)
     exact = sr.glm("y ~ x + factor(level)", data, sr.Exponential(nugget=0), family="poisson", **XY)

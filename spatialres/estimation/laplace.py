@@ -192,7 +192,7 @@ class Laplace(Likelihood):
         taylor = self.family.around(eta, _size(model))
         working, noise = self._pseudo(eta, taylor), 1 / taylor.weight
         columns, (solved, diagonal) = working.rows.columns, working.precision(model)
-        variances = np.maximum(1 - diagonal * noise, 0) * noise
+        variances = np.maximum(1 + 1e-12 - diagonal * noise, 0) * noise  # Rounding must not give 0.
         shift = -taylor.skew * variances / 2
         try:
             x = solved[:, :-1].T

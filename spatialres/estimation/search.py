@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from spatialres.arrays import Floats
 from spatialres.covariance.model import CovarianceModel
 from spatialres.covariance.parameters import ParameterSpace
-from spatialres.errors import SpatialResError
+from spatialres.errors import SingularError, SpatialResError
 from spatialres.estimation.guided_scan import guided_rivals
 from spatialres.estimation.laplace import Laplace
 from spatialres.estimation.least_squares import LeastSquares
@@ -75,38 +79,77 @@ def maximize(
 def _under_link(
     likelihood: Laplace, space: ParameterSpace, known: Known, rivalled: bool
 ) -> Optimum:
-    """The global search runs on the pseudo-data of one mode, at a tenth of the cost."""
     template, centre = space.template, space.scatter(np.full(space.size, 0.5))
     cheapest: Any = leading(likelihood, template)[0]
-    drawn = cheapest.subsample(template)
-    first: Any = (drawn or cheapest).workable(space.build(centre))
-    if drawn is None and first.cost >= likelihood.cost:
+    start = _from_few_rows(cheapest, space, known)
+    first: Any = cheapest.workable(space.build(centre if start is None else start))
+    if first.cost >= likelihood.cost:
         likelihood = first = first if likelihood.solver.neighborhood else likelihood
-    f, starts = objective(first, space), [centre]
-    if space.multimodal:
-        guide = objective(leading(first.working(space.build(centre)), template)[0], space)
-        space.check(guide)
-        quick = None if known is None else space.shortcut(guide, known)
-        ends = space.descend_from(guide, quick, 1e-2) if quick else space.explore(guide, 1e-2)
-        # Pseudo-data understate a variance, and at 0 it would stay.
-        starts = [end.x + 0.1 * (centre - end.x).clip(-3, 3) for end in contenders(ends, 1.5, 3)]
-    moved = first is not likelihood
+    f, moved = _guarded(first, space), first is not likelihood
     precision = 0.05 if moved else tolerance(likelihood, template)
-    found = space.descend_from(f, sorted(starts, key=f), precision)
-    best = min(found, key=lambda end: end.value)
-    if space.multimodal and (best.value == np.inf or space.build(best.x).own_variance < 1e-2):
-        found = space.descend_from(f, [centre], precision, found)
-    if drawn is not None:
-        start = min(found, key=lambda end: end.value).x
-        second = cheapest.workable(space.build(start))
-        if cheapest is likelihood or second.cost >= likelihood.cost:
-            likelihood, moved = second, False
-        f, precision = objective(second, space), 0.05 if moved else tolerance(second, template)
+    if start is None:
+        found = _from_pseudo_data(first, f, space, known, precision)
+    else:
         found = space.descend_from(f, [start], precision)
     hurried = known is not None and space.kinked
     scanned = rivalled and not hurried and likelihood.cost < _SCANNABLE
     optimum = refine(likelihood, space, template, found, f, moved, scanned)
     return optimum._replace(thorough=not hurried)
+
+
+def _from_pseudo_data(
+    likelihood: Laplace, f: Function, space: ParameterSpace, known: Known, precision: float
+) -> list[Minimum]:
+    """The global search runs on the pseudo-data of one mode, at a tenth of the cost."""
+    starts = [centre := space.scatter(np.full(space.size, 0.5))]
+    if space.multimodal:
+        working = likelihood.working(space.build(centre))
+        guide = objective(leading(working, space.template)[0], space)
+        space.check(guide)
+        quick = None if known is None else space.shortcut(guide, known)
+        ends = space.descend_from(guide, quick, 1e-2) if quick else space.explore(guide, 1e-2)
+        starts = [_off_zero(space, end.x) for end in contenders(ends, 1.5, 3)]
+    found = space.descend_from(f, sorted(starts, key=f), precision)
+    best = min(found, key=lambda end: end.value)
+    lost = best.value == np.inf or not best.converged or space.build(best.x).own_variance < 1e-2
+    if space.multimodal and lost:
+        found = space.descend_from(f, [centre], precision, found)
+    return [end for end in found if end.converged and end.value < np.inf] or found
+
+
+def _guarded(likelihood: Laplace, space: ParameterSpace) -> Function:
+    """The objective, whose descents end where they run off towards a false maximum."""
+    f: Any = objective(likelihood, space)
+
+    @cache
+    def gradient(key: bytes) -> Floats:
+        x = np.frombuffer(key)
+        with suppress(SingularError):
+            if not likelihood.objection(space.build(x)):
+                return f.gradient(x)
+        return x * np.nan
+
+    return replace(f, gradient=lambda x: gradient(x.tobytes()))
+
+
+def _from_few_rows(likelihood: Laplace, space: ParameterSpace, known: Known) -> Floats | None:
+    """A start from a sample of many rows, if that shows the field beyond doubt."""
+    with suppress(SpatialResError):  # The whole data will say what is wrong, if anything is.
+        if (drawn := likelihood.subsample(space.template)) is None:
+            return None
+        few: Any = drawn.workable(space.build(space.scatter(np.full(space.size, 0.5))))
+        found = _from_pseudo_data(few, _guarded(few, space), space, known, 0.05)
+        best = min(found, key=lambda end: end.value)
+        model = space.build(best.x)
+        without = few.evaluate(replace(model, latent=model.latent.holding(sigma=0.0)))
+        if few.value(without) - best.value > 20 and not few.objection(model):
+            return _off_zero(space, best.x)
+    return None
+
+
+def _off_zero(space: ParameterSpace, x: Floats) -> Floats:
+    """A rough search may understate a variance, and at 0 it would stay."""
+    return x + 0.1 * (space.scatter(np.full(space.size, 0.5)) - x).clip(-3, 3)
 
 
 def leading(likelihood: Likelihood, model: CovarianceModel) -> list[Likelihood]:
