@@ -1,6 +1,7 @@
 """Counts, presence and amounts: against glmmTMB, and against Laplace's formula written out."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -308,6 +309,16 @@ def test_a_few_rows_without_an_event_do_not_stop_the_fit(monkeypatch):
     given = "y ~ 1", data.assign(y=data["y"] > 0), sr.Exponential(0.2)
     found, exact = (sr.glm(*given, family="binomial", solver=s, **XY) for s in ("vecchia", "exact"))
     assert found.sigma == pytest.approx(exact.sigma, rel=0.05)
+
+
+def test_a_plan_takes_a_latent_variance_of_0():
+    data = survey(300)
+    given = sr.glm(
+        "y ~ x", data, sr.Exponential(0.2, 0), sigma=1, family="poisson", neighbors=8, **XY
+    )
+    likelihood, model = given.estimates.likelihood, given.estimates.model
+    without = likelihood.evaluate(replace(model, latent=model.latent.holding(sigma=0.0)))
+    assert without.llf == pytest.approx(sr.glm("y ~ x", data, family="poisson").llf, abs=0.05)
 
 
 def test_many_coefficients_on_neighbours_have_the_dense_errors():

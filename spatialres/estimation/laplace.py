@@ -210,7 +210,7 @@ class Laplace(Likelihood):
         """The last of Newton's steps, and whether they came to rest."""
         on_plan = self.solver.neighborhood is not None
         start, pull, earlier = self.family.start, self.family.pull, list[Step]()
-        for taken in range(_MOST_STEPS):
+        for taken in range(_MOST_STEPS // 2 if on_plan else _MOST_STEPS):
             found = self.newton(model, eta)
             size = np.abs(found.step).max()
             if not size > (5e-4 if on_plan else 1e-5):
@@ -234,6 +234,7 @@ class Laplace(Likelihood):
             return self.memory["mode"]
         last, rested = self.iterate(model, self.memory.get("eta", self.family.start))
         if not rested or self._overwhelmed(last) > _MOST_OVERWHELMED:
+            self.memory["failures"] = self.memory.get("failures", 0) + 1
             raise SingularError(_TOO_NARROW if self._overwhelmed(last) else FALSE_MAXIMUM)
         columns, taylor, dual = last.working.rows.columns, last.taylor, last.dual
         residuals = columns[:, -1] - columns[:, :-1] @ last.beta

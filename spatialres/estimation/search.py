@@ -15,7 +15,7 @@ from spatialres.covariance.model import CovarianceModel
 from spatialres.covariance.parameters import ParameterSpace
 from spatialres.errors import SingularError, SpatialResError
 from spatialres.estimation.guided_scan import guided_rivals
-from spatialres.estimation.laplace import Laplace
+from spatialres.estimation.laplace import FALSE_MAXIMUM, Laplace
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
@@ -87,10 +87,8 @@ def _under_link(
         likelihood = first = first if likelihood.solver.neighborhood else likelihood
     f, moved = _guarded(first, space), first is not likelihood
     precision = 0.05 if moved else tolerance(likelihood, template)
-    if start is None:
-        found = _from_pseudo_data(first, f, space, known, precision)
-    else:
-        found = space.descend_from(f, [start], precision)
+    found = [] if start is None else _kept(f, space.descend_from(f, [start], precision))
+    found = found or _from_pseudo_data(first, f, space, known, precision)
     hurried = known is not None and space.kinked
     scanned = rivalled and not hurried and likelihood.cost < _SCANNABLE
     optimum = refine(likelihood, space, template, found, f, moved, scanned)
@@ -109,24 +107,36 @@ def _from_pseudo_data(
         quick = None if known is None else space.shortcut(guide, known)
         ends = space.descend_from(guide, quick, 1e-2) if quick else space.explore(guide, 1e-2)
         starts = [_off_zero(space, end.x) for end in contenders(ends, 1.5, 3)]
-    found = space.descend_from(f, sorted(starts, key=f), precision)
-    best = min(found, key=lambda end: end.value)
-    lost = best.value == np.inf or not best.converged or space.build(best.x).own_variance < 1e-2
-    if space.multimodal and lost:
-        found = space.descend_from(f, [centre], precision, found)
-    return [end for end in found if end.converged and end.value < np.inf] or found
+    found = _kept(f, space.descend_from(f, sorted(starts, key=f), precision))
+    best = min(found, key=lambda end: end.value, default=None)
+    if space.multimodal and (best is None or space.build(best.x).own_variance < 1e-2):
+        found = _kept(f, space.descend_from(f, [centre], precision, found))
+    if not found:
+        raise SpatialResError(FALSE_MAXIMUM)
+    return found
+
+
+def _kept(f: Any, found: list[Minimum]) -> list[Minimum]:
+    """The ends that did not run off."""
+    reached = [end for end in found if end.value < np.inf]
+    return [end for end in reached if end.converged or not np.isnan(f.gradient(end.x)).any()]
 
 
 def _guarded(likelihood: Laplace, space: ParameterSpace) -> Function:
     """The objective, whose descents end where they run off towards a false maximum."""
     f: Any = objective(likelihood, space)
+    setbacks = 0
 
     @cache
     def gradient(key: bytes) -> Floats:
+        nonlocal setbacks
         x = np.frombuffer(key)
+        # Steps in a row that had to back away from where no mode is found.
+        setbacks = setbacks + 1 if likelihood.memory.pop("failures", 0) else 0
         with suppress(SingularError):
-            if not likelihood.objection(space.build(x)):
+            if setbacks < 3 and not likelihood.objection(space.build(x)):
                 return f.gradient(x)
+        setbacks = 0
         return x * np.nan
 
     return replace(f, gradient=lambda x: gradient(x.tobytes()))
