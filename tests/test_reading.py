@@ -102,6 +102,10 @@ def test_a_note_with_a_word_for_each_column_does_not_outvote_one_row(read):
     assert frame.to_dict("list") == {"a": [1], "b": [2.5], "c": [3], "d": [4]}
 
 
+def test_one_row_with_another_separator_in_its_text(read):
+    assert read("word,x,y\na;b,859,0.965\n")[0].iloc[0].tolist() == ["a;b", 859, 0.965]
+
+
 def test_a_mark_within_text_is_no_separator(read):
     frame, _ = read("x,y,species\n1,2,oak;ash\n2,3,elm;ash\n4,5,oak;elm\n")
     assert frame["y"].tolist() == [2, 3, 5]

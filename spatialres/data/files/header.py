@@ -73,7 +73,8 @@ def find_header(rows: Rows, width: int, options: Options, name: str) -> Header:
         return not (cell in marks or is_value(cell) or _NO_VALUE.fullmatch(cell))
 
     full = [row for row in table.values() if len(row) == width]
-    columns = list(zip(*full[len(full) // 3 :], strict=True))
+    lower = full[len(full) // 3 :] if len(full) > 2 else full[-1:]  # Below any header.
+    columns = list(zip(*lower, strict=True))
     used = [k for k, cells in enumerate(columns) if any(cells)]
     numeric = [k for k in used if sum(map(is_value, columns[k])) > sum(map(is_word, columns[k]))]
 
