@@ -1,0 +1,240 @@
+"""Random studies whose response is drawn from the model that is then fitted to them.
+
+`draw(seed)` picks one entry from each of the tables below. A new structure, random term, variance
+or family joins every property test by adding one entry to its table. The truth is drawn from dense
+matrices that are built from the definitions, and never by the package.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import models
+import numpy as np
+import pandas as pd
+from scipy import special
+
+import spatialres as sr
+
+CRS, CORNER, SIDE = 32632, (500_000.0, 5_600_000.0), 2000.0  # The area, in metres.
+STATIONS, TIMES = 18, 7
+
+
+class TrueValues:
+    """Draws each parameter of a structure."""
+
+    def __init__(self, random):
+        self.random = random
+
+    def between(self, low, high):
+        return float(self.random.uniform(low, high))
+
+    def range(self, low=0.1, high=0.4):
+        return SIDE * self.between(low, high)
+
+    def nugget(self):
+        return self.between(0.1, 0.4)
+
+    def shares(self):
+        share = self.between(0.3, 0.7)
+        return [share, 1 - share]
+
+
+class NoNugget(TrueValues):
+    """For a family whose own noise cannot be told from a nugget."""
+
+    def nugget(self):
+        return 0.0
+
+
+class FreeValues:
+    """Leaves each parameter of a structure to be estimated."""
+
+    def between(self, *limits):
+        return None
+
+    range = nugget = shares = between
+
+
+class Structure(NamedTuple):
+    """`build` takes `TrueValues` or `FreeValues`. Where stations are `revisited`, all their rows
+    share one place; otherwise each row has its own."""
+
+    build: Callable
+    revisited: bool = False
+
+
+CORRELATIONS = {
+    "none": Structure(lambda v: None),
+    "exponential": Structure(lambda v: sr.Exponential(v.range(), v.nugget())),
+    "spherical": Structure(lambda v: sr.Spherical(v.range(0.2, 0.7), v.nugget())),
+    "gaussian by region": Structure(lambda v: sr.Gaussian(v.range(), v.nugget(), within="region")),
+    "ar1": Structure(lambda v: sr.AR1(v.between(0.2, 0.8), within="station"), revisited=True),
+    "car1": Structure(lambda v: sr.CAR1(v.between(0.2, 0.8), within="station"), revisited=True),
+    "arma": Structure(
+        lambda v: sr.ARMA(ar=[v.between(0.3, 0.7)], ma=[v.between(0.1, 0.5)], within="station"),
+        revisited=True,
+    ),
+    "two scales": Structure(
+        lambda v: sr.Sum(
+            sr.Exponential(v.range(0.3, 0.6)),
+            sr.Gaussian(v.range(0.05, 0.15)),
+            nugget=v.nugget(),
+            shares=v.shares(),
+        )
+    ),
+    "space by time": Structure(
+        lambda v: sr.Product(
+            sr.Exponential(v.range()), sr.AR1(v.between(0.2, 0.8)), nugget=v.nugget()
+        ),
+        revisited=True,
+    ),
+    "space and time": Structure(
+        lambda v: sr.Sum(
+            sr.Exponential(v.range(), within="t"),
+            sr.AR1(v.between(0.3, 0.8), within="station"),
+            nugget=v.nugget(),
+            shares=v.shares(),
+        ),
+        revisited=True,
+    ),
+}
+
+# For each term: its grouping columns, its columns of Z, and their effects' standard deviations.
+RANDOM_TERMS = {
+    "": [],
+    "(1 | observer)": [(["observer"], ["1"], [0.8])],
+    "(1 | station)": [(["station"], ["1"], [0.8])],
+    "(x | observer)": [(["observer"], ["1", "x"], [0.9, 0.6])],
+    "(1 | station) + (1 | observer)": [(["station"], ["1"], [0.7]), (["observer"], ["1"], [0.7])],
+}
+
+
+class Variance(NamedTuple):
+    options: dict  # For `gls`.
+    deviations: Callable  # Each row's standard deviation over σ.
+
+
+VARIANCES = {
+    "even": Variance({}, lambda data: np.ones(len(data))),
+    "by level": Variance({"variance": "~ f"}, lambda data: np.where(data["f"] == "b", 1.8, 1.0)),
+    "by covariate": Variance({"variance": "~ x"}, lambda data: np.exp(0.3 * data["x"])),
+    "weights": Variance({"weights": "w"}, lambda data: data["w"] ** -0.5),
+}
+
+
+class Family(NamedTuple):
+    name: str | None  # For `glm`; None is `gls`.
+    respond: Callable  # The response, from a generator, the linear predictor and the rows.
+    left: str = "y"
+    offset: str = ""
+    has_nugget: bool = True
+
+
+FAMILIES = {
+    "gaussian": Family(None, lambda random, eta, data: eta),
+    "poisson": Family(
+        "poisson",
+        lambda random, eta, data: random.poisson(data["w"] * np.exp(eta)),
+        offset="offset(log(w))",
+    ),
+    "negative binomial": Family(
+        "negative_binomial",
+        lambda random, eta, data: random.poisson(np.exp(eta) * random.gamma(4, 1 / 4, len(eta))),
+        has_nugget=False,
+    ),
+    "gamma": Family(
+        "gamma",
+        lambda random, eta, data: np.exp(eta) * random.gamma(5, 1 / 5, len(eta)),
+        has_nugget=False,
+    ),
+    "binomial": Family(
+        "binomial",
+        lambda random, eta, data: random.binomial(data["trials"], special.expit(eta - 1)),
+        left="cbind(y, trials - y)",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class RandomStudy:
+    """`new` has further rows of the same draw, with their response. Both tables have the true
+    `population` mean and the true `eta`, which adds every latent term, on the link's scale."""
+
+    name: str
+    formula: str
+    data: pd.DataFrame
+    new: pd.DataFrame
+    correlation: object  # With its parameters free.
+    truth: object  # The same, held at the values that gave the data.
+    sigma: float
+    family: str | None
+    options: dict  # The site keywords, and any variance or weights.
+
+    def fit(self, **changes):
+        """The model that gave the data, with any arguments changed."""
+        arguments = {"formula": self.formula, "data": self.data, "correlation": self.correlation}
+        arguments |= self.options | changes
+        return sr.glm(**arguments, family=self.family) if self.family else sr.gls(**arguments)
+
+
+def layout(random, rows, *, revisited):
+    """Stations in regions, visited at some times by some observers."""
+    stations = max(STATIONS, -(-rows // (TIMES - 1)))
+    station, t = np.divmod(random.permutation(stations * TIMES)[:rows], TIMES)
+    places = random.random((stations, 2))[station] if revisited else random.random((rows, 2))
+    data = pd.DataFrame(CORNER + SIDE * places, columns=["east", "north"])
+    return data.assign(
+        station=station,
+        region=station % 3,
+        t=t,
+        observer=random.permutation(np.resize(np.arange(10), rows)),
+        f=random.permutation(np.resize(list("abc"), rows)),
+        x=random.normal(size=rows),
+        w=random.uniform(0.5, 3, rows),
+        trials=random.integers(4, 13, rows),
+    )
+
+
+def draw(seed, *, correlation=None, terms=None, variance=None, family=None, rows=100, new=10):
+    """A study of `rows` rows. Each keyword names an entry of its table; the seed picks the rest."""
+    random = np.random.default_rng(seed)
+
+    def chosen(given, names):
+        drawn = names[random.integers(len(names))]
+        return drawn if given is None else given
+
+    correlation = chosen(correlation, list(CORRELATIONS))
+    terms = chosen(terms, ["", *RANDOM_TERMS])
+    # Half of all studies are for `gls`, and only those have uneven variance.
+    families = ["gaussian"] * (len(FAMILIES) - 2) + list(FAMILIES)
+    family = chosen(family, families if variance in (None, "even") else ["gaussian"])
+    variance = chosen(variance, list(VARIANCES) if family == "gaussian" else ["even"])
+    structure, response = CORRELATIONS[correlation], FAMILIES[family]
+
+    data = layout(random, rows + new, revisited=structure.revisited)
+    truth = structure.build((TrueValues if response.has_nugget else NoNugget)(random))
+    sigma = 0.0 if response.name and truth is None else float(random.uniform(0.5, 0.9))
+    matrix = models.correlation_matrix(truth, data)
+    root = np.linalg.cholesky(matrix + 1e-10 * np.eye(len(data)))
+    deviations = sigma * np.asarray(VARIANCES[variance].deviations(data))
+    data["population"] = 1 + 0.5 * data["x"] + data["f"].map({"a": 0.0, "b": 0.4, "c": -0.3})
+    data["eta"] = data["population"] + deviations * (root @ random.normal(size=len(data)))
+    for groups, columns, sizes in RANDOM_TERMS[terms]:
+        level = data.groupby(groups).ngroup().to_numpy()
+        effects = random.normal(size=(level.max() + 1, len(columns))) * sizes
+        data["eta"] += np.sum(data.assign(**{"1": 1.0})[columns].to_numpy() * effects[level], 1)
+    data["y"] = response.respond(random, data["eta"].to_numpy(), data)
+
+    return RandomStudy(
+        name=", ".join(filter(None, [f"seed {seed}", family, correlation, terms, variance])),
+        formula=" + ".join(filter(None, [f"{response.left} ~ x + f", response.offset, terms])),
+        data=data[:rows],
+        new=data[rows:],
+        correlation=structure.build(FreeValues()),
+        truth=truth,
+        sigma=sigma,
+        family=response.name,
+        options={"coords": ["east", "north"], "crs": CRS, "time": "t"}
+        | VARIANCES[variance].options,
+    )
