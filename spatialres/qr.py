@@ -9,12 +9,13 @@ _CHUNK, _WIDE = 4096, 40
 
 
 def r_factor(columns: Floats) -> Floats:
-    """R of the QR factorisation. Long matrices go in cache-sized parts."""
+    """R of the QR factorisation, as a square matrix. Long matrices go in cache-sized parts."""
     rows, width = columns.shape
     if rows > 2 * (chunk := max(_CHUNK, 16 * width)):
         parts = [r_factor(columns[top : top + chunk]) for top in range(0, rows, chunk)]
         return r_factor(np.concatenate(parts))
-    return np.triu(lapack.dgeqrf(columns, lwork=32 * width)[0][:width])
+    upper = np.triu(lapack.dgeqrf(columns, lwork=32 * width)[0][:width])
+    return upper if rows >= width else np.pad(upper, ((0, width - rows), (0, 0)))
 
 
 def quick_r_factor(columns: Floats) -> Floats:

@@ -245,6 +245,15 @@ class CAR1(TemporalCorrelation):
             rate = None if self.phi is None else -np.log(self.phi) if self.phi else np.inf
             object.__setattr__(self, "rate", rate)
 
+    def adapted(self, observations: Observations) -> Self:
+        if self.sites(observations).ordered_by_chance:
+            raise SpatialResError(
+                "CAR1 is an autoregression in continuous time, and not a conditional one among "
+                "neighbours. These rows have places but no times. For correlation in space use "
+                "Exponential or another spatial structure; for a series, name its times with time=."
+            )
+        return super().adapted(observations)
+
     @property
     def practical_range(self) -> float:
         """The time over which the correlation falls to 0.05."""
@@ -260,7 +269,7 @@ class CAR1(TemporalCorrelation):
         return "day" if sites.clock.dated else None
 
     def _support(self, observations: Observations, sites: Sites) -> Support:
-        return Support(sites.groups, sites.clock.elapsed[:, None])
+        return Support(sites.groups, sites.clock.rounded[:, None])
 
     def dynamics(self, gaps: Floats) -> Dynamics:
         decay = (min(self.rate or 0.0, 1e100) * gaps)[:, None, None]

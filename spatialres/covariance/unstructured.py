@@ -18,7 +18,7 @@ from spatialres.covariance.parameters import (
     correlation_root,
     next_to_singular,
 )
-from spatialres.data.sites.groups import positions, spelling
+from spatialres.data.sites.levels import positions, spelling
 from spatialres.data.sites.observations import Observations
 from spatialres.data.sites.sites import Sites, Where
 from spatialres.data.sites.targets import NewRows

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spatialres.data.sites.coordinates import shapes_of
-from spatialres.data.sites.crs import parse_crs
+from spatialres.data.sites.coordinates import shapes_of, with_crs
+from spatialres.data.sites.crs import is_planar, parse_crs
 from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.globe import laid_flat, side_by_side
+from spatialres.data.sites.longitudes import full_turn
 from spatialres.display import number
 from spatialres.errors import SpatialResError, TooLargeError
 
 if TYPE_CHECKING:
-    from geopandas import GeoDataFrame
+    from geopandas import GeoDataFrame, GeoSeries
 
 _MOST_CELLS = 5_000_000  # Each is a shapely point of about 250 bytes.
 _MOST_TESTED = 50_000_000  # Cells of the bounding box.
@@ -59,29 +61,31 @@ def grid(area: Any, cell: float | Sequence[float], *, crs: Any = None) -> GeoDat
 
 
 def read_area(area: Any, crs: Any = None) -> tuple[Any, Any]:
-    """An area as one polygon or multipolygon, and its CRS."""
+    """An area as one polygon or multipolygon, and its CRS. One across 180° runs past it."""
     import shapely
 
-    shapes, own = _shapes(area)
-    system = None if isinstance(crs, str) and crs.lower() == "planar" else parse_crs(crs)
-    if system is not None and own is not None and not own.equals(system, True):
-        raise SpatialResError(
-            f"The area's CRS is {own.name!r}, but crs says {system.name!r}. Leave crs out, or "
-            "reproject the area first."
-        )
+    layer = with_crs(_shapes(area, crs), crs, "area")
+    shapes, turn = np.array(layer.to_numpy(), dtype=object), full_turn(layer.crs)
     shapes = shapes[~(shapely.is_missing(shapes) | shapely.is_empty(shapes))]
     filled = shapely.get_dimensions(shapes) == 2
-    if not len(shapes) or not np.isfinite(bounds := shapely.total_bounds(shapes)).all():
+    if not len(shapes) or not np.isfinite(shapely.total_bounds(shapes)).all():
         raise SpatialResError("The area has no geometry, or one that is infinite.")
     if filled.any() and not filled.all():
         raise SpatialResError("The area mixes polygons with points or lines. Keep one kind.")
-    shape = shapely.union_all(shapely.make_valid(shapes)) if filled.any() else shapely.box(*bounds)
+    if turn is not None:
+        shapes = laid_flat(shapes, turn) if filled.any() else shapes
+        shapes = np.array([side_by_side(shapely.geometrycollections(shapes), turn)])
+    if filled.any():
+        shape = shapely.union_all(shapely.make_valid(shapely.get_parts(shapes)))
+    else:
+        shape = shapely.box(*shapely.total_bounds(shapes))
     if not shape.area:
         raise SpatialResError("The area has no width or no height. Buffer it, or give bounds.")
-    return shape, own or system
+    return shape, layer.crs
 
 
-def _shapes(area: Any) -> tuple[Any, Any]:
+def _shapes(area: Any, crs: Any) -> GeoSeries:
+    import geopandas
     import shapely
 
     if isinstance(area, str | os.PathLike):
@@ -89,20 +93,29 @@ def _shapes(area: Any) -> tuple[Any, Any]:
 
         area = read(area)
     if isinstance(area, shapely.Geometry):
-        return np.array([area]), None
+        return geopandas.GeoSeries([area])
     if isinstance(area, list | tuple | np.ndarray):
         given = np.asarray(area)
         if given.ndim == 1 and shapely.is_geometry(given).all():
-            return given.astype(object), None
-        if given.shape != (4,) or given.dtype.kind not in "iuf" or (given[:2] >= given[2:]).any():
-            raise SpatialResError(
-                "Bounds are four numbers, west, south, east and north, with west < east and "
-                "south < north."
-            )
-        return np.array([shapely.box(*given)]), None
+            return geopandas.GeoSeries(given)
+        return geopandas.GeoSeries([_box(given, None if is_planar(crs) else parse_crs(crs))])
     if (geometry := shapes_of(as_frame(area), None)) is None:
         raise SpatialResError(
             "This table has no geometry. Pass polygons, a GeoDataFrame, or bounds as (west, south, "
             "east, north)."
         )
-    return np.array(geometry.to_numpy(), dtype=object), geometry.crs
+    return geometry
+
+
+def _box(bounds: np.ndarray, crs: Any) -> Any:
+    import shapely
+
+    if bounds.shape == (4,) and bounds.dtype.kind in "iuf":
+        west, south, east, north = bounds.tolist()
+        if west > east and (turn := full_turn(crs)) is not None:  # They cross 180°, or Greenwich.
+            west, east = (west, east + turn) if west < turn / 2 else (west - turn, east)
+        if not (west >= east or south >= north):
+            return shapely.box(west, south, east, north)
+    raise SpatialResError(
+        "Bounds are four numbers, west, south, east and north, with west < east and south < north."
+    )

@@ -12,6 +12,8 @@ from scipy.spatial import KDTree
 from spatialres.arrays import Ints
 from spatialres.data.sites.coordinates import shapes_of
 from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.globe import laid_flat
+from spatialres.data.sites.longitudes import full_turn
 from spatialres.data.sites.rasters import is_xarray
 from spatialres.data.sites.sites import Sites, Where
 from spatialres.data.sites.sources import Model, Sample
@@ -94,19 +96,35 @@ def contiguity_weights(sites: Sites, shapes: Any, kind: str) -> sparse.csr_array
             f"weights={kind!r} needs a polygon in every row. For points or cells, give neighbors "
             "or distance."
         )
+    if (turn := full_turn(shapes.crs or sites.located()[0].crs)) is not None:
+        polygons = laid_flat(polygons, turn)
     # Borders that were computed apart differ by rounding, and leave gaps and overlaps of that size.
     gap = 1e-12 * np.abs(shapely.total_bounds(polygons)).max()
     grown = shapely.buffer(shapely.make_valid(polygons), gap, join_style="mitre")
+    # Polygons on either side of 180° touch, so each is also tried one turn to the east.
+    copies = [grown]
+    if turn is not None:
+        copies.append(shapely.transform(grown, lambda xy: xy + np.array([turn, 0])))
+    links = sparse.csr_array((len(sites),) * 2)
+    for moved in copies:
+        one, other = _touching(moved, grown, sites)
+        once = one < other if moved is grown else one != other
+        one, other = one[once], other[once]
+        if kind == "rook":
+            shared = shapely.length(shapely.intersection(moved[one], grown[other])) > 1000 * gap
+            one, other = one[shared], other[shared]
+        links += sparse.csr_array((np.ones(len(one)), (one, other)), shape=links.shape)
+    return (links + links.T).sign()
+
+
+def _touching(shapes: Any, others: Any, sites: Sites) -> Ints:
+    """The rows i and j, of one group, for which `shapes[i]` meets `others[j]`."""
+    import shapely
+
     pairs = []
     for rows in np.split(np.argsort(sites.groups), np.cumsum(sites.group_sizes)[:-1]):
-        found = rows[shapely.STRtree(grown[rows]).query(grown[rows], "intersects")]
-        pairs.append(found[:, found[0] < found[1]])
-    one, other = np.hstack(pairs)
-    if kind == "rook":
-        shared = shapely.length(shapely.intersection(grown[one], grown[other])) > 1000 * gap
-        one, other = one[shared], other[shared]
-    upper = sparse.csr_array((np.ones(len(one)), (one, other)), shape=(len(sites),) * 2)
-    return upper + upper.T
+        pairs.append(rows[shapely.STRtree(others[rows]).query(shapes[rows], "intersects")])
+    return np.hstack(pairs)
 
 
 def nearest_weights(sites: Sites, neighbors: int) -> sparse.csr_array:
@@ -181,10 +199,23 @@ def _positions(ids: pd.Index, labels: pd.Index) -> Ints | None:
     return None
 
 
+def _are_other_numbers(ids: pd.Index, sites: Sites) -> bool:
+    """Whether the ids number the rows in another way, and only overlap with their labels.
+
+    Ids from 1 hold all labels from 0 but the first, whose row may have been dropped.
+    """
+    labels = sites.all_labels
+    if labels.name == "line" and "1" in ids.map(str) and 1 not in labels:
+        return True  # A file's first line is its header.
+    return sites.dropped > 0 and len(ids) == len(labels) and _positions(ids, labels) is None
+
+
 def _matched(sites: Sites, size: int, ids: pd.Index | None, trusted: bool) -> Ints:
     """Each site's row in the weights. Unless `trusted`, ids 0, 1, 2, … may mean positions."""
     by_label = None if ids is None else _positions(ids, sites.labels)
     by_position = None
+    if ids is not None and _are_other_numbers(ids, sites):
+        by_label = None
     if ids is None or ids.equals(pd.RangeIndex(size)):
         fits = {len(sites) + sites.dropped: sites.rows, len(sites): np.arange(len(sites))}
         by_position = fits.get(size)
@@ -194,7 +225,8 @@ def _matched(sites: Sites, size: int, ids: pd.Index | None, trusted: bool) -> In
         if by_position is None:
             raise SpatialResError(
                 f"The weights' {size:,} ids do not match the {len(sites):,} rows. Build them from "
-                "the same frame with use_index=True, or make their ids its index."
+                "the same frame with use_index=True, or make their ids its index. If they are in "
+                "the order of the rows, pass weights.sparse."
             )
         return by_position
     if not (trusted or by_position is None or np.array_equal(by_label, by_position)):

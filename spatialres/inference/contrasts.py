@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,8 @@ from spatialres.inference.tables import critical, two_sided
 from spatialres.inference.uncertainty import Uncertainty
 from spatialres.multiplicity import holm, level_of_each
 
-Weights = Mapping[str, Mapping[Any, float] | Sequence[float]]
+Contrast = Mapping[Any, float] | Sequence[float]  # A weight for some levels by name, or for all.
+Weights = Mapping[str, Contrast] | Contrast | Sequence[Contrast] | str
 
 _EMPTY = (
     "A contrast is empty: it needs a weight, or two levels that the formula lets differ. "
@@ -129,9 +131,10 @@ def contrasts(
     adjusted: bool,
 ) -> pd.DataFrame:
     """Contrasts of the grid's rows, corrected within each level of `by`."""
-    adjust = correction(adjust, weights is None and control is None)
     if weights is not None and control is not None:
         raise SpatialResError("Give weights or a control, not both.")
+    named = _named_contrasts(weights)
+    adjust = correction(adjust, named is None and control is None)
     rows, sign = grid.rows, "/" if scale.ratio else "-"
     if not (scale.ratio or scale.is_identity):
         rows = _tangents(estimates, rows, scale)
@@ -139,10 +142,10 @@ def contrasts(
     for span, levels in grid.groups():
         x = rows[span]
         shown = [" ".join(map(str, v)) if isinstance(v, tuple) else str(v) for v in levels]
-        if weights is not None:
-            matrix = _weight_matrix(weights, levels, scale.ratio is not None)
+        if named is not None:
+            matrix = _weight_matrix(named, levels, scale.ratio is not None)
             family = _combined(estimates, matrix @ x, adjusted)
-            names += list(weights)
+            names += list(named)
         elif control is not None:
             base = position(levels, control)
             family = _combined(estimates, np.delete(x, base, axis=0) - x[base], adjusted)
@@ -164,10 +167,33 @@ def contrasts(
     return table
 
 
-def _weight_matrix(weights: Weights, levels: pd.Index, ratios: bool) -> Floats:
+def _named_contrasts(weights: Any) -> dict[str, Any] | None:
+    """Each contrast's weights by its name; None for all pairs."""
+    if weights is None or (isinstance(weights, str) and weights.lower() == "pairwise"):
+        return None
+    if isinstance(weights, pd.DataFrame) or not pd.api.types.is_list_like(weights):
+        raise SpatialResError(
+            "weights takes a weight for each level, as in [1, -0.5, -0.5], or named contrasts, as "
+            "in {'a vs rest': [1, -0.5, -0.5]}. Leave it out for all pairs, or give control= to "
+            "compare each level with one."
+        )
+    by_name = isinstance(weights, Mapping | pd.Series)
+    entries = [each for _, each in weights.items()] if by_name else list(weights)
+    if not any(map(pd.api.types.is_list_like, entries)):  # One contrast.
+        entries = [weights if by_name else entries]
+    elif by_name:
+        return dict(weights.items())
+    return {f"contrast {k}": each for k, each in enumerate(entries, 1)}
+
+
+def _weight_matrix(weights: Mapping[str, Any], levels: pd.Index, ratios: bool) -> Floats:
     matrix = np.zeros((len(weights), len(levels)))
     for row, (name, given) in zip(matrix, weights.items(), strict=True):
-        if isinstance(given, Mapping | pd.Series):
+        by_level = isinstance(given, Mapping | pd.Series)
+        amounts = np.array([each for _, each in given.items()] if by_level else given, dtype=object)
+        if not all(isinstance(each, Real) and np.isfinite(float(each)) for each in amounts.flat):
+            raise SpatialResError(f"The weights of {name!r} must be numbers.")
+        if by_level:
             for level, weight in given.items():
                 row[position(levels, level)] = weight
         elif np.shape(given) == row.shape:

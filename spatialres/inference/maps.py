@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from spatialres.data.sites.calendars import ModelCalendar
 from spatialres.data.sites.columns import column, find_column
 from spatialres.data.sites.coordinates import centroids
 from spatialres.data.sites.crs import parse_crs
@@ -32,7 +33,9 @@ def gridding(estimates: Estimates, frame: pd.DataFrame) -> Gridding:
         coordinates, crs = rows.coordinates(sites, observations.where), space.crs
     time = time or ("time" if cells else None)
     timed = time is not None and find_column(frame, time) is not None
-    times = as_times(column(frame, time, as_names=True)) if timed else None
+    times = column(frame, time, as_names=True) if timed else None
+    if times is not None and ModelCalendar.of(times) is None:  # A raster keeps its own calendar.
+        times = as_times(times)
     return Gridding.of(coordinates, axes, crs, times)
 
 

@@ -17,6 +17,7 @@ from spatialres.data.formula.design import Design
 from spatialres.data.formula.syntax import Name
 from spatialres.data.formula.values import as_number
 from spatialres.data.sites.columns import with_missing
+from spatialres.data.sites.levels import positions
 from spatialres.errors import SpatialResError, check_memory, listed
 
 Names = str | Sequence[Hashable] | None
@@ -56,6 +57,8 @@ def position(levels: pd.Index, level: Any) -> int:
     for place, known in enumerate(levels):
         if known == level or str(known) == str(level):
             return place
+    if (place := int(positions(levels, [level])[0])) >= 0:
+        return place
     raise SpatialResError(f"{level!r} is not one of the levels: {listed(levels, 12)}.")
 
 

@@ -13,8 +13,17 @@ from spatialres.inference.tables import coefficients
 
 
 def notes(estimates: Estimates) -> tuple[str, ...]:
-    design = estimates.design
-    return design.aliasing.notes(design.matrix.names) + estimates.optimum.notes
+    return *estimates.design.notes, *_notes_on_order(estimates), *estimates.optimum.notes
+
+
+def _notes_on_order(estimates: Estimates) -> Iterator[str]:
+    correlation = estimates.model.correlation
+    for leaf in correlation.leaves if correlation else ():
+        if leaf.domain == "time" and leaf.sites(estimates.study.observations).ordered_by_chance:
+            yield (
+                f"{leaf.name} follows the order of the rows, as they have places but no times. If "
+                "that order means nothing, use a spatial structure, or name the times with time=."
+            )
 
 
 def describe_solver(estimates: Estimates) -> str:

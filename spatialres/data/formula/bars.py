@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Ints, Mask
 from spatialres.data.formula.matrix import ModelMatrix, check_defined
+from spatialres.data.formula.readers import PackedDates, column_readers
 from spatialres.data.formula.syntax import Call, is_call
 from spatialres.data.formula.terms import Term, Terms, term_name
 from spatialres.data.formula.values import as_factor
 from spatialres.data.formula.variables import Values, Variables
 from spatialres.data.sites.groups import crossed_groups, matched_groups
+from spatialres.data.sites.sites import Where
 from spatialres.display import counted
 from spatialres.errors import SpatialResError
 from spatialres.qr import r_factor
@@ -22,8 +25,16 @@ from spatialres.qr import r_factor
 MOST_EFFECTS = 20
 
 
-def split_bar(bar: Call) -> Iterator[tuple[Terms, Term]]:
-    """The effects and the grouping of each term that a bar stands for, as in lme4."""
+class Bar(NamedTuple):
+    """The effects that vary with one grouping. With `||` they are uncorrelated."""
+
+    effects: Terms
+    grouping: Term
+    correlated: bool
+
+
+def split_bar(bar: Call) -> Iterator[Bar]:
+    """A term for each grouping after the bar, of which a/b has two."""
     effects, groups = (Terms.of(side) for side in bar.arguments)
     if effects.bars or groups.bars or effects.offsets or groups.offsets or not groups.terms:
         raise SpatialResError(
@@ -32,26 +43,36 @@ def split_bar(bar: Call) -> Iterator[tuple[Terms, Term]]:
         )
     if not (effects.terms or effects.intercept):
         raise SpatialResError(f"({bar.text}) has no effect. For an intercept, write (1 | g).")
-    separate = [effects]
-    if is_call(bar, "||"):
-        separate = [replace(effects, terms=())] * effects.intercept
-        separate += [replace(effects, intercept=False, terms=(term,)) for term in effects.terms]
-    return ((each, grouping) for grouping in groups.terms for each in separate)
+    return (Bar(effects, grouping, correlated=is_call(bar, "|")) for grouping in groups.terms)
 
 
-def read_grouping(grouping: Term, frame: pd.DataFrame) -> tuple[Ints, pd.Index, dict[str, Mask]]:
-    """Each row's level or −1, the levels' names, and the gaps. Its columns are factors."""
-    variables = Variables.read(frame, [(node, "levels") for node in grouping], {})
-    values, gaps = variables.evaluate(grouping)
-    if not all(isinstance(value, pd.Series) for value in values.values()):
-        raise SpatialResError(f"{term_name(grouping)} cannot group rows: it is not one column.")
-    factors = [as_factor(values[node]).cat for node in grouping]
-    codes, names = crossed_groups([(f.codes.to_numpy(), f.categories) for f in factors])
-    rows = np.flatnonzero(~np.any(list(gaps.values()), axis=0))
-    check_defined(
-        {node: as_factor(v) for node, v in values.items()}, grouping, rows, frame.index[rows]
-    )
-    return codes, names, gaps
+class Grouping(NamedTuple):
+    """Each row's level as a code or −1, the levels' names, and which rows lack which column."""
+
+    term: Term
+    variables: Variables
+    codes: Ints
+    names: pd.Index
+    gaps: dict[str, Mask]
+
+    @classmethod
+    def read(cls, term: Term, frame: pd.DataFrame, where: Where) -> Grouping:
+        """Its columns are factors."""
+        readers = column_readers(list(term), frame, where)
+        # As a level, 202401 needs no reading as a date.
+        readers = {k: each for k, each in readers.items() if not isinstance(each, PackedDates)}
+        return cls.of(term, Variables.read(frame, [(node, "levels") for node in term], readers))
+
+    @classmethod
+    def of(cls, term: Term, variables: Variables) -> Grouping:
+        values, gaps = variables.evaluate(term)
+        if not all(isinstance(value, pd.Series) for value in values.values()):
+            raise SpatialResError(f"{term_name(term)} cannot group rows: it is not one column.")
+        factors = {node: as_factor(values[node]) for node in term}
+        parts = [(each.cat.codes.to_numpy(), each.cat.categories) for each in factors.values()]
+        rows = np.flatnonzero(~np.any(list(gaps.values()), axis=0))
+        check_defined(factors, term, rows, variables.table.index[rows])
+        return cls(term, variables, *crossed_groups(parts), gaps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +80,7 @@ class RandomDesign:
     """One random term at the fitted rows."""
 
     grouping: Term
+    variables: Variables  # Those of the grouping.
     matrix: ModelMatrix
     z: Floats
     levels: Ints
@@ -70,20 +92,9 @@ class RandomDesign:
 
     @classmethod
     def of(
-        cls,
-        effects: Terms,
-        grouping: Term,
-        values: Values,
-        codes: Ints,
-        names: pd.Index,
-        rows: Ints,
+        cls, matrix: ModelMatrix, grouping: Grouping, values: Values, rows: Ints
     ) -> RandomDesign:
-        matrix, group = ModelMatrix.of(effects, values, rows), term_name(grouping)
-        if len(matrix.names) > MOST_EFFECTS:
-            raise SpatialResError(
-                f"Each level of {group} would have {counted(len(matrix.names), 'effect')}, and the "
-                f"limit is {MOST_EFFECTS}. For a factor f, write (1 | {group}:f)."
-            )
+        group, codes = term_name(grouping.term), grouping.codes[rows]
         z = np.ascontiguousarray(matrix.build(values, rows)[:, :-1])
         factor = r_factor(z)
         if (
@@ -91,16 +102,37 @@ class RandomDesign:
             or (abs(factor.diagonal()) <= 1e-11 * np.linalg.norm(factor, axis=0)).any()
         ):
             raise SpatialResError(f"The random effects of {group} are collinear. Take one out.")
-        used = np.bincount(codes[rows], minlength=len(names)) > 0
+        used = np.bincount(codes, minlength=len(grouping.names)) > 0
         if used.sum() < 2:
             raise SpatialResError(
                 f"{group} has one level in the complete rows, so its variance cannot be "
                 "estimated. Take the term out of the formula."
             )
-        return cls(grouping, matrix, z, (np.cumsum(used) - 1)[codes[rows]], names[used])
+        levels = (np.cumsum(used) - 1)[codes]
+        return cls(grouping.term, grouping.variables, matrix, z, levels, grouping.names[used])
 
     def new_rows(self, variables: Variables, new: pd.DataFrame) -> tuple[Ints, Floats]:
         """Levels, with higher codes for new ones and −1 for none; and Z, NaN where it has gaps."""
-        codes, names, _ = read_grouping(self.grouping, new)
+        own = Grouping.of(self.grouping, self.variables.like(new, self.grouping, new_levels=True))
         z = self.matrix.build_new(variables, new)[:, :-1]
-        return matched_groups(self.level_names, codes, names), z
+        return matched_groups(self.level_names, own.codes, own.names), z
+
+
+def random_designs(
+    bars: Sequence[Bar], groupings: Mapping[Term, Grouping], values: Values, rows: Ints
+) -> tuple[RandomDesign, ...]:
+    """A term for each `|`, and for each column before a `||`. One that repeats counts once."""
+    matrices: dict[tuple[Term, tuple[str, ...]], ModelMatrix] = {}
+    for bar in bars:
+        whole, group = ModelMatrix.of(bar.effects, values, rows), term_name(bar.grouping)
+        if len(whole.names) > MOST_EFFECTS:
+            raise SpatialResError(
+                f"Each level of {group} would have {counted(len(whole.names), 'effect')}, and the "
+                f"limit is {MOST_EFFECTS}. For a factor f, write (1 | {group}:f)."
+            )
+        for matrix in [whole] if bar.correlated else whole.single_columns():
+            matrices.setdefault((bar.grouping, tuple(matrix.names)), matrix)
+    return tuple(
+        RandomDesign.of(matrix, groupings[grouping], values, rows)
+        for (grouping, _), matrix in matrices.items()
+    )

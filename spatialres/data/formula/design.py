@@ -12,18 +12,17 @@ import pandas as pd
 
 from spatialres.arrays import Floats, Mask
 from spatialres.data.formula.aliasing import Aliasing
-from spatialres.data.formula.bars import RandomDesign, read_grouping, split_bar
+from spatialres.data.formula.bars import Grouping, RandomDesign, random_designs, split_bar
 from spatialres.data.formula.evaluation import check_functions, uses
 from spatialres.data.formula.matrix import INTERCEPT, ModelMatrix, check_defined
+from spatialres.data.formula.readers import Longitudes, column_readers
 from spatialres.data.formula.response import obvious_family, read_response, response_parts
 from spatialres.data.formula.syntax import Call, Name, Node, is_call, parse
 from spatialres.data.formula.terms import Terms
 from spatialres.data.formula.values import as_number, is_labelled
-from spatialres.data.formula.variables import Variables, is_trend
-from spatialres.data.sites.clock import Clock
+from spatialres.data.formula.variables import Variables
 from spatialres.data.sites.columns import column, find_column, with_missing
 from spatialres.data.sites.coordinates import geometry_of
-from spatialres.data.sites.dates import as_times
 from spatialres.data.sites.frames import as_frame
 from spatialres.data.sites.notation import wkt_columns
 from spatialres.data.sites.sites import Sites, Where, read_sites
@@ -31,6 +30,8 @@ from spatialres.display import counted
 from spatialres.errors import SpatialResError, listed
 from spatialres.families import Family
 from spatialres.qr import r_factor
+
+packed_trend = column_readers  # The name under which estimation/study.py imports it.
 
 
 class Linear(NamedTuple):
@@ -70,6 +71,13 @@ class Design:
             ["0"] * (INTERCEPT not in self.terms) + terms + [n.text for n in self.matrix.offsets]
         )
         return f"{self.response} ~ {' + '.join(terms) or 1}"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader should know about how the formula was read."""
+        readers = self.variables.readers.values()
+        moved = [each.note for each in readers if isinstance(each, Longitudes) and each.note]
+        return *self.aliasing.notes(self.matrix.names), *moved
 
     @property
     def x(self) -> Floats:
@@ -152,15 +160,15 @@ def read_design(
     frame = with_missing(as_frame(frame), where.get("missing"))
     response, terms = _sides(text, frame)
     bars = list(dict.fromkeys(term for bar in terms.bars for term in split_bar(bar)))
-    predictors = [*terms.variables, *(v for effects, _ in bars for v in effects.variables)]
+    predictors = [*terms.variables, *(v for bar in bars for v in bar.effects.variables)]
     parts, labelled = response_parts(response, family), family == "binomial"
     labelled &= parts == [response]
     nodes = [*parts, *predictors]
     roles = [(node, "numbers" if node in parts and not labelled else "any") for node in nodes]
-    variables = Variables.read(frame, roles, packed_trend(nodes, frame, where))
+    variables = Variables.read(frame, roles, column_readers(nodes, frame, where))
     values, own_gaps = variables.evaluate(nodes)
-    groupings = {grouping: read_grouping(grouping, frame) for _, grouping in bars}
-    for each in (own_gaps, *(found[2] for found in groupings.values())):
+    groupings = {bar.grouping: Grouping.read(bar.grouping, frame, where) for bar in bars}
+    for each in (own_gaps, *(grouping.gaps for grouping in groupings.values())):
         gaps = gaps | {name: gap | gaps.get(name, False) for name, gap in each.items()}
     for value in (values[part] for part in parts):
         if not isinstance(value, pd.Series) or (is_labelled(value) and not labelled):
@@ -168,25 +176,29 @@ def read_design(
     sites = read_sites(frame, where, gaps)
 
     check_defined(values, nodes, sites.rows, sites.labels)
-    matrix = ModelMatrix.of(terms, values, sites.rows)
+    # The mean of a count gives its variance, so such a model needs no residuals.
+    may_saturate = not bars and (family == "poisson" or len(parts) == 2)
+    matrix = ModelMatrix.of(terms, values, sites.rows, may_saturate=may_saturate)
     columns = matrix.build(values, sites.rows)
     offset = columns[:, -1].copy()
     observed = None if family is None else read_response(response, family, values, sites)
     y = observed.start if observed else as_number(values[response]).to_numpy()[sites.rows]
     columns[:, -1] = y - offset
     factor = r_factor(columns)
-    if len(sites) <= len(matrix.terms) + 1:
+    if len(sites) < len(matrix.terms) + (0 if may_saturate else 2):
         raise _too_few(len(sites), len(matrix.names))
     aliasing = Aliasing.of(factor[: len(matrix.names), :-1], matrix)
     if not aliasing.kept.all():
         kept = np.append(aliasing.kept, True)
         columns, factor = np.ascontiguousarray(columns[:, kept]), r_factor(factor[:, kept])
-    _check_residuals(columns, factor, response.text, observed)
+    if observed and abs(observed.pull.mean()) == 1:
+        raise _constant(response.text)
+    if not may_saturate:
+        _check_residuals(columns, factor, response.text, observed)
+    elif abs(factor[-1, -1]) <= 1e-8 * max(float(np.linalg.norm(factor[:, -1])), 1.0):
+        factor[-1, -1] = 1.0  # It only scales the residuals, and there are none.
     fitted = variables.at(sites.rows)
-    random = tuple(
-        RandomDesign.of(effects, grouping, values, *groupings[grouping][:2], sites.rows)
-        for effects, grouping in bars
-    )
+    random = random_designs(bars, groupings, values, sites.rows)
     codes = where.get("missing")
     design = Design(
         text, response, columns, offset, factor, matrix, aliasing, fitted, random, codes, observed
@@ -236,27 +248,6 @@ def _sides(text: str, frame: pd.DataFrame) -> tuple[Node, Terms]:
     return response, terms
 
 
-def packed_trend(nodes: list[Node], frame: pd.DataFrame, where: Where) -> dict[Hashable, Clock]:
-    """The time as a predictor, if it is dates written as numbers: a trend must not jump."""
-    time = where.get("time")
-    if not isinstance(time, str | int):
-        return {}
-    names = {
-        name
-        for node in nodes
-        for name, _ in uses(node, frame.columns)
-        if (find_column(frame, name) or name) == (find_column(frame, time) or time)
-    }
-    trends = [name for name in names if is_trend(name, nodes)]
-    if not trends or (kind := as_times(column(frame, time, as_names=True)).dtype.kind) in "mM":
-        return {}
-    bare = any(getattr(node, "name", None) in names for node in nodes)
-    if kind == "O" and bare and where.get("date_format") is None:
-        return {}  # Text is a factor.
-    clock = read_sites(frame, where).clock
-    return dict.fromkeys(trends, clock) if clock.converted else {}
-
-
 def _too_few(rows: int, coefficients: int) -> SpatialResError:
     return SpatialResError(
         f"Too few rows: {counted(rows, 'complete row')} cannot determine "
@@ -264,12 +255,16 @@ def _too_few(rows: int, coefficients: int) -> SpatialResError:
     )
 
 
+def _constant(response: str) -> SpatialResError:
+    return SpatialResError(f"The response {response} is constant; nothing varies.")
+
+
 def _check_residuals(columns: Floats, factor: Floats, response: str, family: Family | None) -> None:
     rows, width = columns.shape
     if rows <= width:
         raise _too_few(rows, width - 1)
-    if np.ptp(columns[:, -1]) == 0 or (family and abs(family.pull.mean()) == 1):
-        raise SpatialResError(f"The response {response} is constant; nothing varies.")
+    if np.ptp(columns[:, -1]) == 0:
+        raise _constant(response)
     if abs(factor[-1, -1]) <= 1e-14 * np.linalg.norm(factor[:, -1]):
         raise SpatialResError(
             f"The predictors fit {response} exactly, so there are no residuals to model."

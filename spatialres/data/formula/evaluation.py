@@ -27,6 +27,11 @@ CONSTANTS: dict[Hashable, Any] = {
 }
 # These take only the levels of a column.
 _OF_LEVELS = ("factor", "as.factor", "ordered", "relevel", "C", "interaction", "as.character")
+# In these a bar is the logical "or".
+_OF_CONDITIONS = (
+    *_OF_LEVELS, "I", "ifelse", "is.na", "as.numeric", "as.integer", "as.logical", "np.where",
+    "mean", "sum", "scale", "center", "standardize",
+)  # fmt: skip
 _OF_ANYTHING = (*COMPARISONS, "%in%", ":", "is.na", "as.Date")
 
 
@@ -48,6 +53,11 @@ def uses(
             inner = "text" if against_text else "any"
         if not _coding(node, position):
             yield from uses(child, columns, inner)
+
+
+def makes_factor(node: Node) -> bool:
+    """Whether an expression gives a column's levels, or their combinations."""
+    return is_call(node, *_OF_LEVELS, ":")
 
 
 def _coding(call: Call, position: int) -> str | None:
@@ -92,7 +102,26 @@ def check_functions(tree: Node) -> None:
     """Refuse an unknown function before its arguments are taken for columns."""
     for node in tree.walk():
         if isinstance(node, Call) and not is_call(node, "~"):
+            _check_bars(node)
             _function(node.function)
+
+
+def _check_bars(call: Call) -> None:
+    """Refuse a covariance term such as exp(0 + t | g), whose bar would be read as "or"."""
+    if not call.function[0].isalpha():
+        return
+    for bar in call.children:
+        if not (isinstance(bar, Call) and is_call(bar, "|", "||")):
+            continue
+        effects = bar.arguments[0]
+        is_condition = not (isinstance(effects, Literal) or is_call(effects, "+", "-"))
+        if not (is_condition and call.function in _OF_CONDITIONS):
+            raise SpatialResError(
+                f"{call.text} is no term that formulas know. Random effects are written (x | g), "
+                "or (x || g) without their correlations. A correlation within groups is an "
+                "argument, as in correlation=sr.CAR1(), time='t', groups='g', or sr.AR1(), "
+                "sr.CompoundSymmetry() or sr.Exponential(). For a logical or, write I(a | b)."
+            )
 
 
 @cache

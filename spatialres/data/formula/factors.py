@@ -19,7 +19,7 @@ from spatialres.data.formula.values import (
     as_number,
     with_levels,
 )
-from spatialres.data.sites.groups import positions, spelling
+from spatialres.data.sites.levels import positions, spelling
 from spatialres.errors import listed
 
 # Each coding's name, by R's spellings and by those of Python's formula packages.

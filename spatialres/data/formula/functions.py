@@ -23,7 +23,7 @@ from spatialres.data.formula.values import (
     is_labelled,
     is_logical,
 )
-from spatialres.data.sites.groups import spelling
+from spatialres.data.sites.levels import spelling
 
 Function = Callable[..., Any]
 

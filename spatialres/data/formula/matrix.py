@@ -32,10 +32,20 @@ class Coding(NamedTuple):
     names: list[str]
     levels: pd.Index | None = None
     contrasts: Floats | None = None  # None where a factor has a column for each level.
+    first: int = 0  # The first of a basis's columns that it takes.
+
+    def single_columns(self) -> list[Coding]:
+        """A coding for each of its columns alone."""
+        if self.levels is None:
+            names = enumerate(self.names, self.first)
+            return [self._replace(names=[name], first=k) for k, name in names]
+        matrix = np.eye(len(self.levels)) if self.contrasts is None else self.contrasts
+        names = enumerate(self.names)
+        return [self._replace(names=[name], contrasts=matrix[:, [k]]) for k, name in names]
 
     def columns(self, value: Any, rows: Ints) -> Floats:
         if isinstance(value, Basis):
-            return value.columns[rows, -len(self.names) :]
+            return value.columns[rows, self.first : self.first + len(self.names)]
         if self.levels is None:
             return as_number(value).to_numpy()[rows, None]
         factor = with_levels(_factor(value).iloc[rows], self.levels, self.variable.text)
@@ -51,9 +61,15 @@ class ModelMatrix:
     offsets: tuple[Node, ...] = ()
 
     @classmethod
-    def of(cls, terms: Terms, values: Values, rows: Ints) -> ModelMatrix:
-        """A factor has contrasts where an earlier term covers the rest of its own, as in R."""
-        levels = {v: _levels(v, values[v], rows) for v in terms.variables if _is_factor(values[v])}
+    def of(
+        cls, terms: Terms, values: Values, rows: Ints, *, may_saturate: bool = False
+    ) -> ModelMatrix:
+        """A factor has contrasts where an earlier term covers the rest of its own, as in R.
+
+        Unless the model `may_saturate`, a factor with a level for each row is refused.
+        """
+        factors = [v for v in terms.variables if _is_factor(values[v])]
+        levels = {v: _levels(v, values[v], rows, may_saturate) for v in factors}
         spanning = [v for v in terms.variables if v in levels or _spans_constant(values[v])]
         _check_size(terms.terms, {v: len(found) for v, found in levels.items()}, len(rows))
         coded: dict[str, tuple[Coding, ...]] = {INTERCEPT: ()} if terms.intercept else {}
@@ -90,6 +106,14 @@ class ModelMatrix:
         sizes = [prod(len(coding.names) for coding in term) for term in self.terms.values()]
         ends = np.cumsum(sizes, dtype=int).tolist()
         return {t: slice(e - size, e) for t, size, e in zip(self.terms, sizes, ends, strict=True)}
+
+    def single_columns(self) -> list[ModelMatrix]:
+        """A matrix for each of its columns alone, in their order."""
+        return [
+            ModelMatrix({name: codings[::-1]})
+            for name, term in self.terms.items()
+            for codings in product(*(coding.single_columns() for coding in reversed(term)))
+        ]
 
     def build(self, values: Values, rows: Ints) -> Floats:
         """The columns at some rows, and after them the sum of the offsets."""
@@ -148,14 +172,14 @@ def _factor(value: Any) -> pd.Series:
     return value.factor if isinstance(value, Coded) else as_factor(value)
 
 
-def _levels(variable: Node, value: Any, rows: Ints) -> pd.Index:
+def _levels(variable: Node, value: Any, rows: Ints, may_saturate: bool) -> pd.Index:
     levels = _factor(value).iloc[rows].cat.remove_unused_categories().cat.categories
     if len(levels) == 1:
         raise SpatialResError(
             f"The factor {variable.text!r} has the one level {levels.tolist()[0]!r} in the "
             "complete rows. Take it out of the formula."
         )
-    if len(levels) == len(rows):
+    if len(levels) == len(rows) and not may_saturate:
         raise SpatialResError(
             f"The factor {variable.text!r} has a level for each of the {len(rows):,} rows, which "
             "leaves no residuals. Take it out of the formula."
@@ -179,7 +203,7 @@ def _coding(variable: Node, value: Any, levels: pd.Index | None, full: bool) -> 
     if isinstance(value, Basis):
         names = value.names or [str(k + 1) for k in range(value.columns.shape[1])]
         kept = names[1:] if value.spans_constant and not full else names
-        return Coding(variable, [f"{text}[{name}]" for name in kept])
+        return Coding(variable, [f"{text}[{name}]" for name in kept], first=len(names) - len(kept))
     if levels is None:
         return Coding(variable, [text])
     if full:

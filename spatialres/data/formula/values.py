@@ -15,7 +15,7 @@ import pandas as pd
 
 from spatialres.arrays import Floats
 from spatialres.data.sites.columns import rows_named
-from spatialres.data.sites.groups import positions, spelling
+from spatialres.data.sites.levels import positions, spelling
 from spatialres.errors import SpatialResError, listed
 
 # Gives what its argument computed on the fitted rows, so that new rows are treated alike.

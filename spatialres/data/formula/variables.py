@@ -11,26 +11,24 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Ints, Mask
-from spatialres.data.formula.evaluation import evaluate, uses
+from spatialres.data.formula.evaluation import evaluate, makes_factor, uses
 from spatialres.data.formula.factors import Coded
-from spatialres.data.formula.syntax import Call, Node, is_call
+from spatialres.data.formula.readers import Readers
+from spatialres.data.formula.syntax import Node
 from spatialres.data.formula.values import (
     Basis,
     as_factor,
     as_logical,
-    is_date,
-    is_labelled,
     with_levels,
 )
-from spatialres.data.sites.clock import Clock, read_clock_times
+from spatialres.data.sites.clock import parse_times
 from spatialres.data.sites.columns import blank, check_spellings, column, is_factor, numbers
 from spatialres.data.sites.dates import as_times
+from spatialres.data.sites.levels import positions, spelling
+from spatialres.data.sites.new_times import times_like
 from spatialres.errors import SpatialResError
 
 Values = dict[Node, Any]
-
-# In these a trend's unit and origin are free, so dates may stand for the numbers that wrote them.
-_SMOOTH = ("poly", "bs", "ns", "cr", "cs", "scale", "center", "standardize")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,26 +37,21 @@ class Variables:
 
     table: pd.DataFrame
     levelled: frozenset[Hashable]  # Those that some term takes as a factor.
-    clocks: dict[Hashable, Clock] = field(default_factory=dict)  # For dates that came as numbers.
+    readers: Readers = field(default_factory=dict)
     memory: dict[Node, Any] = field(default_factory=dict)
 
     @classmethod
     def read(
-        cls, frame: pd.DataFrame, roles: Iterable[tuple[Node, str]], clocks: dict[Hashable, Clock]
+        cls, frame: pd.DataFrame, roles: Iterable[tuple[Node, str]], readers: Readers
     ) -> Variables:
         """`roles` has each expression, and whether it is taken for "levels", "numbers" or "any"."""
         wanted: dict[Hashable, set[str]] = defaultdict(set)
         for node, outer in roles:
             for name, role in uses(node, frame.columns, outer):
                 wanted[name].add(role)
-        columns = {
-            name: _unpacked(frame, name, clocks[name])
-            if name in clocks
-            else _read(frame, name, how)
-            for name, how in wanted.items()
-        }
+        columns = {name: _read(frame, name, how, readers) for name, how in wanted.items()}
         levelled = [k for k, v in columns.items() if "levels" in wanted[k] or v.dtype.kind in "Ob"]
-        return cls(_frame(columns, frame.index), frozenset(levelled), clocks)
+        return cls(_frame(columns, frame.index), frozenset(levelled), readers)
 
     def names_in(self, nodes: Iterable[Node]) -> tuple[Hashable, ...]:
         return tuple(dict.fromkeys(name for n in nodes for name, _ in uses(n, self.table.columns)))
@@ -71,29 +64,33 @@ class Variables:
         values = self.table[name]
         return as_factor(values).cat.remove_unused_categories() if name in self.levelled else values
 
-    def like(self, new: pd.DataFrame, nodes: Iterable[Node]) -> Variables:
-        """Other rows' columns for these expressions, read as the first were."""
-        columns = {name: self._reread(new, name) for name in self.names_in(nodes)}
-        return replace(self, table=_frame(columns, new.index))
+    def like(
+        self, new: pd.DataFrame, nodes: Iterable[Node], *, new_levels: bool = False
+    ) -> Variables:
+        """Other rows' columns for these expressions, read as the first were.
 
-    def _reread(self, new: pd.DataFrame, name: Hashable) -> pd.Series:
+        With `new_levels`, as for the grouping of a random term, a factor may have further levels.
+        """
+        columns = {name: self._reread(new, name, new_levels) for name in self.names_in(nodes)}
+        memory = self.memory
+        if new_levels:
+            memory = {node: kept for node, kept in memory.items() if not makes_factor(node)}
+        return replace(self, table=_frame(columns, new.index), memory=memory)
+
+    def _reread(self, new: pd.DataFrame, name: Hashable, new_levels: bool) -> pd.Series:
         first = self.table[name]
+        values = _column(new, name, self.readers, as_names=new_levels or first.dtype.kind == "O")
+        if first.dtype.kind in "mM":
+            return times_like(values, first.dtype, parse_times)
+        values = as_times(values)
         if first.dtype.kind == "O":
-            labels = _labels(as_times(column(new, name, as_names=True)))
-            if not isinstance(first.dtype, pd.CategoricalDtype):
-                return labels if is_labelled(labels) else as_factor(labels)
-            return with_levels(labels, first.cat.categories, str(name)).astype(first.dtype)
-        values = as_times(column(new, name))
+            if new_levels or not isinstance(first.dtype, pd.CategoricalDtype):
+                return _respelt(_labels(values), first)
+            return with_levels(_labels(values), first.cat.categories, str(name)).astype(first.dtype)
         if first.dtype.kind == "b" and values.dtype.kind not in "iuf":
-            return with_levels(_labels(values), pd.Index([False, True]), str(name)).astype(
-                "boolean"
-            )
-        if name in self.clocks:
-            return _unpacked(new, name, self.clocks[name])
-        if is_date(first) and values.dtype.kind == "O":
-            return read_clock_times(values, None, True)[0]
-        values = values if values.dtype.kind in "mM" else _floats(values)
-        return as_logical(values) if first.dtype.kind == "b" else values
+            truths = with_levels(_labels(values), pd.Index([False, True]), str(name))
+            return truths.astype("boolean")
+        return as_logical(_floats(values)) if first.dtype.kind == "b" else _floats(values)
 
     def evaluate(self, nodes: Iterable[Node]) -> tuple[Values, dict[str, Mask]]:
         """Each expression's value, and which rows lack one for want of each column."""
@@ -113,20 +110,6 @@ class Variables:
         return values, gaps
 
 
-def is_trend(name: Hashable, nodes: Iterable[Node]) -> bool:
-    """Whether a column stands only bare or in a smooth basis whose knots are left to it."""
-
-    def free(node: Node) -> bool:
-        if all(getattr(part, "name", None) != name for part in node.walk()):
-            return True
-        if not (isinstance(node, Call) and is_call(node, *_SMOOTH)):
-            return not isinstance(node, Call)
-        placed = any(keyword.lower()[0] in "kbcs" for keyword, _ in node.keywords)
-        return not placed and not any(isinstance(child, Call) for child in node.children)
-
-    return all(map(free, nodes))
-
-
 def _frame(columns: dict[Hashable, pd.Series], index: pd.Index) -> pd.DataFrame:
     return pd.DataFrame({name: values.array for name, values in columns.items()}, index=index)
 
@@ -137,12 +120,14 @@ def _undefined(value: Any) -> Mask:
     return (value.factor if isinstance(value, Coded) else value).isna().to_numpy()
 
 
-def _unpacked(frame: pd.DataFrame, name: Hashable, clock: Clock) -> pd.Series:
-    return clock.unpacked(column(frame, name, as_names=True))
+def _column(frame: pd.DataFrame, name: Hashable, readers: Readers, *, as_names: bool) -> pd.Series:
+    if name in readers:
+        return readers[name].read(column(frame, name, as_names=True))
+    return column(frame, name, as_names=as_names)
 
 
-def _read(frame: pd.DataFrame, name: Hashable, roles: set[str]) -> pd.Series:
-    values = as_times(column(frame, name, as_names=roles <= {"levels", "text"}))
+def _read(frame: pd.DataFrame, name: Hashable, roles: set[str], readers: Readers) -> pd.Series:
+    values = as_times(_column(frame, name, readers, as_names=roles <= {"levels", "text"}))
     if values.dtype.kind in "mM":
         return values
     if values.dtype.kind == "b" or pd.api.types.infer_dtype(values) == "boolean":
@@ -161,6 +146,18 @@ def _read(frame: pd.DataFrame, name: Hashable, roles: set[str]) -> pd.Series:
 def _floats(values: pd.Series, otherwise: str = "") -> pd.Series:
     found = numbers(values, f"Correct or empty those cells{otherwise}.")
     return pd.Series(found, index=values.index, name=values.name)
+
+
+def _respelt(labels: pd.Series, fitted: pd.Series) -> pd.Series:
+    """Labels as text, with those that the fit saw spelt as it saw them."""
+    known, own = as_factor(fitted).cat.categories, as_factor(labels).cat
+    places = positions(known, own.categories)
+    spelt = [
+        spelling(level if k < 0 else known[k])
+        for level, k in zip(own.categories, places, strict=True)
+    ]
+    cells = np.array([*spelt, None], dtype=object)[own.codes]
+    return pd.Series(cells, index=labels.index, dtype=object, name=labels.name)
 
 
 def _labels(values: pd.Series) -> pd.Series:

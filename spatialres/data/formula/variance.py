@@ -14,11 +14,11 @@ from spatialres.arrays import Floats, Ints
 from spatialres.data.formula.aliasing import Aliasing
 from spatialres.data.formula.evaluation import check_functions, uses
 from spatialres.data.formula.matrix import ModelMatrix, check_defined
+from spatialres.data.formula.readers import Readers
 from spatialres.data.formula.syntax import Call, Name, Node, is_call, parse
 from spatialres.data.formula.terms import Terms
 from spatialres.data.formula.values import as_column
 from spatialres.data.formula.variables import Variables
-from spatialres.data.sites.clock import Clock
 from spatialres.data.sites.columns import find_column, numbers, rows_named
 from spatialres.errors import SpatialResError
 from spatialres.qr import r_factor
@@ -118,12 +118,10 @@ class VarianceDesign:
         return FITTED in self.variables.table
 
     @classmethod
-    def of(
-        cls, formula: VarianceFormula, frame: pd.DataFrame, clocks: dict[Hashable, Clock]
-    ) -> VarianceDesign:
+    def of(cls, formula: VarianceFormula, frame: pd.DataFrame, readers: Readers) -> VarianceDesign:
         """`frame` has the fitted rows alone, and the fitted mean if that is needed."""
         roles = [(node, "numbers" if node is formula.weights else "any") for node in formula.nodes]
-        variables, rows = Variables.read(frame, roles, clocks), np.arange(len(frame))
+        variables, rows = Variables.read(frame, roles, readers), np.arange(len(frame))
         values = variables.evaluate(formula.nodes)[0]
         check_defined(values, formula.nodes, rows, frame.index)
         matrix = ModelMatrix.of(formula.terms, values, rows)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ import pandas as pd
 from pandas.api import types
 
 from spatialres.arrays import Floats, Ints, Mask
+from spatialres.data.sites.calendars import ModelCalendar
 from spatialres.data.sites.columns import blank, numbers
 from spatialres.data.sites.dates import OPTION, PLAIN, as_times, check_read, formatted, parse_dates
+from spatialres.data.sites.new_times import times_like
 from spatialres.data.sites.packed import packed_form
 from spatialres.data.sites.steps import DAY, Step, find_step, gaps_within, parse_step, stride
 from spatialres.errors import SpatialResError
@@ -66,6 +68,11 @@ def read_clock_times(
     return dates, form
 
 
+def parse_times(values: pd.Series) -> pd.Series:
+    """A column of times whose form is not given."""
+    return read_clock_times(values, None)[0]
+
+
 @dataclass(frozen=True, eq=False)
 class Clock:
     """The times of all rows that have one, and the step of those that are used."""
@@ -78,6 +85,7 @@ class Clock:
     given_step: Any = None
     form: str | None = None  # The date format that was given, or that the numbers showed.
     written: pd.Series | None = None  # The times, if they came as numbers or text.
+    calendar: ModelCalendar | None = None
 
     @property
     def name(self) -> str:
@@ -121,11 +129,10 @@ class Clock:
 
     def unpacked(self, times: pd.Series, form: str | None = None) -> pd.Series:
         """Other rows' times, read as this clock's own were unless `form` says otherwise."""
-        times = as_times(times)
-        if times.dtype.kind in "mM":
-            return times
-        if self.dated and blank(times).all():
-            return pd.Series(pd.NaT, times.index, self.times.dtype, times.name)
+        parse = partial(self._parse, form=form)
+        return times_like(times, self.times.dtype, parse, self.calendar)
+
+    def _parse(self, times: pd.Series, form: str | None) -> pd.Series:
         text = not types.is_numeric_dtype(times)
         if form is None and text and self.form is None and self.dated and self.written is not None:
             # This clock's own text shows whether 01/02/2024 has the day first.
@@ -138,7 +145,8 @@ class Clock:
     def continuous(self, times: pd.Series) -> Floats:
         """Times as numbers, in days for dates, from the first time of this clock."""
         self._check_order()
-        reader = Step(1, "absolute" if self.dated else "number")
+        scale = "absolute" if self.dated else "number"
+        reader = Step(1, scale, skips_leap_days=self._skips_leap_days)
         return (reader.read(times) - reader.read(self.times).min()) / (DAY if self.dated else 1)
 
     @cached_property
@@ -147,17 +155,26 @@ class Clock:
         return self.continuous(self.times)[self.kept]
 
     @cached_property
+    def rounded(self) -> Floats:
+        """As `elapsed`, but in whole steps from the start of each group if a step was given."""
+        return self.elapsed if self.given_step is None else self.ticks * self.step.length
+
+    @property
+    def _skips_leap_days(self) -> bool:
+        return self.calendar is not None and self.calendar.skips_leap_days
+
+    @cached_property
     def step(self) -> Step:
         """The given step, or else the largest that divides the used rows' gaps within groups."""
         self._check_order()
         times, groups = self.times[self.used], self.groups[self.used]
         if self.given_step is None:
-            step = find_step(times, groups)
+            step = find_step(times, groups, skips_leap_days=self._skips_leap_days)
             return step if step.regular or self.used.all() else self._thinned(step)
         zoned = getattr(times.dtype, "tz", None) is not None
         given = parse_step(self.given_step, self.dated, zoned)
         if given.scale != "months":
-            return given
+            return replace(given, skips_leap_days=self._skips_leap_days)
         # Visits drift about their due dates, or else fall anywhere within their periods.
         nearest = replace(given, snap="nearest")
         ticks = np.floor(self._lags(nearest, times, groups) + 0.5)
@@ -165,7 +182,8 @@ class Clock:
 
     def _thinned(self, irregular: Step) -> Step:
         """The step of a regular table of which few rows are used, if their gaps bear it out."""
-        step, groups = find_step(self.times, self.groups), self.groups[self.used]
+        step = find_step(self.times, self.groups, skips_leap_days=self._skips_leap_days)
+        groups = self.groups[self.used]
         if not step.regular:
             return irregular
         lags = np.rint(self._lags(step, self.times[self.used], groups))
@@ -208,4 +226,6 @@ class Clock:
             line = "each row's position in its group, as no time was given"
             return line if step == "step 1" else f"{line}; {step}"
         read = f" (read as dates of the form {self.form})" if self.converted and self.form else ""
+        if self.calendar is not None:
+            read = f" ({'' if self.dated else 'days since 1970, '}{self.calendar.name} calendar)"
         return f"{self.name}{read}, {step}"

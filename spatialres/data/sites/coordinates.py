@@ -11,7 +11,9 @@ import pandas as pd
 
 from spatialres.arrays import Floats
 from spatialres.data.sites.columns import column, numbers, rows_named
-from spatialres.data.sites.crs import parse_crs
+from spatialres.data.sites.crs import is_planar, parse_crs
+from spatialres.data.sites.globe import centres
+from spatialres.data.sites.longitudes import full_turn
 from spatialres.data.sites.notation import (
     holds_angles,
     holds_shapes,
@@ -33,6 +35,7 @@ class Coordinates(NamedTuple):
     values: Floats  # NaN where a row has none.
     axes: tuple[str, ...]
     crs: CRS | None
+    from_columns: bool  # Or else from geometry.
 
 
 def geometry_of(frame: pd.DataFrame) -> Any:
@@ -43,8 +46,45 @@ def geometry_of(frame: pd.DataFrame) -> Any:
 
 
 def _defined(geometry: Any) -> Any:
-    undefined = geometry.crs is not None and parse_crs(geometry.crs) is None
+    """The geometry, without a CRS that only stands in for none.
+
+    GeoJSON without a CRS is read as degrees, although its numbers may be far too large for that.
+    """
+    if geometry.crs is None:
+        return geometry
+    undefined = parse_crs(geometry.crs) is None
+    if not undefined and (turn := full_turn(geometry.crs)) is not None:
+        some = geometry.iloc[:: len(geometry) // 100 + 1].bounds.dropna()
+        undefined = (some.abs().max(axis=1) > 2 * turn).mean() > 0.5
     return geometry.set_crs(None, allow_override=True) if undefined else geometry
+
+
+def with_crs(geometry: Any, crs: Any, owner: str) -> Any:
+    """The geometry in the `crs` that the user gave, which must not contradict its own."""
+    own, planar = geometry.crs, is_planar(crs)
+    given = None if planar else parse_crs(crs)
+    if not planar and (given is None or (own is not None and own.equals(given, True))):
+        return geometry
+    if given is not None and own is not None and not _cannot_be_angles(geometry):
+        raise SpatialResError(
+            f"The {owner}'s CRS is {own.name!r}, but crs says {given.name!r}. Leave crs out, or "
+            f"reproject the {owner} first."
+        )
+    return geometry.set_crs(given, allow_override=True)
+
+
+def _cannot_be_angles(geometry: Any) -> bool:
+    if (turn := full_turn(geometry.crs)) is None:
+        return False
+    return bool((np.abs(geometry.total_bounds) > [turn, turn / 4] * 2).any())
+
+
+def stated_crs(frame: pd.DataFrame, coords: Any, crs: Any) -> CRS | None:
+    """The CRS that the user gave, or else that of the raster or the geometry."""
+    crs = with_cells(frame, coords, crs)[1]
+    if crs is None and (geometry := geometry_of(frame)) is not None:
+        return geometry.crs
+    return None if is_planar(crs) else parse_crs(crs)
 
 
 def shapes_of(frame: pd.DataFrame, coords: str | Sequence[str] | None) -> Any:
@@ -69,7 +109,7 @@ def with_cells(frame: pd.DataFrame, coords: Any, crs: Any) -> tuple[Any, Any]:
     if cells is None or (coords is not None and tuple(coords)[:2] != cells.coords):
         return coords, crs
     own = parse_crs(cells.crs)
-    if own is not None and crs is not None and str(crs).lower() != "planar":
+    if own is not None and crs is not None and not is_planar(crs):
         given = parse_crs(crs)
         if given is not None and not own.equals(given, True):
             raise SpatialResError(
@@ -98,18 +138,12 @@ def locate(
     frame: pd.DataFrame, geometry: Any, coords: str | Sequence[str] | None, crs: Any
 ) -> Coordinates | None:
     """The coordinates of `geometry` if there is one, and else those in the columns `coords`."""
-    planar = isinstance(crs, str) and crs.lower() == "planar"
+    planar = is_planar(crs)
     system = None if planar else parse_crs(crs)
     axes: tuple[str, ...]
     if geometry is not None:
-        own = geometry.crs
-        if system is not None and own is not None and not own.equals(system, True):
-            raise SpatialResError(
-                f"The geometry's CRS is {own.name!r}, but crs says {system.name!r}. Leave crs "
-                "out, or reproject the data first."
-            )
-        system = None if planar else system or own
-        values = centroids(geometry if own or not system else geometry.set_crs(system))
+        geometry = with_crs(geometry, crs, "geometry")
+        system, values = system or geometry.crs, centroids(geometry)
         geographic = system is not None and system.is_geographic
         names = ("longitude", "latitude", "height") if geographic else ("x", "y", "z")
         axes = names[: values.shape[1]]
@@ -125,8 +159,8 @@ def locate(
             raise SpatialResError(f"coords takes one to three different columns, not {axes}.")
         values = np.column_stack([_axis(frame, name, k, system) for k, name in enumerate(axes)])
         if crs is None and len(axes) > 1 and (beside := geometry_of(frame)) is not None:
-            centres = centroids(beside)[:, :2]
-            if np.allclose(values[:, :2], centres, rtol=1e-9, equal_nan=True):
+            middles = centroids(beside)[:, :2]
+            if np.allclose(values[:, :2], middles, rtol=1e-9, equal_nan=True):
                 system = beside.crs
         if not planar:
             _check_names(values, axes, system)
@@ -138,7 +172,7 @@ def locate(
         raise SpatialResError("A CRS needs two coordinates. For a transect, leave crs out.")
     if system is not None and system.is_geographic:
         check_degrees(values, axes, system, frame.index)
-    return Coordinates(values, axes, system)
+    return Coordinates(values, axes, system, from_columns=geometry is None)
 
 
 def _axis(frame: pd.DataFrame, name: str, position: int, crs: CRS | None) -> Floats:
@@ -165,13 +199,8 @@ def centroids(geometry: Any) -> Floats:
     present = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
     shapes = shapes[present]
     if (shapely.get_type_id(shapes) != shapely.GeometryType.POINT).any():
-        if geometry.crs is not None and geometry.crs.is_geographic:
-            west, _, east, _ = shapely.bounds(shapes).T
-            split = east - west > 180  # By the 180° meridian.
-            shapes[split] = shapely.transform(
-                shapes[split], lambda xy: np.column_stack([xy[:, 0] % 360, xy[:, 1]])
-            )
-        shapes = shapely.force_2d(shapely.centroid(shapes))
+        turn = full_turn(geometry.crs)
+        shapes = shapely.force_2d(centres(shapes, turn) if turn else shapely.centroid(shapes))
     values = np.full((len(present), 3), np.nan)
     values[present] = shapely.get_coordinates(shapes, include_z=True)
     if (infinite := np.isinf(values).any(axis=1)).any():

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 _HEADINGS = {"east": (1, 0), "west": (-1, 0), "north": (0, 1), "south": (0, -1)}
 
 
+def is_planar(crs: Any) -> bool:
+    """Whether the user has said that the coordinates are plain numbers on a plane."""
+    return isinstance(crs, str) and crs.lower() == "planar"
+
+
 def parse_crs(crs: Any) -> CRS | None:
     """The CRS that a user or a file gives; None for GeoPackage's and GDAL's stand-ins for none."""
     if crs is None:

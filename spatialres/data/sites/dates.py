@@ -13,6 +13,7 @@ import pyarrow as pa
 from pandas.api import types
 from pyarrow import compute
 
+from spatialres.data.sites.calendars import ModelCalendar
 from spatialres.data.sites.columns import rows_named
 from spatialres.errors import SpatialResError
 
@@ -64,6 +65,8 @@ def as_times(values: pd.Series) -> pd.Series:
         return as_times(_like(values, cells.to_pandas(date_as_object=False).array))
     if values.empty or not types.is_object_dtype(dtype):
         return values
+    if (calendar := ModelCalendar.of(values)) is not None:
+        return calendar.read(values)
     some = values.iloc[values.notna().to_numpy().argmax() :][:1]
     if not types.infer_dtype(some).startswith(("date", "time", "period")):
         return values

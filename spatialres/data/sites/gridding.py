@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Ints
+from spatialres.data.sites.longitudes import LongitudeRange, full_turn
 from spatialres.data.sites.rasters import georeferenced, raster_library
 from spatialres.errors import SpatialResError, check_memory
 
@@ -37,7 +38,10 @@ class Gridding(NamedTuple):
         if coordinates.shape[1] < 2 or not len(located):
             raise SpatialResError("A raster needs two coordinates. Keep a table (.csv) instead.")
         most = _CELLS_PER_ROW * len(located)
-        x, across = _lines(coordinates[located, 0], most)
+        eastings = coordinates[located, 0]
+        if (turn := full_turn(crs)) is not None:
+            eastings = LongitudeRange.continuous(eastings, turn).wrap(eastings)
+        x, across = _lines(eastings, most)
         y, down = _lines(-coordinates[located, 1], most // len(x))
         coords: dict[str, Any] = {axes[1]: -y, axes[0]: x}
         cells = down * len(x) + across

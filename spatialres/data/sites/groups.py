@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Ints
+from spatialres.data.sites.levels import positions
 
 
 def combined_codes(keys: Sequence[Any]) -> Ints:
@@ -38,25 +39,6 @@ def connected_groups(groupings: Sequence[Ints]) -> Ints:
         links = (np.ones(len(partners), dtype=bool), (np.tile(first, len(others)), partners))
         first = connected_components(coo_array(links, (ends[-1],) * 2), directed=False)[1][first]
     return (np.cumsum(np.bincount(first) > 0) - 1)[first]
-
-
-def spelling(level: Any) -> str:
-    """The text by which levels are matched, so that 1, 1.0 and "1" are one."""
-    if isinstance(level, tuple):
-        return "\0".join(map(spelling, level))
-    if isinstance(level, bool | np.bool_):
-        return str(level).upper()
-    if isinstance(level, float | np.floating):
-        return str(int(level)) if level.is_integer() else f"{level:.15g}"
-    if isinstance(level, pd.Timestamp):
-        return str(level).removesuffix(" 00:00:00")
-    return {"True": "TRUE", "False": "FALSE"}.get(str(level), str(level))
-
-
-def positions(levels: Any, wanted: Any) -> Ints:
-    """Where each wanted value is among the levels, or −1."""
-    known = {spelling(level): k for k, level in enumerate(levels)}
-    return np.array([known.get(spelling(value), -1) for value in wanted], dtype=np.int64)
 
 
 def crossed_groups(parts: Sequence[tuple[Ints, pd.Index]]) -> tuple[Ints, pd.Index]:

@@ -12,12 +12,14 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Ints, Mask, bounds
+from spatialres.data.sites.calendars import ModelCalendar
 from spatialres.data.sites.clock import Clock, occasion_labels, read_clock_times
 from spatialres.data.sites.columns import blank, check_spellings, column, rows_named, with_missing
 from spatialres.data.sites.coordinates import read_coordinates
 from spatialres.data.sites.dates import as_times
 from spatialres.data.sites.frames import as_frame
 from spatialres.data.sites.groups import crossed_groups
+from spatialres.data.sites.longitudes import full_turn
 from spatialres.data.sites.space import Space, Unit
 from spatialres.data.sites.spacing import Spacing
 from spatialres.display import counted
@@ -79,6 +81,7 @@ class Sites:
     clock: Clock
     space: Space | None
     coordinates: Floats | None
+    all_labels: pd.Index  # Those of the frame, with the dropped rows.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -130,6 +133,15 @@ class Sites:
     def group_sizes(self) -> Ints:
         return np.bincount(self.groups)
 
+    @cached_property
+    def ordered_by_chance(self) -> bool:
+        """Whether a series would run over a map in the order of the rows, for want of times."""
+        if self.clock.origin != "position" or self.coordinates is None:
+            return False
+        _, first, groups = np.unique(self.groups, return_index=True, return_inverse=True)
+        moving = (self.coordinates != self.coordinates[first[groups]]).any()
+        return bool(moving) and self.coordinates.shape[1] > 1
+
     def apart(self) -> Floats:
         """Points with one more axis, along which the groups are farther apart than any sites."""
         return np.column_stack([self.local_points, (2 * self.diagonal or 1.0) * self.groups])
@@ -160,13 +172,13 @@ class Sites:
         if self.coordinates is not None:
             coordinates = np.full((len(frame), self.coordinates.shape[1]), np.nan)
             coordinates[self.rows] = self.coordinates
-        groups, names = read_groups(frame, where, coordinates)
+        groups, names = read_groups(frame, where, coordinates, self.space and self.space.crs)
         clock = _read_clock(frame, where, groups).of_rows(used)
         return replace(self, groups=groups[self.rows], group_names=names, clock=clock)
 
     def along_time(self) -> Sites:
         """The same rows, with time as their one coordinate."""
-        times = self.clock.elapsed[:, None]
+        times = self.clock.rounded[:, None]
         unit = Unit("days") if self.clock.dated else Unit()
         return replace(self, space=Space((self.clock.name,), unit=unit), coordinates=times)
 
@@ -215,7 +227,9 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
     located = read_coordinates(frame, where.get("coords"), where.get("crs"))
     if located is not None:
         gaps["coordinates"] = np.isnan(located.values.sum(axis=1))
-    groups, group_names = read_groups(frame, where, located and located.values)
+    groups, group_names = read_groups(
+        frame, where, located and located.values, located and located.crs
+    )
     if group_names is not None:
         gaps[str(group_names.name)] = groups < 0
     clock = _read_clock(frame, where, groups)
@@ -241,17 +255,19 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
         clock=clock.of_rows(complete),
         space=space,
         coordinates=coordinates,
+        all_labels=frame.index,
     )
 
 
 def _read_clock(frame: pd.DataFrame, where: Where, groups: Ints) -> Clock:
     written, origin = find_time(frame, where, groups)
+    calendar, written = ModelCalendar.of(written), as_times(written)
     every, step = np.ones(len(frame), dtype=bool), where.get("step")
     if where.get("date_format") is None and (labels := occasion_labels(written)) is not None:
         return Clock(labels, groups, every, every, "labels", step)
     times, form = read_clock_times(written, where.get("date_format"), origin == "column")
     as_written = None if written.dtype.kind in "mM" else written
-    return Clock(times, groups, every, every, origin, step, form, as_written)
+    return Clock(times, groups, every, every, origin, step, form, as_written, calendar)
 
 
 def check_keywords(where: Where) -> None:
@@ -267,20 +283,24 @@ def check_keywords(where: Where) -> None:
 
 
 def read_groups(
-    frame: pd.DataFrame, where: Where, coordinates: Floats | None
+    frame: pd.DataFrame, where: Where, coordinates: Floats | None, crs: Any = None
 ) -> tuple[Ints, pd.Index | None]:
     """Each row's group as a code, −1 where it has none, and the groups' names."""
     name = where.get("groups")
     if name is None:
         return np.zeros(len(frame), dtype=np.int64), None
     if isinstance(name, list | tuple) and name:
-        parts: list[Any] = [read_groups(frame, where | {"groups": n}, coordinates) for n in name]
+        parts: list[Any] = [
+            read_groups(frame, where | {"groups": each}, coordinates, crs) for each in name
+        ]
         codes, names = crossed_groups(parts)
         return codes, names.rename(" and ".join(str(each).strip("()") for each in name))
     if not isinstance(name, str | int):
         raise SpatialResError("groups takes the name of a column, or a list of names.")
     if name == BY_SITE and coordinates is not None:
         axes = pd.DataFrame(coordinates)
+        if (turn := full_turn(crs)) is not None:  # −100° and 260° are one site.
+            axes[0] = (axes[0] % turn).round(9) % turn
         values = pd.util.hash_pandas_object(axes + 0.0, index=False).astype("UInt64")
         values = values.mask(axes.isna().any(axis=1))
     elif name == BY_TIME:
@@ -299,12 +319,12 @@ def find_time(frame: pd.DataFrame, where: Where, groups: Ints) -> tuple[pd.Serie
         if not isinstance(name, str | int):
             raise SpatialResError("time takes the name of one column.")
         settled = where.get("date_format") is not None
-        return as_times(column(frame, name, as_names=settled)), "column"
+        return column(frame, name, as_names=settled), "column"
     if where.get("date_format") is not None:
         raise SpatialResError("date_format says how the times are written. Name them with time=.")
     if not isinstance(frame.index, pd.MultiIndex):
-        index = as_times(frame.index.to_series())
-        if index.dtype.kind in "mM":
+        index = frame.index.to_series()
+        if ModelCalendar.of(index) is not None or as_times(index).dtype.kind in "mM":
             return index, "index"
     if not groups.any():
         return pd.Series(np.arange(len(groups), dtype=float)), "position"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Ints
+from spatialres.data.sites.calendars import leap_days_before
 from spatialres.display import counted, number
 from spatialres.errors import SpatialResError
 
@@ -27,6 +28,12 @@ class Step:
     scale: str = "number"  # "number", "absolute", "local" (the wall clock) or "months"
     regular: bool = True
     snap: str = ""  # How a given step of months takes other dates: "nearest" or "calendar".
+    skips_leap_days: bool = False  # As a climate model's calendar may.
+
+    @property
+    def length(self) -> float:
+        """In days, or in the unit of plain numbers. A month has its mean length."""
+        return self.size * {"number": 1, "months": 365.2425 / 12}.get(self.scale, 1 / DAY)
 
     def __str__(self) -> str:
         if self.scale == "number":
@@ -52,7 +59,10 @@ class Step:
             times = times.dt.tz_localize(None)
         elif getattr(times.dtype, "tz", None) is not None:
             times = times.dt.tz_convert(None)
-        return times.dt.as_unit("us").to_numpy().astype(np.int64).astype(float)
+        microseconds = times.dt.as_unit("us").to_numpy().astype(np.int64).astype(float)
+        if self.skips_leap_days:
+            microseconds -= float(DAY) * leap_days_before(times)
+        return microseconds
 
 
 def gaps_within(values: Floats, groups: Ints) -> Floats:
@@ -61,18 +71,34 @@ def gaps_within(values: Floats, groups: Ints) -> Floats:
     return np.diff(values[order])[np.diff(groups[order]) == 0]
 
 
-def find_step(times: pd.Series, groups: Ints) -> Step:
+def find_step(times: pd.Series, groups: Ints, *, skips_leap_days: bool = False) -> Step:
     """The largest step that divides all gaps within groups."""
     if times.dtype.kind not in "mM":
-        return _step_on("number", times, groups)
+        return _step_on(Step(1, "number"), times, groups)
     if times.dtype.kind == "M" and _by_calendar(times, groups):
-        return _step_on("months", times, groups)
-    step = _step_on("absolute", times, groups)
+        return _step_on(Step(1, "months"), times, groups)
+    step = _step_on(Step(1, "absolute", skips_leap_days=skips_leap_days), times, groups)
     # Across a change to summer time, days are regular by the wall clock and hours are not.
     zoned = getattr(times.dtype, "tz", None) is not None
-    if zoned and (local := _step_on("local", times, groups)).size > step.size:
-        return local
+    if zoned and (local := _step_on(Step(1, "local"), times, groups)).size > step.size:
+        step = local
+    if not step.regular and times.dtype.kind == "M" and _at_middles(times, groups):
+        return _step_on(Step(1, "months"), times, groups)
     return step
+
+
+def _at_middles(times: pd.Series, groups: Ints) -> bool:
+    """Whether the times mark the middles of months, seasons or years, as those of means do.
+
+    Such a middle moves with the length of its period: from 15 February to noon on 16 March.
+    """
+    days = (times.dt.day + times.dt.hour / 24).groupby(groups)
+    return bool((days.max() - days.min() <= 2).all()) and _in_separate_months(times, groups)
+
+
+def _in_separate_months(times: pd.Series, groups: Ints) -> bool:
+    months, days = (gaps_within(Step(1, on).read(times), groups) for on in ("months", "absolute"))
+    return bool(np.array_equal(months > 0, days > 0) and months.any())
 
 
 def _by_calendar(times: pd.Series, groups: Ints) -> bool:
@@ -83,27 +109,26 @@ def _by_calendar(times: pd.Series, groups: Ints) -> bool:
     if not ((day == np.minimum(usual, last)) | (day == last) & (usual >= 28)).all():
         return False
     hour = (dates.hour * 3600 + dates.minute * 60 + dates.second).to_numpy()
-    months, days = (gaps_within(Step(1, on).read(times), groups) for on in ("months", "absolute"))
-    apart = np.array_equal(months > 0, days > 0) and months.any()
-    return bool(apart and not gaps_within(hour, groups).any())
+    return _in_separate_months(times, groups) and not gaps_within(hour, groups).any()
 
 
-def _step_on(scale: str, times: pd.Series, groups: Ints) -> Step:
-    values = Step(1, scale).read(times)
+def _step_on(unit: Step, times: pd.Series, groups: Ints) -> Step:
+    """The largest step on the scale of `unit`."""
+    values = unit.read(times)
     gaps = gaps_within(values, groups)
     noise = 8 * float(np.spacing(np.abs(values).max()))
     gaps = gaps[gaps > noise]
     if not len(gaps):
-        return Step(1 if scale == "number" else DAY, scale)
+        return replace(unit, size=1 if unit.scale == "number" else DAY)
     if (gaps == np.rint(gaps)).all() and gaps.max() < 2**62:
         size = float(np.gcd.reduce(gaps.astype(np.int64)))
-        return Step(size, scale, bool(np.mean(gaps == size) >= _LEAST_SINGLE_STEPS))
+        return replace(unit, size=size, regular=bool(np.mean(gaps == size) >= _LEAST_SINGLE_STEPS))
     # Decimal times: a regular step is the smallest gap, up to the digits that were saved.
     single = gaps < 1.5 * gaps.min()
     size = float(gaps[single].mean())
     lags = np.rint(gaps / size)
     divides = (np.abs(gaps - lags * size) <= 2e-3 * size + noise * lags).all()
-    return Step(size, scale, bool(divides and single.mean() >= _LEAST_SINGLE_STEPS))
+    return replace(unit, size=size, regular=bool(divides and single.mean() >= _LEAST_SINGLE_STEPS))
 
 
 def stride(gaps: Ints) -> int:

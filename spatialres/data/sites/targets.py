@@ -8,12 +8,22 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Ints
+from spatialres.data.sites.clock import parse_times
 from spatialres.data.sites.columns import blank, find_column, rows_named, with_missing
-from spatialres.data.sites.coordinates import geometry_of, locate, shapes_of, with_cells
-from spatialres.data.sites.crs import parse_crs, reproject
+from spatialres.data.sites.coordinates import (
+    Coordinates,
+    geometry_of,
+    locate,
+    shapes_of,
+    with_cells,
+)
+from spatialres.data.sites.crs import is_planar, parse_crs, reproject
 from spatialres.data.sites.dates import PLAIN
 from spatialres.data.sites.frames import as_frame
+from spatialres.data.sites.globe import laid_flat
 from spatialres.data.sites.groups import matched_groups
+from spatialres.data.sites.longitudes import full_turn
+from spatialres.data.sites.new_times import times_like
 from spatialres.data.sites.sites import (
     BY_SITE,
     BY_TIME,
@@ -29,6 +39,8 @@ from spatialres.errors import SpatialResError
 if TYPE_CHECKING:
     from pyproj import CRS
 
+_REPROJECTION_ERROR = 0.01  # In metres. A change of datum and back leaves about a millimetre.
+
 
 def in_space(values: Floats, crs: CRS | None, space: Space) -> Floats:
     """Coordinates in the CRS of a fit's space, with NaN for those that have no place there."""
@@ -40,6 +52,20 @@ def in_space(values: Floats, crs: CRS | None, space: Space) -> Floats:
     if crs is not None and space.crs is not None and crs != space.crs:
         values = reproject(values, crs, space.crs)
     return np.where(np.isfinite(values), values, np.nan)
+
+
+def _on_fitted_sites(coordinates: Floats, sites: Sites) -> Floats:
+    """Coordinates, with those that only reprojection has moved off a fitted site put back on it."""
+    from scipy.spatial import KDTree
+
+    space, fitted = sites.located()
+    reach = max(sites.rounding, _REPROJECTION_ERROR / (space.unit.metres or np.inf))
+    present = np.flatnonzero(~np.isnan(coordinates).any(axis=1))
+    points, first = np.unique(sites.points, axis=0, return_index=True)
+    distances, nearest = KDTree(points).query(space.embed(coordinates[present]))
+    coordinates, close = coordinates.copy(), distances <= reach
+    coordinates[present[close]] = fitted[first[nearest[close]]]
+    return coordinates
 
 
 class NewRows(NamedTuple):
@@ -79,10 +105,19 @@ class NewRows(NamedTuple):
             crs = space.crs or "planar"
         return geometry, coords, crs
 
+    def located(self, sites: Sites, fitted: Where) -> Coordinates | None:
+        """The rows' coordinates in their own CRS; None if they lack those columns."""
+        geometry, coords, crs = self._locator(sites, fitted)
+        if geometry is None and self.given.get("coords") is None:
+            names = [coords] if isinstance(coords, str) else coords
+            if any(find_column(self.frame, name) is None for name in names):
+                return None
+        return locate(self.frame, geometry, coords, crs)
+
     def assumed_crs(self, sites: Sites) -> CRS | None:
         """That of rows which have none of their own."""
         crs = self.given.get("crs") or sites.located()[0].crs
-        return None if str(crs).lower() == "planar" else parse_crs(crs)
+        return None if is_planar(crs) else parse_crs(crs)
 
     def shapes(self, sites: Sites, fitted: Where) -> Any:
         """The rows' geometry with its CRS; None if their places are elsewhere."""
@@ -96,7 +131,11 @@ class NewRows(NamedTuple):
             geometry, points, bounds = active, located.values[:, :2], active.bounds.to_numpy()
             if ((points < bounds[:, :2]) | (points > bounds[:, 2:])).any():
                 return None
-        return geometry.set_crs(located.crs, allow_override=True)
+        geometry = geometry.set_crs(located.crs, allow_override=True)
+        if (turn := full_turn(located.crs)) is None:
+            return geometry
+        flat = laid_flat(geometry.to_numpy(), turn)
+        return type(geometry)(flat, geometry.index, crs=located.crs, name=geometry.name)
 
     def coordinates(self, sites: Sites, fitted: Where) -> Floats:
         """The new rows' coordinates in the CRS of `sites`, with NaN where they have none."""
@@ -123,16 +162,23 @@ class NewRows(NamedTuple):
             return np.zeros(len(new), dtype=np.int64)
         names: Any = where.get("groups")
         names = list(names) if isinstance(names, list | tuple) else [names]
-        coordinates = self.coordinates(sites, fitted) if BY_SITE in names else None
+        coordinates = None
+        if BY_SITE in names:
+            coordinates = _on_fitted_sites(self.coordinates(sites, fitted), sites)
+        first = sites.group_names[0]
+        for name, level in zip(names, first if len(names) > 1 else [first], strict=True):
+            if isinstance(level, pd.Timestamp) and (own := find_column(new, name)) is not None:
+                new = new.copy(deep=False)
+                new[own] = times_like(new[own], pd.Series([level]).dtype, parse_times)
         if BY_TIME in names and where.get("time") is not None:
             written = find_time(new, where, np.zeros(len(new), dtype=np.int64))[0]
             times = sites.clock.unpacked(written, self.given.get("date_format"))
             new, form = new.copy(deep=False), None if sites.clock.dated else PLAIN
             new[find_column(new, where["time"]) or where["time"]] = times.array
             where |= {"date_format": form}
-        codes, found = read_groups(new, where, coordinates)
-        assert found is not None
-        return matched_groups(sites.group_names, codes, found)
+        codes, own_names = read_groups(new, where, coordinates, sites.space and sites.space.crs)
+        assert own_names is not None
+        return matched_groups(sites.group_names, codes, own_names)
 
     def occasions(self, sites: Sites, fitted: Where, groups: Ints) -> tuple[Ints, pd.Index]:
         """As `Clock.occasions`, with −1 for none."""
@@ -152,18 +198,15 @@ class NewRows(NamedTuple):
         if clock.origin == "position":  # Each group's new rows follow its last.
             ends = np.bincount(clock.groups, minlength=groups.max() + 1)
             times = pd.Series(groups).groupby(groups).cumcount() + 1.0 * ends[groups]
-        else:
-            times = clock.unpacked(times, given.get("date_format"))
-        zoned = [getattr(series.dtype, "tz", None) for series in (times, clock.times)]
-        same_kind = times.dtype.kind == clock.times.dtype.kind and bool(zoned[0]) == bool(zoned[1])
-        if origin == "position" != clock.origin or not same_kind:
+        elif origin == "position":
             raise SpatialResError(
                 f"The new rows need times like those of the fit's {clock.name!r} "
                 f"({clock.times.dtype}). Name their column with time=."
             )
-        times = times.dt.tz_convert(zoned[1]) if zoned[1] else times
+        else:
+            times = clock.unpacked(times, given.get("date_format"))
         present, result = times.notna().to_numpy(), np.full(len(new), np.nan)
-        if not stepped:
+        if not stepped and clock.given_step is None:
             result[present] = clock.continuous(times[present])
             return result
         result[present] = clock.lags_from_start(times[present], groups[present])
@@ -173,4 +216,4 @@ class NewRows(NamedTuple):
                 f"Some new times ({rows_named(new.index, between)}) fall between the fit's steps "
                 f"of {clock.step}. Use CAR1 to predict at any time, or fit with a shorter step=."
             )
-        return np.floor(result + 0.5)
+        return np.floor(result + 0.5) * (1.0 if stepped else clock.step.length)
