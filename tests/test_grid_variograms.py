@@ -149,7 +149,7 @@ def test_other_functions_and_forms_take_a_raster():
 
 def test_cells_without_data(no_frames):
     layer = raster(*GRIDS["oblong"]).astype("float32")
-    with pytest.raises(sr.SpatialResError, match="missing=-9999"):
+    with pytest.raises(sr.SpatialResError, match="--missing z=-9999"):
         sr.variogram(layer.fillna(-9999))
     same(sr.variogram(layer.fillna(-9999).assign_attrs(_FillValue=-9999)), sr.variogram(layer))
     same(sr.variogram(layer.fillna(np.float32(-3.4e38)), missing=-3.4e38), sr.variogram(layer))

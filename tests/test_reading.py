@@ -308,8 +308,8 @@ def test_the_mark_of_a_comment_is_no_name_between_spaces(read):
         (["+0011,1", "-0005,1", "+9999,9", "+0020,5"], "code or a number"),
         (["(1.5)", "(2.5)", "(0.5)", "3.5"], "brackets.*minus sign"),
         (["1.5D+01", "2.5D+00", "1.0D-01", "3.5D+00"], "should hold numbers"),
-        (["1.25", "99.00", "99.00", "0.75"], "missing=99"),
-        (["12.5", "-7999", "13.1", "11.8"], "missing=-7999"),
+        (["1.25", "99.00", "99.00", "0.75"], "--missing x=99"),
+        (["12.5", "-7999", "13.1", "11.8"], "--missing x=-7999"),
     ],
 )
 def test_a_doubtful_predictor_is_neither_numbers_nor_a_factor(read, cells, message):
@@ -324,7 +324,7 @@ def test_padded_numbers_with_a_negative_are_no_codes(read):
 
 def test_codes_for_missing(read):
     text = TABLE.replace("31", "-9999.0").replace("0.5", "M")
-    with pytest.raises(sr.SpatialResError, match="missing=-9999"):
+    with pytest.raises(sr.SpatialResError, match="--missing y=-9999"):
         sr.gls("y ~ 1", read(text)[0])
     assert sr.gls("y ~ 1", read(text, missing=[])[0]).nobs == 5
     frame, _ = read(text, missing=[-9999, "M"])

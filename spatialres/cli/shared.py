@@ -6,6 +6,7 @@ import atexit
 import gc
 import json
 import math
+import re
 import signal
 import sys
 import threading
@@ -103,6 +104,12 @@ def _formats(context: click.Context, option: click.Parameter, texts: tuple[str, 
     return texts[0]
 
 
+def _codes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    # A code may itself hold the sign, as <=0.1 does.
+    parts = [re.fullmatch(r"(.*?\w.*?)=(.*)", text) or text for text in texts]
+    return [part if isinstance(part, str) else {part[1].strip(): part[2]} for part in parts] or None
+
+
 reading = options(
     click.option("--layer", "--sheet", metavar="NAME", help="The layer, sheet, band or variable."),
     click.option("--encoding", metavar="NAME", help="The file's encoding, if it is not UTF-8."),
@@ -117,10 +124,11 @@ reading = options(
     ),
     click.option(
         "--missing",
-        metavar="CODE",
+        metavar="COLUMN=CODE",
         multiple=True,
-        callback=lambda context, option, codes: list(codes) or None,
-        help="A code for a missing value, such as -9999; may be repeated. '' says there is none.",
+        callback=_codes,
+        help="A code for a missing value, as in score=99, or -9999 for any column; may be "
+        "repeated. COLUMN= says that it has no other.",
     ),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if in doubt."),
     click.option(

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Ints, Mask
-from spatialres.data.sites.columns import numbers, with_missing
+from spatialres.data.sites.codes import Codes
+from spatialres.data.sites.columns import CELLS, check_named, column, numbers, with_missing
 from spatialres.data.sites.crs import parse_crs
-from spatialres.data.sites.rasters import CELLS, Cells, Raster
+from spatialres.data.sites.rasters import Cells, Raster, with_checked
 from spatialres.data.sites.sites import Sites, Where, read_sites
 from spatialres.data.sites.sources import Sample
 from spatialres.data.sites.space import Space
@@ -48,12 +49,18 @@ def read_grid(source: Any, values: Any, residuals: str | None, where: Where) -> 
 
 def _checked(raster: Raster, name: Any, missing: Any) -> Floats:
     """The values, under the same checks for infinities and codes of no data as a column's."""
-    values = raster.values(name)
-    if missing is not None and raster.layers[name].dtype == np.float32:
-        single = values.astype(np.float32)  # A code is matched in the precision it was stored in.
-        values = single if np.array_equal(single, values, equal_nan=True) else values
-    column = with_missing(pd.DataFrame({name: values.ravel()}, copy=False), missing)[name]
-    return numbers(column).reshape(raster.shape)
+    codes = Codes.of(missing)
+    check_named(codes, raster.names)
+    columns = {}
+    for each in raster.names if codes.anywhere else [name]:  # A code may be meant for another.
+        columns[each] = values = raster.values(each).ravel()
+        if missing is not None and raster.layers[each].dtype == np.float32:
+            single = values.astype(
+                np.float32
+            )  # A code is matched in the precision it was stored in.
+            columns[each] = single if np.array_equal(single, values, equal_nan=True) else values
+    frame = with_checked(pd.DataFrame(columns, copy=False), raster.layers)
+    return numbers(column(with_missing(frame, missing), name)).reshape(raster.shape)
 
 
 def _outline(present: Mask, *orders: Ints) -> Ints:
@@ -72,7 +79,7 @@ def _outline(present: Mask, *orders: Ints) -> Ints:
 def _sites_at(raster: Raster, cells: Ints, where: Where) -> Sites:
     frame = pd.DataFrame({raster.axes[0]: raster.x[cells[1]], raster.axes[1]: raster.y[cells[0]]})
     frame.attrs[CELLS] = Cells(raster.axes, None if raster.crs is None else raster.crs.to_wkt())
-    return read_sites(frame, where)
+    return read_sites(frame, {"crs": where.get("crs")})
 
 
 def _on_the_globe(

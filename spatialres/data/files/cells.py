@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -13,9 +13,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spatialres.arrays import Mask
 from spatialres.data.files.grid import Amounts
 from spatialres.data.files.header import Header, is_value
-from spatialres.data.files.options import Options
+from spatialres.data.files.options import BLANKS, Options
 from spatialres.data.files.strings import (
     cleaned,
     every,
@@ -26,7 +27,16 @@ from spatialres.data.files.strings import (
     with_points,
     without,
 )
-from spatialres.data.sites.columns import UNREAD, column, find_column, rows_named, with_missing
+from spatialres.data.sites.codes import amounts_among
+from spatialres.data.sites.columns import (
+    DIGITS_AS_TEXT,
+    UNREAD,
+    check_named,
+    column,
+    find_column,
+    rows_named,
+    with_missing,
+)
 from spatialres.data.sites.dates import PLAIN, parse_dates
 from spatialres.errors import SpatialResError, listed
 from spatialres.parallel import thread_count
@@ -69,7 +79,8 @@ def _marks(cells: Any) -> set[str]:
 def sure_amounts(rows: list[list[str]], header: Header, options: Options) -> Amounts:
     """The columns whose first rows are too varied for labels, and show their decimal mark."""
     rows = [row for row in rows if len(row) == len(header.names) and row[0][:1] != "#"]
-    missing, found = options.marks + _MISSING_NUMBERS, dict[str, list[int]]()
+    # Arrow takes one list for all columns, so a user's codes are left for later.
+    missing, found = BLANKS + _MISSING_NUMBERS, dict[str, list[int]]()
     # Below a name such as 2023, the header could come again unseen.
     for k in (k for k in header.numeric if rows and not is_value("".join(header.names[k : k + 1]))):
         cells = without(
@@ -85,36 +96,67 @@ def sure_amounts(rows: list[list[str]], header: Header, options: Options) -> Amo
 
 
 def typed(
-    frame: pd.DataFrame, texts: dict[int, Any], options: Options, kind: str, point: str
+    frame: pd.DataFrame,
+    texts: dict[int, Any],
+    options: Options,
+    kind: str,
+    point: str,
+    stored: Mapping[int, Mask],
 ) -> pd.DataFrame:
     """The frame with `texts`, read, at their positions. Doubtful columns stay text.
 
     `kind` is the separator of a text file, whose columns share a decimal mark; or "workbook"; or
     "typed", where whole numbers that are stored as text are codes. Columns that are floats already
-    had the decimal mark `point`.
+    had the decimal mark `point`. `stored` tells which of a workbook's cells are numbers: those are
+    written with a decimal point, and only the others have a mark to find.
     """
     names, index = list(frame.columns), frame.index
+    if not options.shared:
+        check_named(options.codes, names)
     samples, marks, unread = dict[int, Any](), dict[int, set[str]](), dict[int, str]()
+    coded, digits = dict[int, pd.Series](), list[str]()
+    # A sheet that has nothing but text is an export, whose types say nothing.
+    has_types = any(numbers.any() for numbers in stored.values())
+
+    def written(position: int, cells: Any) -> Any:
+        """The cells that the file itself holds as text."""
+        return pc.if_else(pa.array(stored[position]), None, cells) if has_types else cells
 
     def look(position: int) -> None:
         if texts[position].type != "string":
             marks[position] = {point}
             return
-        cells = texts[position] = cleaned(texts[position], options.marks)
+        cells = cleaned(texts[position], BLANKS)
+        if codes := options.codes.possible(names[position], names):
+            is_code = pc.is_in(cells, pa.array(codes))
+            coded[position] = _series(pc.if_else(is_code, cells, None), index, names[position])
+            cells = without(cells, codes)
+        texts[position] = cells
         samples[position] = sample_of(cells)
         marks[position] = _marks(samples[position])
-        if len(marks[position]) > 1 and holds(cells, ","):  # Any one cell may show what it is.
+        if has_types and stored[position].any():
+            own = pc.unique(written(position, cells))
+            own = own.filter(pc.or_(_plain(own, ".").is_valid(), _plain(own, ",").is_valid()))
+            is_number = marks[position] or 2 * stored[position].sum() > pc.count(cells).as_py()
+            marks[position] = (_marks(own) or {".", ","}) if is_number else set()
+        elif len(marks[position]) > 1 and holds(cells, ","):  # Any one cell may show what it is.
             marks[position] = _marks(pc.unique(cells)) or marks[position]
 
     def convert(position: int) -> pd.Series:
         cells, sample, name = texts.pop(position), samples.get(position), names[position]
         try:
-            if sample is None:
-                mark = "."
-            elif not marks[position] or _are_codes(cells, sample, name, kind, options):
-                return _words(cells, sample, index, name, options)
-            else:
-                mark = options.decimal or _decimal(cells, marks[position], shown, kind, index, name)
+            mark = "."
+            if sample is not None:
+                text = written(position, cells)
+                own = sample_of(text) if has_types else sample
+                all_text = kind == "typed" or (has_types and not stored[position].any())
+                if all_text and has_types and _are_digits(cells):
+                    digits.append(name)
+                if not marks[position] or _are_codes(cells, own, name, all_text, options):
+                    return _words(cells, sample, index, name, options)
+                mark = options.decimal or _decimal(text, marks[position], shown, kind, index, name)
+                if has_types and mark == ",":
+                    cells = pc.coalesce(text, pc.replace_substring(cells, ".", ","))
             read = _numbers(cells, mark, index)
             return _from_serials(read) if _DATE_NAME.fullmatch(name) else read
         except SpatialResError as error:
@@ -128,18 +170,49 @@ def typed(
         shown = {mark for found in marks.values() if len(found) == 1 for mark in found}
         others = [position for position in largest_first if position not in columns]
         columns |= dict(zip(others, pool.map(convert, others), strict=True))
+    # The options of another file were meant for that file's columns.
+    taken: dict[str, list[Hashable]] = {c: [] for c in options.codes.anywhere if options.shared}
     for position, values in columns.items():
+        if position in coded:
+            values = _with_codes(values, coded[position], taken)
         frame.isetitem(position, values)
-    frame.attrs = {UNREAD: {names[k]: unread[k] for k in sorted(unread)}} if unread else {}
-    return with_missing(frame, options.missing)
+    notes = {UNREAD: {names[k]: unread[k] for k in sorted(unread)}, DIGITS_AS_TEXT: sorted(digits)}
+    frame.attrs = {key: note for key, note in notes.items() if note}
+    return with_missing(frame, options.missing, elsewhere=taken)
+
+
+def _with_codes(values: pd.Series, coded: pd.Series, taken: dict[str, list[Hashable]]) -> pd.Series:
+    """A column with the codes put back that could be real values of its type.
+
+    They were left out so that they would not decide that type. The others are added to `taken`.
+    """
+    for code in coded.dropna().unique():
+        rows, amount = coded.isin([code]).to_numpy(), amounts_among([code])
+        if values.dtype.kind in "OU":
+            values = values.mask(rows, code)
+        elif values.dtype.kind == "f" and amount:
+            values = values.mask(rows, amount[0])
+        else:
+            taken.setdefault(code, []).append(coded.name)
+    whole = values.dtype.kind == "f" and ((values % 1 == 0) & (values.abs() < 2**53)).all()
+    return values.astype(np.int64) if whole else values
+
+
+def _are_digits(cells: Any) -> bool:
+    """Whether text is whole numbers, which lose nothing as numbers."""
+    whole = cells.null_count < len(cells) and every(pc.ascii_is_decimal(cells))
+    return whole and not any(map(_loses_digits, cells.chunks))
 
 
 def _series(cells: Any, index: pd.Index, name: Any = None) -> pd.Series:
     return cells.to_pandas().set_axis(index).rename(name)
 
 
-def _are_codes(cells: Any, sample: Any, name: Any, kind: str, options: Options) -> bool:
-    """Whether numbers would lose something: leading zeros, digits, or a month's last zero."""
+def _are_codes(cells: Any, sample: Any, name: Any, all_text: bool, options: Options) -> bool:
+    """Whether numbers would lose something: leading zeros, digits, or a month's last zero.
+
+    `all_text` says that the format has numbers, but stores this column as text.
+    """
     if not len(sample):
         return False
     for pattern, remedy in (
@@ -154,7 +227,7 @@ def _are_codes(cells: Any, sample: Any, name: Any, kind: str, options: Options) 
     if every(like(sample, _MONTHS)):
         return True
     if not some(like(sample, r".*[.,]\d.*|-0\d+")):
-        if kind == "typed" and every(pc.ascii_is_decimal(cells)):
+        if all_text and every(pc.ascii_is_decimal(cells)):
             return True
         return any(map(_loses_digits, cells.chunks))
     # Labels such as 1.1 and 1.10 would merge, and so would January and October.
@@ -168,14 +241,16 @@ def _are_codes(cells: Any, sample: Any, name: Any, kind: str, options: Options) 
     merging = any(
         f"{label}0" in labels for label in labels if label[-2:-1] in (".", ",") and label[-1] != "0"
     )
-    return merging and (months or pc.min(counts).as_py() > 1)
+    return merging and (months or all_text or pc.min(counts).as_py() > 1)
 
 
 def _loses_digits(chunk: Any) -> bool:
     sizes = pc.binary_length(chunk)
     padded = pc.and_(pc.starts_with(chunk, "0"), pc.greater(sizes, pa.scalar(1, sizes.type)))
     lossy = pc.or_(padded, pc.greater(sizes, pa.scalar(15, sizes.type)))
-    return some(lossy) and some(pc.ascii_is_decimal(chunk.filter(lossy)))
+    if not some(lossy):
+        return False
+    return some(like(chunk.filter(lossy), r"\d+|-\d{16,}"))
 
 
 def _decimal(
@@ -259,7 +334,10 @@ def _formatted(
             if k in texts:
                 cells = _series(texts[k], frame.index, names[k])
             elif frame.dtypes.iloc[k].kind in "iuf":
-                values = with_missing(frame.iloc[:, [k]], options.missing).iloc[:, 0]
+                values = frame.iloc[:, k]
+                values = values.mask(
+                    values.isin(amounts_among(options.codes.possible(names[k], names)))
+                )
                 cells = values.map("{:.15g}".format, na_action="ignore").astype(object)
             else:
                 continue

@@ -12,6 +12,7 @@ from spatialres.data.files.grid import Grid
 from spatialres.data.files.header import is_value, opens_note
 from spatialres.data.files.options import Options
 from spatialres.data.files.strings import cleaned, some
+from spatialres.data.files.subtotals import drop_subtotals
 from spatialres.errors import SpatialResError
 
 _TOTALS = r"(?i)((grand )?totals?|sums?|mean|average|avg|median)"
@@ -20,13 +21,16 @@ _SPREADS = r"min(imum)?|max(imum)?|count|s\.?d\.?|s\.?e\.?m?|std?\.? ?dev\.?|(cv
 
 
 def trim_footer(grid: Grid, options: Options, name: str) -> None:
-    """Set aside the last rows that the user named, and those that cannot be observations."""
+    """Set aside the last rows that the user named, and the notes and sums among the others."""
     rows = len(grid.lines)
     grid.end_at(max(rows - int(options.skipfooter or 0), 0), "footer")
     end = len(grid.lines)
     while end and _is_note(grid, end - 1):
         end -= 1
     grid.end_at(end, "notes")
+    if options.skipfooter != 0:
+        drop_subtotals(grid, options, name)
+    rows, end = rows - (end - len(grid.lines)), len(grid.lines)
     if options.skipfooter is not None or end < 3:
         return
     top, labels = end, list[str]()
@@ -88,6 +92,7 @@ def _agreeing(grid: Grid, position: int, options: Options, means: bool) -> int:
         cells, marks = column[: position + 1], "."
         if cells.type == "string":
             cells, marks = cleaned(cells, options.marks), options.decimal or ".,"
+            marks += "." if grid.stored_numbers is not None else ""
         for mark in (m for m in marks if not amounts(cells[-1:].combine_chunks(), m).null_count):
             read = amounts(cells.combine_chunks(), mark).to_numpy(zero_copy_only=False)
             above, error = read[:-1][np.isfinite(read[:-1])], 10.0 ** -len(cell.partition(mark)[2])

@@ -39,6 +39,8 @@ class Grid:
         self.ragged: dict[int, int] = {}  # By line, the cells of rows that were cut or padded.
         self.columns: list[Any] = [[] for _ in header.names]
         self.lines: Any = []
+        # In a workbook: by line and position, whether a cell is a number and not text.
+        self.stored_numbers: pd.DataFrame | None = None
 
     def add_columns(self, columns: list[Any], lines: pd.Index) -> None:
         """Add rows that are known to be observations."""
@@ -88,6 +90,14 @@ class Grid:
         self.aside[what] += self.lines[position:].tolist()
         self.lines = self.lines[:position]
         self.columns = [column[:position] for column in self.columns]
+
+    def set_aside(self, positions: list[int], what: str) -> None:
+        """Set aside the rows at these positions."""
+        if positions:
+            self.aside[what] += self.lines[positions].tolist()
+            kept = np.delete(np.arange(len(self.lines)), positions)
+            self.lines = self.lines[kept]
+            self.columns = [column.take(kept) for column in self.columns]
 
     def notes(self) -> list[str]:
         """What was set aside, by line."""

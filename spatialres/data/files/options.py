@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
-from spatialres.data.sites.columns import missing_codes
+from spatialres.data.sites.codes import Codes
 from spatialres.errors import SpatialResError, check_count
 
-_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "<NA>"]
+BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "<NA>"]
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,12 @@ class Options:
         given: Any = self.header if isinstance(self.header, list | tuple) else []
         return list(given) if all(isinstance(name, str) for name in given) else []
 
+    @cached_property
+    def codes(self) -> Codes:
+        """What `missing` says."""
+        return Codes.of(self.missing)
+
     @property
     def marks(self) -> list[str]:
-        """The cells that stand for a missing value."""
-        return _MISSING + ([] if self.missing is None else missing_codes(self.missing)[0])
+        """The cells that stand for a missing value in some column."""
+        return [*BLANKS, *self.codes.anywhere, *(code for _, code in self.codes.named)]

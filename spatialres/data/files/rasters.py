@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import json
+import re
 import warnings
+from collections.abc import Hashable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +14,15 @@ import numpy as np
 import pandas as pd
 
 from spatialres.data.files.options import Options
-from spatialres.data.files.sources import choose, gdal_path
-from spatialres.data.sites.columns import CODES_GIVEN, missing_codes
+from spatialres.data.files.sources import choose
+from spatialres.data.sites.codes import (
+    Occurrence,
+    amounts_among,
+    doubt_message,
+    doubtful_columns,
+    stands_apart,
+)
+from spatialres.data.sites.columns import CODES_GIVEN, check_named
 from spatialres.data.sites.crs import parse_crs
 from spatialres.data.sites.rasters import (
     ROTATED,
@@ -20,6 +31,7 @@ from spatialres.data.sites.rasters import (
     georeferenced,
     raster_library,
 )
+from spatialres.data.sites.stored import Storage, with_values
 from spatialres.errors import SpatialResError, check_memory
 
 GEOTIFF, NETCDF = (".tif", ".tiff"), (".nc", ".nc4")
@@ -30,11 +42,8 @@ _MOST_LOADED = 2**28  # A larger NetCDF file stays on disk until its values are 
 
 def read_raster(path: Path, options: Options) -> Any:
     """A DataArray for one variable or band, and a Dataset for several."""
-    codes = None if options.missing is None else missing_codes(options.missing)[1]
     reader = _read_geotiff if path.suffix.lower() in GEOTIFF else _read_netcdf
-    data = reader(path, options.layer, codes or [])
-    for each in data.data_vars.values() if codes is not None else ():
-        each.attrs[CODES_GIVEN] = 1
+    data = reader(path, options)
     for each in data.data_vars.values() if "crs" in data.attrs else ():
         each.attrs.setdefault("crs", data.attrs["crs"])
     if len(data.data_vars) > 1:
@@ -43,11 +52,65 @@ def read_raster(path: Path, options: Options) -> Any:
     return only
 
 
-def _read_geotiff(path: Path, layer: str | None, codes: list[float]) -> Any:
+def _decoded(data: Any, options: Options, lazily: bool) -> Any:
+    """The Dataset's values, unpacked, with NaN for what the file or the user calls no data."""
+    codes, variables = options.codes, list(data.data_vars)
+    if not options.shared:
+        check_named(codes, variables)
+    storages = {
+        name: Storage.of(data[name])
+        for name, each in data.variables.items()
+        if each.dtype.kind in "iuf" and name not in data.dims and each.ndim
+    }
+    meant = _meant_codes(data, {n: storages[n] for n in variables if n in storages}, options)
+    for name, storage in storages.items():
+        array = data[name]
+        storage = replace(storage, codes=storage.codes + storage.stored_codes(meant.get(name, [])))
+        if lazily:
+            from spatialres.data.files.lazy import decoded_on_use
+
+            array = with_values(array, decoded_on_use(array.variable, storage))
+        else:
+            array = with_values(array, storage.values(array.to_numpy()))
+        if options.missing is not None and name in variables:
+            array.attrs[CODES_GIVEN] = json.dumps(codes.as_keyword())  # NetCDF can store text.
+        data[name] = array.variable
+    return data
+
+
+def _meant_codes(
+    data: Any, storages: dict[Hashable, Storage], options: Options
+) -> dict[Hashable, list[float]]:
+    """The user's codes for each variable. One that may be a real value of some is refused."""
+    codes, names = options.codes, list(data.data_vars)
+    meant = {name: amounts_among(codes.possible(name, names)) for name in storages}
+    for code in codes.anywhere if len(storages) > 1 else ():
+        holders = {}
+        for name, storage in storages.items():
+            if code in codes.general(name, names):
+                held = data[name].to_numpy()
+                rows = storage.holding(held, storage.stored_codes(amounts_among([code])))
+                if rows.any():
+                    values = storage.values(held)
+                    coded = storage.holding(held, storage.stored_codes(meant[name]))
+                    value = float(values[rows][0])  # NaN, if the file declares this code too.
+                    apart = np.isnan(value) or stands_apart(value, values[~coded])
+                    holders[name] = Occurrence(rows, apart)
+        doubted = doubtful_columns(holders, elsewhere=codes.is_placed(code))
+        for name in doubted:
+            if not codes.is_placed(code):
+                sure = [other for other in holders if other not in doubted]
+                raise SpatialResError(doubt_message(codes, code, name, sure))
+            meant[name].remove(float(code))
+    return meant
+
+
+def _read_geotiff(path: Path, options: Options) -> Any:
+    layer = options.layer
     xarray, rasterio = raster_library("xarray"), raster_library("rasterio")
-    with gdal_path(path) as plain, warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-        with rasterio.open(plain, driver="GTiff") as file:
+        with rasterio.open(path.absolute(), driver="GTiff") as file:
             grid = file.transform
             if grid.b or grid.d or (grid.is_identity and (file.gcps[0] or file.rpcs)):
                 raise SpatialResError(f"The grid of {path.name} {ROTATED}.")
@@ -59,51 +122,50 @@ def _read_geotiff(path: Path, layer: str | None, codes: list[float]) -> Any:
             wanted = names if layer is None else [choose(path, "band", names, layer)]
             size = 8.0 * file.width * file.height * (len(wanted) + 1)
             check_memory(size, f"Reading {path.name}", "Crop it, or choose a band with layer=.")
-            bands = {name: (("y", "x"), _band(file, names.index(name), codes)) for name in wanted}
+            bands = {name: (("y", "x"), *_band(file, names.index(name))) for name in wanted}
             x = grid.c + grid.a * (np.arange(file.width) + 0.5)
             y = grid.f + grid.e * (np.arange(file.height) + 0.5)
             crs = parse_crs(file.crs.to_wkt() if file.crs else None)
-    return georeferenced(xarray.Dataset(bands, {"y": y, "x": x}), ("x", "y"), crs)
+    data = _decoded(xarray.Dataset(bands, {"y": y, "x": x}), options, lazily=False)
+    return georeferenced(data, ("x", "y"), crs)
 
 
-def _band(file: Any, position: int, codes: list[float]) -> np.ndarray:
+def _band(file: Any, position: int) -> tuple[np.ndarray, dict[str, float], dict[str, object]]:
+    """The stored values, with NaN where GDAL masks them, with their attrs and encoding."""
     stored = file.read(position + 1, masked=True)
     if stored.dtype.kind == "c":
         raise SpatialResError(
             "The raster holds complex numbers. Take their modulus or angle first."
         )
     scale, offset = file.scales[position], file.offsets[position]
-    single = stored.dtype == np.float32 and (scale, offset) == (1, 0)
-    values = stored.data.astype(np.float32 if single else float, copy=False)
-    values[np.ma.getmaskarray(stored) | np.isin(values, np.array(codes, values.dtype))] = np.nan
-    return values if (scale, offset) == (1, 0) else values * scale + offset
+    values = stored.data.astype(np.float32 if stored.dtype == np.float32 else float, copy=False)
+    values[np.ma.getmaskarray(stored)] = np.nan
+    return (
+        values,
+        {"scale_factor": scale, "add_offset": offset},
+        {"dtype": stored.dtype, "rasterio_dtype": stored.dtype.name},
+    )
 
 
-def _read_netcdf(path: Path, layer: str | None, codes: list[float]) -> Any:
+def _read_netcdf(path: Path, options: Options) -> Any:
+    layer = options.layer
     xarray, _ = raster_library("xarray"), raster_library("netCDF4")
-    with xarray.open_dataset(path.absolute(), engine="netcdf4", decode_coords="all") as whole:
+    with xarray.open_dataset(path.absolute(), engine="netcdf4", decode_cf=False) as undecoded:
+        # Months and years have no fixed length, so xarray refuses them. They stay numbers.
+        counted = {
+            name: each.attrs.pop("units")
+            for name, each in undecoded.variables.items()
+            if re.match(r"(?i)\s*(\w+_)?(month|year|yr)s? since", str(each.attrs.get("units")))
+            and (each.attrs.get("calendar"), each.attrs["units"][:6]) != ("360_day", "months")
+        }
+        whole = xarray.decode_cf(undecoded, decode_coords="all")
+        for name, units in counted.items():
+            whole.variables[name].attrs["units"] = units
         data = whole.set_coords([name for name, each in whole.items() if not each.ndim])
         names = list(data.data_vars)
         data = data if layer is None and names else data[[choose(path, "variable", names, layer)]]
-        data = data.load() if data.nbytes < _MOST_LOADED else data
-        for name, each in list(data.items()) if codes else ():
-            if each.dtype.kind in "iuf":
-                data[name] = _without(each, codes)
-    return data
-
-
-def _without(array: Any, codes: list[float]) -> Any:
-    """The codes are stored values, which xarray has already unpacked."""
-    values, stored = array.to_numpy(), np.dtype(array.encoding.get("dtype", array.dtype))
-    unpacked = np.array(codes, stored if stored.kind == "f" else float)
-    if values.dtype.kind == "f":  # In xarray's precision and order, so that they round alike.
-        unpacked = unpacked.astype(values.dtype)
-        unpacked *= array.encoding.get("scale_factor", 1)
-        unpacked += array.encoding.get("add_offset", 0)
-    absent = np.isin(values, unpacked)
-    found = array.copy(data=np.where(absent, np.nan, values))
-    found.encoding = {key: value for key, value in array.encoding.items() if key == "grid_mapping"}
-    return found
+        large = data.nbytes >= _MOST_LOADED
+        return _decoded(data if large else data.load(), options, lazily=large)
 
 
 def write_raster(data: Any, path: Path) -> None:

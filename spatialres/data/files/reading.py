@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,19 +14,23 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api import types
 
+from spatialres.arrays import Mask
 from spatialres.data.files import sources
 from spatialres.data.files.cells import typed
 from spatialres.data.files.footers import trim_footer
 from spatialres.data.files.grid import Grid
+from spatialres.data.files.gslib import GSLIB
+from spatialres.data.files.header import is_value
 from spatialres.data.files.options import Options
 from spatialres.data.files.rasters import RASTERS, read_raster
 from spatialres.data.files.strings import clean, cleaned
 from spatialres.data.files.text import read_text
-from spatialres.data.sites.columns import UNREAD
+from spatialres.data.files.workbooks import read_workbook
+from spatialres.data.sites.columns import CODES_DOUBTED, UNREAD
 from spatialres.data.sites.frames import as_frame
 from spatialres.errors import SpatialResError, listed
 
-_TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat")
+_TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", *GSLIB)
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET = (".parquet", ".geoparquet", ".pq")
 _LAYERS = (".gpkg", ".shp", ".zip", ".geojson", ".json", ".fgb")
@@ -61,7 +66,7 @@ def read(
     dayfirst: bool | None = None,
     date_format: str | Mapping[str, str] | None = None,
 ) -> Any:
-    """Read CSV, TSV, Excel, Parquet, GeoPackage, Shapefile (zipped too), GeoJSON or a raster.
+    """Read CSV, TSV, GSLIB, Excel, Parquet, GeoPackage, Shapefile, GeoJSON or a raster.
 
     GeoTIFF and NetCDF give an xarray DataArray, or a Dataset for several bands or variables. The
     CRS is kept, scale and offset are applied, and no-data is NaN.
@@ -72,9 +77,10 @@ def read(
 
     `header` is the line of the names, counted from 1; or a list of that line and the lines of
     units; or the names themselves; or False. `skipfooter` counts the last rows to leave out.
-    `missing` is one or more codes, such as -9999. `date_format` is a strptime format, or a
-    mapping of columns to formats. `layer` names a layer, sheet, band or variable, and
-    `decimal` is "." or ",".
+    `missing` maps columns to their codes for a missing value, as in {"score": 99}; a bare code or
+    a list of them is for every column whose values it is unlike. `date_format` is a strptime
+    format, or a mapping of columns to formats. `layer` names a layer, sheet, band or variable,
+    and `decimal` is "." or ",".
     """
     options = Options(layer, encoding, header, skipfooter, missing, decimal, dayfirst, date_format)
     path = Path(path).expanduser()
@@ -82,7 +88,8 @@ def read(
         with _explained(path, suffix, options):
             return read_raster(path, options)
     frame, note, _ = read_file(path, options)
-    for message in filter(None, [note, *frame.attrs.get(UNREAD, {}).values()]):
+    doubts = [text for own in frame.attrs.get(CODES_DOUBTED, {}).values() for text in own.values()]
+    for message in filter(None, [note, *frame.attrs.get(UNREAD, {}).values(), *doubts]):
         warnings.warn(message, stacklevel=2)
     if frame.index.name == "line":
         frame.index = pd.RangeIndex(len(frame))
@@ -98,7 +105,7 @@ def _kind(path: Path, options: Options) -> str:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in (known := _TABLES + RASTERS):
         raise SpatialResError(
-            f"{path.name} is not a kind of file that can be read: {listed(known, 30)}."
+            f"{path.name} is not a kind of file that can be read: {listed(known, 40)}."
         )
     for option, suffixes in _APPLIES.items():
         excused = options.shared and option != "layer"
@@ -119,21 +126,17 @@ def read_file(path: Path, options: Options, keep_written: bool = False) -> Table
             return Table(as_frame(read_raster(path, options)), None, {})
         if suffix in _TEXT + _WORKBOOKS:
             text = suffix in _TEXT
-            grid = (
-                read_text(path, options, keep_written)
-                if text
-                else sources.read_workbook(path, options)
-            )
-            frame, note, texts = _from_grid(grid, options, path.name)
+            grid = read_text(path, options, keep_written) if text else read_workbook(path, options)
+            (frame, note, texts), stored = _from_grid(grid, options, path.name)
             kind, mark = grid.kind, grid.amounts.mark
             del grid  # Each column's text is freed as it is converted.
         else:
             kind, mark, note, parquet = "typed", ".", None, suffix in _PARQUET
             frame = sources.read_parquet(path) if parquet else sources.read_layer(path, options)
             frame = frame.rename(columns=lambda name: clean(str(name)))
-            texts = _text_columns(frame)
+            texts, stored = _text_columns(frame), {}
     written = dict(texts) if keep_written else {}
-    return Table(typed(frame, texts, options, kind, mark), note, written)
+    return Table(typed(frame, texts, options, kind, mark, stored), note, written)
 
 
 @contextmanager
@@ -160,18 +163,16 @@ def _text_columns(frame: pd.DataFrame) -> dict[int, Any]:
     }
 
 
-def _from_grid(grid: Grid, options: Options, name: str) -> Table:
-    """An empty frame with the table's names and lines, and the cells for it."""
-    rows = len(grid.lines)
+def _from_grid(grid: Grid, options: Options, name: str) -> tuple[Table, dict[int, Mask]]:
+    """An empty frame with the table's names and lines, its cells, and which are numbers."""
+    lines = grid.lines
     trim_footer(grid, options, name)
     names = [clean(" ".join(heading.split())) for heading in grid.header.names]
     if (line := min(grid.ragged, default=0)) and line in grid.lines:
-        left = rows - grid.lines.get_loc(line)
         raise SpatialResError(
             f"Line {line} of {name} has {grid.ragged[line]} cells, and the header has "
             f"{len(names)}. Look for a missing or extra separator there, or write NA in a blank "
-            f"cell between spaces. If the table has ended, give skipfooter={left} "
-            f"(--skipfooter {left})."
+            f"cell between spaces.{_other_remedy(grid, line, len(lines) - lines.get_loc(line))}"
         )
     if not len(grid.lines):
         raise SpatialResError(f"{name} has a header but no rows.")
@@ -184,4 +185,19 @@ def _from_grid(grid: Grid, options: Options, name: str) -> Table:
     if options.names and grid.header.line:
         grid.aside["the file's own header"] = [grid.header.line]
     note = f"Set aside in {name}: {'; '.join(notes)}." if (notes := grid.notes()) else None
-    return Table(frame, note, dict(enumerate(grid.columns[k] for k in used)))
+    stored = {}
+    if grid.stored_numbers is not None:
+        stored = dict(enumerate(grid.stored_numbers.loc[grid.lines, used].to_numpy().T))
+    return Table(frame, note, dict(enumerate(grid.columns[k] for k in used))), stored
+
+
+def _other_remedy(grid: Grid, line: int, rows_left: int) -> str:
+    """What else a line with too few or too many cells can be: more of the header, or a footer."""
+    position, header = grid.lines.get_loc(line), grid.header
+    wordy = list(takewhile(lambda k: not any(map(is_value, grid.row(k))), range(len(grid.lines))))
+    if header.line and position in wordy and len(wordy) < len(grid.lines):
+        lines = [header.line, *header.below, *grid.lines[wordy].tolist()]
+        return f" If it holds units, give header={lines} (--header {','.join(map(str, lines))})."
+    if not position:
+        return ""
+    return f" If the table has ended, give skipfooter={rows_left} (--skipfooter {rows_left})."

@@ -1,4 +1,4 @@
-"""Workbooks, Parquet and layers, as their libraries give them."""
+"""Parquet and layers, as their libraries give them."""
 
 from __future__ import annotations
 
@@ -6,18 +6,16 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime, timedelta
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
-from spatialres.data.files.grid import Amounts, Grid
-from spatialres.data.files.header import SEARCHED, find_header, is_value
 from spatialres.data.files.options import Options
+from spatialres.data.sites.columns import has_long_integers
+from spatialres.data.sites.frames import NULLABLE
 from spatialres.errors import SpatialResError, listed
 
 
@@ -35,88 +33,64 @@ def choose(path: Path, kind: str, names: Sequence[str], wanted: str | None) -> s
     )
 
 
-def read_workbook(path: Path, options: Options) -> Grid:
-    """The table in a sheet. Formulas give their saved values."""
-    from python_calamine import CalamineWorkbook
-
-    with path.open("rb") as file:
-        book = CalamineWorkbook.from_filelike(file)
-
-    def cells(name: str, most: int | None = None) -> list[list[str]]:
-        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=most)
-        columns = map(_without_drift, zip(*rows, strict=True))
-        mark = options.decimal or "."
-        return [[_text(cell, mark) for cell in row] for row in zip(*columns, strict=True)]
-
-    names = book.sheet_names
-    if options.layer is None and len(names) > 1:  # A sheet of notes has no rows of numbers.
-        names = [n for n in names if sum(any(map(is_value, r)) for r in cells(n, SEARCHED)) >= 3]
-    rows = dict(enumerate(cells(choose(path, "sheet", names, options.layer)), 1))
-    # Names that the user gives start at the first column that is used.
-    left = next((k for k, cells in enumerate(zip(*rows.values(), strict=True)) if any(cells)), 0)
-    rows = {line: row[left:] for line, row in rows.items()}
-    head = dict(islice(rows.items(), SEARCHED + max(options.header_lines, default=0)))
-    header = find_header(head, len(rows.get(1, [])), options, path.name)
-    top = max([header.line, *header.below])
-    grid = Grid(header, head, "workbook", Amounts())
-    grid.add_rows({line: row for line, row in rows.items() if line > top})
-    grid.close()
-    return grid
-
-
-def _text(cell: Any, mark: str) -> str:
-    if isinstance(cell, float):
-        return repr(cell).removesuffix(".0").replace(".", mark)
-    if isinstance(cell, datetime):
-        return str(cell).removesuffix(" 00:00:00")
-    if isinstance(cell, timedelta):
-        hours, rest = divmod(abs(cell), timedelta(hours=1))
-        return f"{'-' * (cell.days < 0)}{hours:02}{str(rest).removeprefix('0')}"
-    return str(cell).strip()
-
-
-def _without_drift(column: tuple[Any, ...]) -> Sequence[Any]:
-    """Times filled down a sheet drift from their whole second by milliseconds."""
-    parts = {
-        k: cell.microsecond if isinstance(cell, datetime) else cell.microseconds
-        for k, cell in enumerate(column)
-        if isinstance(cell, datetime | timedelta)
-    }
-    drifts = {k: (part + 500_000) % 1_000_000 - 500_000 for k, part in parts.items() if part}
-    if not drifts or max(map(abs, drifts.values())) >= 50_000:  # Or they count fractions.
-        return column
-    return [
-        cell - timedelta(microseconds=drifts[k]) if k in drifts else cell
-        for k, cell in enumerate(column)
-    ]
-
-
 def read_parquet(path: Path) -> pd.DataFrame:
     """A frame, with geometry if the file has it."""
     from pyarrow import parquet
 
-    if b"geo" not in (parquet.read_schema(path).metadata or {}):
-        return pd.read_parquet(path)
-    import geopandas
+    if b"geo" in (parquet.read_schema(path).metadata or {}):
+        import geopandas
 
-    return geopandas.read_parquet(path)
+        frame = geopandas.read_parquet(path)
+    else:
+        frame = pd.read_parquet(path)
+    if rounded := _rounded(frame):
+        _restore_integers(frame, parquet.read_table(path, columns=list(map(str, rounded))))
+    return frame
+
+
+def _rounded(frame: pd.DataFrame) -> list[Hashable]:
+    """The columns that may be long integers, which become floats beside an empty cell."""
+    return [
+        name
+        for name, values in frame.items()
+        if values.dtype == float and has_long_integers(values)
+    ]
+
+
+def _restore_integers(frame: pd.DataFrame, table: pa.Table) -> None:
+    for name in table.column_names:
+        if name in frame and pa.types.is_integer(table[name].type):
+            frame[name] = table[name].to_pandas(types_mapper=NULLABLE.get).array
 
 
 def read_layer(path: Path, options: Options) -> pd.DataFrame:
     """The layer that was named, or the only one."""
     import geopandas
+    import pyogrio
 
     with gdal_path(path) as plain:
+        source, layer = str(plain), None
         if path.suffix.lower() == ".zip":
             with zipfile.ZipFile(path) as archive:
                 names = [Path(n) for n in archive.namelist() if not n.startswith("__MACOSX")]
             shapefiles = {name.stem: name for name in names if name.suffix.lower() == ".shp"}
             member = shapefiles[choose(path, "shapefile", list(shapefiles), options.layer)]
             source = f"/vsizip/{{{plain}}}/{member.as_posix()}"
-            return geopandas.read_file(source, encoding=options.encoding)
-        layers = [name for name in geopandas.list_layers(plain)["name"] if name != "layer_styles"]
-        layer = choose(path, "layer", layers, options.layer)
-        return geopandas.read_file(plain, layer=layer, encoding=options.encoding)
+        else:
+            layers = [n for n in geopandas.list_layers(plain)["name"] if n != "layer_styles"]
+            layer = choose(path, "layer", layers, options.layer)
+        which = {"layer": layer, "encoding": options.encoding}
+        frame = geopandas.read_file(source, **which)
+        if rounded := _rounded(frame):
+            _, table = pyogrio.raw.read_arrow(source, columns=rounded, read_geometry=False, **which)
+            _restore_integers(frame, table)
+        # True and false also become floats beside an empty cell.
+        floats = frame.select_dtypes("floating")
+        if binary := [n for n, v in floats.items() if v.hasnans and v.dropna().isin([0, 1]).all()]:
+            fields = pyogrio.read_info(source, **which)
+            truths = set(binary) & set(fields["fields"][fields["dtypes"] == "bool"])
+            frame = frame.astype(dict.fromkeys(truths, "boolean"))
+    return frame
 
 
 @contextmanager

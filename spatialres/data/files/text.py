@@ -17,6 +17,7 @@ import pyarrow as pa
 from spatialres.data.files.blocks import pieces, plain
 from spatialres.data.files.cells import sure_amounts
 from spatialres.data.files.grid import Grid
+from spatialres.data.files.gslib import gslib_header, stated_columns
 from spatialres.data.files.header import (
     SEARCHED,
     Header,
@@ -57,7 +58,16 @@ def _read(path: Path, options: Options, convert: bool) -> Grid:
     with io.TextIOWrapper(_opened(path, options), "utf-8", newline="") as file:
         raw = [text.encode() for text in _opening(file, max(options.header_lines, default=0))]
     opening = [plain(data).rstrip(b"\r\n").decode() + "\n" for data in raw]
-    separator, head, header = _layout(opening, options, path.name)
+    # In a CSV file of one column, "y", "1", "lost" and "3" are a name and three values.
+    may_be_gslib = not options.header_lines and not {".csv", ".tsv"} & set(
+        Path(path.name.lower()).suffixes
+    )
+    if may_be_gslib and (gslib := gslib_header(opening, options, path.name)):
+        separator, header = gslib
+        body = _reader(opening[header.line :], separator)
+        head = {k: [cell.strip() for cell in row] for k, row in enumerate(body, header.line + 1)}
+    else:
+        separator, head, header = _layout(opening, options, path.name)
     top = max([header.line, *header.below])
     line = min((k for k in head if k > top), default=len(opening) + 1)
     first = [row for k, row in head.items() if k > top and convert]
@@ -91,6 +101,7 @@ def _opening(file: Iterable[str], top: int) -> list[str]:
     for text in file:
         lines.append(text)
         filled += not _is_blank_or_comment(text)
+        top += stated_columns(text) if len(lines) == 2 else 0  # GSLIB gives each name a line.
         if filled >= SEARCHED + top:
             break
     return lines

@@ -1,28 +1,35 @@
 """Finding a frame's columns, and checking what they hold."""
 
 import difflib
-from collections.abc import Hashable
-from numbers import Real
-from typing import Any
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
 from spatialres.arrays import Floats, Mask
+from spatialres.data.sites.codes import (
+    NO_OTHERS,
+    Codes,
+    doubt_message,
+    doubtful_columns,
+    occurrence,
+    plain_name,
+    suspected_code,
+)
 from spatialres.errors import SpatialResError, listed
 
 # In a frame's attrs: the columns that a file left ambiguous, each with the message for its use.
 UNREAD = "spatialres_unread"
-# In the attrs of a frame and its columns: the user has said which values stand for missing.
-CODES_GIVEN = "spatialres_missing_given"
-
-# What loggers, archives and rasters write for a missing value, in either precision.
-_NINES = [round(10**whole - 0.1**part, part) for whole in range(2, 8) for part in range(5)]
-_USUAL_CODES = np.array(
-    [*_NINES, *(-n for n in _NINES), -9.99, -6999, -7999, -32767, -32768, -3.4028235e38]
-)
-_USUAL_CODES = np.union1d(_USUAL_CODES, _USUAL_CODES.astype(np.float32))
+# In the attrs of a frame and its columns: those that a workbook holds as text, though all digits.
+DIGITS_AS_TEXT = "spatialres_digits_as_text"
+# In the attrs of a frame and its columns: all that has been given as `missing=`.
+CODES_GIVEN = "spatialres_missing"
+# In a frame's attrs: by column and code, the message for a code that may be a real value there.
+CODES_DOUBTED = "spatialres_missing_doubted"
+# In the attrs of a frame that was made from a raster: its `Cells`.
+CELLS = "spatialres_cells"
 
 _AMOUNT = r"[-+−]?[.,]?\d[\d.,]*(?:e[-+]?\d+|d[-+]\d+)?"
 _CENSORED = rf"(?:[<>≤≥]=?) ?(?:{_AMOUNT}|[a-z]{{2,4}})|n\.?d\.?|b\.?d\.?l\.?|b?lo[dq]|trace"
@@ -30,14 +37,10 @@ _DEGREES = r".*\d ?[°º].*|\d+[.,]\d+ ?[nsew]|[nsew] ?\d+[.,]\d{3,}"
 _MOST_CODES = 20
 
 
-def _plain(name: Hashable) -> str:
-    return "_".join(str(name).casefold().split())
-
-
 def find_column(frame: pd.DataFrame, name: Hashable) -> Hashable | None:
     """The column that `name` means: itself, or else the one that differs in case or spaces."""
     matches = [column for column in frame.columns if column == name] or [
-        column for column in frame.columns if _plain(column) == _plain(name)
+        column for column in frame.columns if plain_name(column) == plain_name(name)
     ]
     if len(matches) > 1:
         raise SpatialResError(
@@ -48,17 +51,26 @@ def find_column(frame: pd.DataFrame, name: Hashable) -> Hashable | None:
 
 def column(frame: pd.DataFrame, name: Hashable, as_names: bool = False) -> pd.Series:
     """A column, or a level of the index. `as_names` means that only its levels matter."""
-    found = find_column(frame, name)
-    if found is not None:
-        if not as_names and found in frame.attrs.get(UNREAD, {}) and frame[found].dtype.kind == "O":
-            raise SpatialResError(frame.attrs[UNREAD][found])
-        return frame[found].rename(name)
+    if (label := find_column(frame, name)) is not None:
+        values = frame[label]
+        if not as_names and label in frame.attrs.get(UNREAD, {}) and values.dtype.kind == "O":
+            raise SpatialResError(frame.attrs[UNREAD][label])
+        for code, message in frame.attrs.get(CODES_DOUBTED, {}).get(label, {}).items():
+            if occurrence(values, code).rows.any():
+                raise SpatialResError(message)
+        return values.rename(name)
     if name in frame.index.names:
         return pd.Series(frame.index.get_level_values(name), index=frame.index, name=name)
-    names = [str(known) for known in frame.columns]
+    raise _no_column(name, frame.columns)
+
+
+def _no_column(name: Hashable, columns: Collection[Hashable], purpose: str = "") -> SpatialResError:
+    names = [str(known) for known in columns]
     close = difflib.get_close_matches(str(name), names, n=1)
     hint = f"Did you mean {close[0]!r}? " if close else ""
-    raise SpatialResError(f"There is no column {name!r}. {hint}The columns: {listed(names, 20)}.")
+    return SpatialResError(
+        f"There is no column {name!r}{purpose}. {hint}The columns: {listed(names, 20)}."
+    )
 
 
 def rows_named(labels: pd.Index, which: Mask | None = None) -> str:
@@ -80,44 +92,107 @@ def blank(values: pd.Series) -> Mask:
     return missing
 
 
-def missing_codes(codes: Any) -> tuple[list[str], list[float]]:
-    """The codes for a missing value as text, and those that are numbers as numbers."""
-    codes = list(codes) if types.is_list_like(codes) and not isinstance(codes, dict) else [codes]
-    if not all(isinstance(code, str | Real) and not isinstance(code, bool) for code in codes):
-        raise SpatialResError(f"missing takes numbers or text, such as -9999, not {listed(codes)}.")
-    texts = [str(code).strip() for code in codes]
-    amounts = pd.to_numeric(pd.Series(texts, dtype=object), errors="coerce").dropna()
-    return texts, amounts.astype(float).tolist()
+def check_named(codes: Codes, columns: Collection[Hashable]) -> None:
+    """Refuse codes for a column that is not there."""
+    for name, _ in codes.named:
+        if find_column(pd.DataFrame(columns=list(columns)), name) is None:
+            raise _no_column(name, columns, ", which missing= (--missing) names")
 
 
-def with_missing(frame: pd.DataFrame, codes: Any) -> pd.DataFrame:
-    """A frame in which these values are missing, and no other is suspected of being a code."""
-    if codes is None:
+def codes_for_fit(frame: pd.DataFrame, missing: object) -> Codes | None:
+    """`missing`, checked against a fit's data, so that it means the same for any other rows."""
+    if missing is None or isinstance(missing, Codes):
+        return missing
+    codes = Codes.of(missing)
+    check_named(codes, frame.columns)
+    # What is left of a column shows whether a code would be like its values.
+    doubtful = frozenset(
+        (name, code)
+        for (name, before), (_, after) in zip(
+            frame.items(), with_missing(frame, codes).items(), strict=True
+        )
+        for code in codes.general(name, frame.columns)
+        if not (left := occurrence(after, code, codes.anywhere)).apart
+        and (left.rows.any() or not occurrence(before, code).rows.any())
+    )
+    return replace(codes, doubtful=doubtful)
+
+
+def with_missing(
+    frame: pd.DataFrame, missing: object, elsewhere: Mapping[str, list[Hashable]] | None = None
+) -> pd.DataFrame:
+    """A frame in which the codes are missing values, in the columns that they are meant for.
+
+    Where a code that names no column may be a real value, it stays, and the column is refused
+    when it is used. `elsewhere` has codes that are known to be meant for other columns, such as
+    those that a reader has already taken them from.
+    """
+    if missing is None:
         return frame
-    texts, amounts = missing_codes(codes)
-    frame = frame.copy(deep=False)
-    for position, dtype in enumerate(frame.dtypes):
-        values = frame.iloc[:, position]
-        if dtype.kind in "iuf":
-            precision = np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else float
-            held = values.to_numpy(dtype=precision, na_value=np.nan)
-            coded = np.isin(held, np.array(amounts, dtype=precision))
-        elif dtype.kind in "OU" and dtype.name != "geometry":
-            cells = values.astype(str).str.strip()
-            distinct = pd.Series(cells.unique(), dtype=object)
-            same = distinct[pd.to_numeric(distinct, errors="coerce").isin(amounts)]
-            coded = cells.isin([*texts, *same]).to_numpy(dtype=bool)
+    codes, earlier = Codes.of(missing), Codes.of(frame.attrs.get(CODES_GIVEN))
+    known, names, elsewhere = earlier | codes, list(frame.columns), elsewhere or {}
+    axes = frame.attrs[CELLS].coords if CELLS in frame.attrs else ()
+    columns = {k: frame.iloc[:, k] for k, name in enumerate(names) if name not in axes}
+    blanks = [
+        (k, occurrence(values, code).rows)
+        for k, values in columns.items()
+        for code in codes.own(names[k], names)
+        if code != NO_OTHERS
+    ]
+    doubts = {name: dict(own) for name, own in frame.attrs.get(CODES_DOUBTED, {}).items()}
+    for code in codes.anywhere:
+        sought = {
+            k: occurrence(values, code, known.possible(names[k], names))
+            for k, values in columns.items()
+            if code in known.general(names[k], names)
+        }
+        holders = {k: each for k, each in sought.items() if each.rows.any()}
+        if codes.doubtful is None:
+            meant = code in (*elsewhere, *earlier.anywhere) or known.is_placed(code)
+            doubted = doubtful_columns(holders, elsewhere=meant)
         else:
-            continue
-        if coded.any():
-            values = values.mask(coded)
-            if isinstance(dtype, pd.CategoricalDtype):
-                values = values.cat.remove_unused_categories()
-            elif dtype.kind in "OU" and _are_amounts(values):  # The code alone had made it text.
-                values = pd.to_numeric(values.astype(object))
-            frame.isetitem(position, values)
-    frame.attrs = {**frame.attrs, CODES_GIVEN: True}
+            doubted = [k for k in holders if (names[k], code) in codes.doubtful]
+        sure = [k for k in holders if k not in doubted]
+        blanks += [(k, holders[k].rows) for k in sure]
+        for k in doubted:
+            others = [*elsewhere.get(code, ()), *(names[other] for other in sure)]
+            message = doubt_message(known, code, names[k], others)
+            doubts.setdefault(names[k], {}).setdefault(code, message)
+
+    frame = frame.copy(deep=False)
+    for k, rows in blanks:
+        if rows.any():
+            frame.isetitem(k, _blanked(frame.iloc[:, k], rows))
+    doubts = {
+        name: {code: message for code, message in own.items() if not known.is_placed(code)}
+        for name, own in doubts.items()
+        if NO_OTHERS not in known.own(name, names)
+    }
+    frame.attrs = {**frame.attrs, CODES_GIVEN: known.as_keyword(), CODES_DOUBTED: doubts}
     return frame
+
+
+def has_long_integers(values: pd.Series) -> bool:
+    """Whether a column of numbers has any so large that a float cannot tell it from the next."""
+    return bool((np.abs(values.to_numpy(dtype=float, na_value=np.nan)) >= 2.0**53).any())
+
+
+def _blanked(values: pd.Series, rows: Mask) -> pd.Series:
+    if values.dtype.kind in "iu" and has_long_integers(values):
+        values = values.convert_dtypes()
+    before, values = values, values.mask(rows)
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return values.cat.remove_unused_categories()
+    # The code alone had made it text, unless the code is a number too.
+    if values.dtype.kind in "OU" and _are_amounts(values) and not _are_amounts(before):
+        return pd.to_numeric(values.astype(object))
+    return values
+
+
+def _naming(values: pd.Series, cells: Iterable[object]) -> str:
+    """The advice that makes these cells of a column missing, beside the codes already given."""
+    more = Codes(named=tuple((values.name, str(cell).strip()) for cell in cells))
+    return (Codes.of(values.attrs.get(CODES_GIVEN)) | more).advice()
 
 
 def _are_amounts(values: pd.Series) -> bool:
@@ -151,7 +226,8 @@ def is_factor(values: pd.Series) -> bool:
 
     amount, censored = like(_AMOUNT), like(_CENSORED)
     if amount.any() and censored.any() and most(amount | censored):
-        remedy = "Put numbers in their place, or drop them with missing= (--missing)"
+        advice = _naming(values, counts.index[censored][:6])
+        remedy = f"Put numbers in their place, or drop them with {advice}"
         raise refuse("censored values", censored, remedy)
     # Brackets mark a negative in accounts, but an error or an estimate in a scientist's table.
     if (signed := like(rf"\({_AMOUNT}\)|{_AMOUNT}-")).any() and most(amount | signed):
@@ -162,14 +238,15 @@ def is_factor(values: pd.Series) -> bool:
     if most(measured := measured | like(_DEGREES)):
         raise refuse("units or directions", measured, "Write them as plain numbers")
     if held == "string" and amount.all():
-        if like(r"0\d+|\d{16,}").any() or like(r"\d+(\.\d+){2,}").all():
+        if like(r"0\d+|-?\d{16,}").any() or like(r"\d+(\.\d+){2,}").all():
             return True
         if like(r"\d+").all():
-            if len(cells) <= _MOST_CODES:
+            doubted = map(plain_name, values.attrs.get(DIGITS_AS_TEXT, ()))
+            if len(cells) <= _MOST_CODES and plain_name(values.name) not in doubted:
                 return True
             raise SpatialResError(
                 f"Column {values.name!r} holds whole numbers stored as text, which could be "
-                f"amounts or codes. Convert it with pd.to_numeric, or write factor({values.name})."
+                f"amounts or codes. Write as.numeric({values.name}) or factor({values.name})."
             )
     return not most(amount)
 
@@ -177,8 +254,15 @@ def is_factor(values: pd.Series) -> bool:
 def check_spellings(values: pd.Series) -> None:
     """Refuse a rare level that differs from a common one only in case or a full stop.
 
-    Levels of like frequency, such as the genotypes AA and Aa, are taken to be meant.
+    Levels of like frequency, such as the genotypes AA and Aa, are taken to be meant. Long ids that
+    have become floats are refused too.
     """
+    if values.dtype.kind == "f" and has_long_integers(values):
+        raise SpatialResError(
+            f"Column {values.name!r} holds numbers of 16 digits or more as floats, which round "
+            "them, so different levels may have merged. Store or load such ids as text or as "
+            "64-bit integers. If they are amounts, divide them by a power of ten."
+        )
     if values.dtype.kind not in "OU" or isinstance(values.dtype, pd.CategoricalDtype):
         return
     counts = values.value_counts()
@@ -203,9 +287,13 @@ def numbers(values: pd.Series, remedy: str = "Correct or empty those cells.") ->
         text = parsed.isna().to_numpy() & ~blank(values)
         if text.any():
             if text[0] and text.sum() == 1:
-                remedy = "If that is a row of units, delete it; if not, correct or empty the cell."
+                remedy = (
+                    "If that is a row of units, delete it, or list its line after that of the "
+                    "names, as in header=[1, 2] (--header 1,2); if not, correct or empty the cell."
+                )
             elif values[text].nunique() <= 2:
-                remedy += " Text that stands for no value can be named with missing= (--missing)."
+                advice = _naming(values, values[text].unique())
+                remedy += f" If that text stands for no value, give {advice}."
             raise SpatialResError(
                 f"Column {values.name!r} should hold numbers, but has text "
                 f"({listed(map(repr, values[text].unique()), 3)}) in "
@@ -217,25 +305,20 @@ def numbers(values: pd.Series, remedy: str = "Correct or empty those cells.") ->
             f"Column {values.name!r} is infinite in {rows_named(values.index, infinite)}. "
             "Correct or empty those cells."
         )
-    if not values.attrs.get(CODES_GIVEN):
-        _check_codes(result, values)
+    _check_codes(result, values)
     return result
 
 
 def _check_codes(held: Floats, values: pd.Series) -> None:
-    """Refuse a −9999 or its kin that lies far outside the other values."""
-    ends = [np.fmin.reduce(held, initial=0), np.fmax.reduce(held, initial=0)]
-    for code in np.intersect1d(ends, _USUAL_CODES):
-        others = np.unique(held[~np.isin(held, _USUAL_CODES) & ~np.isnan(held)])
-        if not len(others) or (0 < code < 100 and (held == code).sum() < 2):  # One 99 may be real.
-            continue
-        gap, spread = max(others[0] - code, code - others[-1]), others[-1] - others[0]
-        far = gap > max(abs(code) / 2, spread if code < 0 else 5 * spread)
-        # Amounts that are never negative may be widely spread, as heights and rainfall are.
-        if far or (code < 0 <= others[0] and gap > 3 * spread / len(others)):
-            raise SpatialResError(
-                f"Column {values.name!r} has {code:.8g} in "
-                f"{rows_named(values.index, held == code)}, far from its other values. If that "
-                f"stands for a missing value, give missing={code:.8g} (--missing {code:.8g}); if "
-                "it is real, missing=[] (--missing '')."
-            )
+    """Refuse a likely code for a missing value. The advice keeps the codes that were given."""
+    given = Codes.of(values.attrs.get(CODES_GIVEN))
+    if given.are_complete(values.name) or (code := suspected_code(held)) is None:
+        return
+    single = values.dtype.kind == "f" and values.dtype.itemsize == 4
+    shown = (str(np.float32(code)) if single else repr(code)).removesuffix(".0")
+    absent, real = (given | Codes(named=((values.name, each),)) for each in (shown, NO_OTHERS))
+    raise SpatialResError(
+        f"Column {values.name!r} has {shown} in {rows_named(values.index, held == code)}, far from "
+        f"its other values. If that stands for a missing value, give {absent.advice()}; if it is "
+        f"real, {real.advice()}."
+    )

@@ -5,9 +5,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from spatialres.data.sites.rasters import is_xarray, xarray_frame
 from spatialres.errors import SpatialResError
+
+# Nulls would turn long codes into floats, and true or false into objects.
+NULLABLE = {
+    pa.int64(): pd.Int64Dtype(),
+    pa.uint64(): pd.UInt64Dtype(),
+    pa.bool_(): pd.BooleanDtype(),
+}
 
 
 def as_frame(data: Any, axes: Sequence[str] = ("x", "y", "height")) -> pd.DataFrame:
@@ -43,16 +51,12 @@ def _from_polars(data: Any) -> pd.DataFrame:
 
 
 def _from_arrow(data: Any) -> pd.DataFrame:
-    import pyarrow as pa
-
     table = pa.table(data)
     for k, field in enumerate(table.schema):  # Older pyarrow cannot convert unsigned codes.
         if pa.types.is_dictionary(own := field.type):
             signed = pa.dictionary(pa.int64(), own.value_type, own.ordered)
             table = table.set_column(k, field.with_type(signed), table[k].cast(signed))
-    # Nulls would turn long codes into floats, and true or false into objects.
-    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-    needed = {values.type: nullable.get(values.type) for values in table if values.null_count}
+    needed = {values.type: NULLABLE.get(values.type) for values in table if values.null_count}
     frame = table.to_pandas(date_as_object=False, types_mapper=needed.get)
     for field in table.schema:
         kind = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import importlib
+import json
+import operator
 import re
 import sys
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats
-from spatialres.data.sites.columns import CODES_GIVEN, find_column
+from spatialres.data.sites.axis_units import axis_scale, with_origin_in_metres
+from spatialres.data.sites.codes import Codes
+from spatialres.data.sites.columns import CELLS, CODES_GIVEN, find_column
 from spatialres.data.sites.crs import parse_crs
+from spatialres.data.sites.stored import Storage, decoded
 from spatialres.errors import SpatialResError, check_memory, listed
 
 if TYPE_CHECKING:
     from pyproj import CRS
 
-# In the attrs of a frame that was made from a raster: its `Cells`.
-CELLS = "spatialres_cells"
 ROTATED = (
     "is rotated or curved, so its rows and columns do not follow x and y. Warp it first, as with "
     "gdalwarp or .rio.reproject(crs)"
@@ -32,8 +36,6 @@ _SIGNS = {
     "X": ("degrees?_?e(ast)?", "longitude|projection_x_coordinate", "x|lon|long|longitude|easting"),
     "Y": ("degrees?_?n(orth)?", "latitude|projection_y_coordinate", "y|lat|latitude|northing"),
 }
-_METRES = {"m": 1.0, "km": 1000.0, "kilometer": 1000.0, "kilometers": 1000.0, "kilometre": 1000.0}
-_NO_DATA, _PACKING = ("_FillValue", "missing_value", "nodata"), ("scale_factor", "add_offset")
 
 
 class Cells(NamedTuple):
@@ -159,15 +161,15 @@ class Raster:
         layers = self.layers.assign_coords({x: self.x, y: self.y})
         steps = (layers[name] for name in layers.sizes)
         columns = {each.name: each for each in (layers[x], layers[y], *steps)}
-        columns |= {n: c for n, c in layers.coords.items() if c.ndim or c.dtype.kind == "M"}
+        columns |= {
+            name: each if name in layers.dims else decoded(each)
+            for name, each in layers.coords.items()
+            if each.ndim or each.dtype.kind in "MO"
+        }
         columns |= {name: decoded(each) for name, each in layers.items()}
-        frame = pd.DataFrame(
-            {name: self._spread(_dated(each)).ravel() for name, each in columns.items()}
-        )
+        frame = pd.DataFrame({name: self._spread(each).ravel() for name, each in columns.items()})
         frame.attrs[CELLS] = Cells(self.axes, self.crs.to_wkt() if self.crs else None)
-        if any(CODES_GIVEN in each.attrs for each in layers.data_vars.values()):
-            frame.attrs[CODES_GIVEN] = True
-        return frame
+        return with_checked(frame, layers)
 
     def holding(self, table: pd.DataFrame) -> Any:
         """A Dataset on this grid, of a table with a row for each row of `frame`."""
@@ -193,7 +195,23 @@ def xarray_frame(data: Any) -> pd.DataFrame:
     if (raster := Raster.find(data)) is not None:
         return raster.frame()
     layers = _as_dataset(data)
-    return layers.map(decoded).to_dataframe().reset_index()
+    beside = {name: decoded(each) for name, each in layers.coords.items() if name not in data.dims}
+    frame = (
+        layers.map(decoded)
+        .assign_coords({name: each.variable for name, each in beside.items()})
+        .to_dataframe()
+        .reset_index()
+    )
+    return with_checked(frame, layers)
+
+
+def with_checked(frame: pd.DataFrame, layers: Any) -> pd.DataFrame:
+    """The frame of a Dataset's variables, with the `missing=` that they were read with."""
+    given = [each.attrs[CODES_GIVEN] for each in layers.values() if CODES_GIVEN in each.attrs]
+    if given:
+        codes = reduce(operator.or_, (Codes.of(json.loads(text)) for text in given))
+        frame.attrs[CODES_GIVEN] = codes.as_keyword()
+    return frame
 
 
 def georeferenced(data: Any, axes: tuple[str, str], crs: CRS | None) -> Any:
@@ -208,32 +226,13 @@ def georeferenced(data: Any, axes: tuple[str, str], crs: CRS | None) -> Any:
     return data
 
 
-def decoded(array: Any) -> Any:
-    """A DataArray with the no-data value, scale and offset in its attrs applied."""
-    attrs, stored = array.attrs, array.to_numpy()
-    if stored.dtype.kind not in "iuf":
-        return array
-    codes = [
-        code for key in _NO_DATA if attrs.get(key) is not None for code in np.ravel(attrs[key])
-    ]
-    scale, offset = attrs.get("scale_factor", 1), attrs.get("add_offset", 0)
-    if not codes and scale == 1 and offset == 0:
-        return array
-    with np.errstate(over="ignore"):
-        absent = np.isin(
-            stored, np.array(codes, stored.dtype if stored.dtype.kind == "f" else float)
-        )
-    values = stored if scale == 1 and offset == 0 else stored.astype(float) * scale + offset
-    found = array.copy(deep=False, data=np.where(absent, np.nan, values))
-    found.attrs = {key: value for key, value in attrs.items() if key not in _NO_DATA + _PACKING}
-    return found
-
-
 def band_names(descriptions: Any, numbers: Any) -> list[str]:
     """The bands' own names if each has another, and otherwise band_1, band_2 and so on."""
     own = list(descriptions) if isinstance(descriptions, tuple | list) else []
     if all(own) and len(set(own)) == len(numbers):
-        return own
+        # Bands that were put in another order keep their numbers, and so their names.
+        reordered = set(numbers) == set(range(1, len(own) + 1))
+        return [own[int(number) - 1] for number in numbers] if reordered else own
     return [each if isinstance(each, str) else f"band_{each}" for each in numbers]
 
 
@@ -244,7 +243,10 @@ def _as_dataset(data: Any) -> Any:
         return data.to_dataset(name="values" if data.name is None else data.name)
     numbers = data["band"].to_numpy().tolist()
     names = band_names(data.attrs.get("long_name"), numbers)
-    bands = {name: data.isel(band=k, drop=True) for k, name in enumerate(names)}
+    bands = {name: data.isel(band=k) for k, name in enumerate(names)}
+    if {"scales", "offsets"} & data.attrs.keys():  # Only a band's number tells which are its own.
+        bands = {name: decoded(band) for name, band in bands.items()}
+    bands = {name: band.drop_vars("band", errors="ignore") for name, band in bands.items()}
     return bands[names[0]].to_dataset(name=names[0]).assign(bands)
 
 
@@ -280,7 +282,7 @@ def _crs(data: Any, mapping: dict[str, Any], x: str, y: str) -> CRS | None:
         return parse_crs(text)
     if "grid_mapping_name" in mapping:
         try:
-            return CRS.from_cf(mapping)
+            return CRS.from_cf(with_origin_in_metres(mapping, data[x]))
         except (CRSError, KeyError) as error:
             raise SpatialResError(
                 f"The raster's grid mapping is not a known CRS ({error}). Set one with "
@@ -296,13 +298,13 @@ def _centres(axis: Any, crs: CRS | None) -> Floats:
     stored = axis.to_numpy()
     if stored.dtype.kind not in "iuf":
         raise SpatialResError(f"The raster's axis {axis.name!r} holds {stored.dtype}, not numbers.")
+    if "scale_factor" in axis.attrs or "add_offset" in axis.attrs:
+        stored = Storage.of(axis).values(stored)
     values = stored.astype(float)
     if stored.dtype == np.float32 and len(values) > 1:  # Its rounding would make the steps uneven.
         even = np.linspace(float(str(stored[0])), float(str(stored[-1])), len(values))
         values = even if np.ptp(even - values) <= 2 * np.spacing(np.abs(stored).max()) else values
-    if crs is not None and crs.is_projected and (metres := _METRES.get(axis.attrs.get("units"))):
-        values = values * (metres / crs.axis_info[0].unit_conversion_factor)
-    return values
+    return values * axis_scale(axis, crs)
 
 
 def _step(centres: Floats) -> float | None:
@@ -310,16 +312,3 @@ def _step(centres: Floats) -> float | None:
         return None
     step = float(centres[-1] - centres[0]) / (len(centres) - 1)
     return step if step and np.abs(np.diff(centres) / step - 1).max() < 1e-6 else None
-
-
-def _dated(array: Any) -> Any:
-    """A model calendar's times as dates; as days from the first, if some are no real dates."""
-    first = array.to_numpy().flat[0] if array.dtype.kind == "O" and array.size else None
-    if not hasattr(first, "calendar"):
-        return array
-    times = array.to_numpy().ravel()
-    try:
-        found = np.array([time.isoformat() for time in times], dtype="datetime64[us]")
-    except ValueError:
-        found = np.array([(time - first).total_seconds() / 86400 for time in times])
-    return array.variable.to_base_variable().copy(data=found.reshape(array.shape))
