@@ -47,8 +47,10 @@ class Codes:
 
     anywhere: tuple[str, ...] = ()  # Given without a column.
     named: tuple[tuple[Hashable, str], ...] = ()  # Pairs of a column and a code.
-    # Once a fit has seen its data: the pairs in which a code of `anywhere` may be a real value.
+    # Once a fit has seen its data: the pairs in which a code of `anywhere` may be a real value,
     doubtful: frozenset[tuple[Hashable, str]] | None = None
+    # and those in which it would be one, since it is like the column and was meant for another.
+    real: frozenset[tuple[Hashable, str]] = frozenset()
 
     @classmethod
     def of(cls, given: object) -> Codes:

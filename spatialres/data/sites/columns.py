@@ -105,17 +105,20 @@ def codes_for_fit(frame: pd.DataFrame, missing: object) -> Codes | None:
         return missing
     codes = Codes.of(missing)
     check_named(codes, frame.columns)
-    # What is left of a column shows whether a code would be like its values.
-    doubtful = frozenset(
-        (name, code)
-        for (name, before), (_, after) in zip(
-            frame.items(), with_missing(frame, codes).items(), strict=True
-        )
-        for code in codes.general(name, frame.columns)
-        if not (left := occurrence(after, code, codes.anywhere)).apart
-        and (left.rows.any() or not occurrence(before, code).rows.any())
-    )
-    return replace(codes, doubtful=doubtful)
+    cleared, doubtful, real = with_missing(frame, codes), set(), set()
+    for code in codes.anywhere:
+        alike, is_used = set(), False
+        for (name, before), (_, after) in zip(frame.items(), cleared.items(), strict=True):
+            if code in codes.general(name, frame.columns):
+                left = occurrence(after, code, codes.anywhere)
+                if left.rows.any():
+                    doubtful.add((name, code))
+                elif occurrence(before, code).rows.any():
+                    is_used = True
+                elif not left.apart:
+                    alike.add((name, code))
+        real |= alike if is_used or codes.is_placed(code) else set()
+    return replace(codes, doubtful=frozenset(doubtful), real=frozenset(real))
 
 
 def with_missing(
@@ -144,7 +147,7 @@ def with_missing(
         sought = {
             k: occurrence(values, code, known.possible(names[k], names))
             for k, values in columns.items()
-            if code in known.general(names[k], names)
+            if code in known.general(names[k], names) and (names[k], code) not in codes.real
         }
         holders = {k: each for k, each in sought.items() if each.rows.any()}
         if codes.doubtful is None:
