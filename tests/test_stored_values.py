@@ -155,7 +155,9 @@ def test_a_geotiff_keeps_the_files_beside_it(tmp_path, name):
 
 
 @pytest.mark.parametrize("calendar", ["standard", "360", "noleap"])
-@pytest.mark.parametrize("units", ["months since 1960-01-01", "Years since 1850-1-1"])
+@pytest.mark.parametrize(
+    "units", ["months since 1960-01-01", "Years since 1850-1-1", "days since launch"]
+)
 def test_months_and_years_stay_numbers(tmp_path, units, calendar):
     steps = np.arange(4) + 0.5
     time = ("time", steps, {"units": units, "calendar": calendar, "bounds": "ends"})
@@ -175,6 +177,17 @@ def test_a_stations_coordinate_is_masked_too(tmp_path):
         file.createVariable("v", "f4", ("station",)).coordinates = "height"
     for data in (sr.read(tmp_path / "a.nc"), xarray.load_dataset(tmp_path / "a.nc")):
         assert_allclose(as_frame(data)["height"], [10, 20, np.nan])
+
+
+def test_a_time_that_was_never_written_is_missing(tmp_path):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("visit", 2)
+        when = file.createVariable("when", "f8", ("visit",))
+        when[0], when.units = 1, "days since 2000-01-01"
+    assert sr.read(tmp_path / "a.nc").to_numpy().astype("M8[D]").astype(str).tolist() == [
+        "2000-01-02",
+        "NaT",
+    ]
 
 
 def on_axes(mapping, attrs):

@@ -16,6 +16,7 @@ from pyarrow import parquet
 import spatialres as sr
 
 Y = [1.5, 2.25, 4, 3.5, 7, 5.5]
+DAYS = [datetime.datetime(2024, 1, day) for day in (2, 3, 4, 5)]
 
 
 def workbook(path, rows, merged=()):
@@ -47,8 +48,16 @@ def sheet_of(tmp_path, **columns):
         (["08", 9, "010", 10], {}, ["08", "9", "010", "10"]),
         (["1.1", "1.10", "1.2", "2.1"], {}, None),
         (["1", "2", "3", "4"], {}, None),
+        ([1.1, "1.10", 1.2, 2.1], {}, ["1.1", "1.10", "1.2", "2.1"]),
+        (
+            [datetime.time(10 + k, 20, 10) for k in range(4)],
+            {},
+            [pd.Timedelta(hours=10 + k, seconds=1210) for k in range(4)],
+        ),
+        ([*DAYS[:2], "04/01/24", "05/01/24"], {"date_format": "%d/%m/%y"}, DAYS),
+        ([*DAYS[:3], "05/01/2024"], {"dayfirst": True}, DAYS),
         ([True, False, True, True], {}, None),
-        ([datetime.datetime(2024, 1, day) for day in (2, 3, 4, 5)], {"dayfirst": True}, None),
+        (DAYS, {"dayfirst": True}, None),
     ],
 )
 def test_a_workbooks_cells_keep_their_types(tmp_path, cells, options, expected):
@@ -60,6 +69,28 @@ def test_a_workbooks_cells_keep_their_types(tmp_path, cells, options, expected):
 def test_text_among_a_workbooks_numbers_has_no_mark_to_borrow(tmp_path):
     with pytest.warns(UserWarning, match="'1,200'.*decimal="):
         sr.read(sheet_of(tmp_path, v=[1.5, 2.25, "1,200", 4], y=Y[:4]))
+
+
+def test_dates_that_a_spreadsheet_has_half_converted_are_refused(tmp_path):
+    days = [datetime.date(2024, 11, 1), datetime.date(2024, 12, 1), "13/01/2024", "14/01/2024"]
+    with pytest.warns(UserWarning, match="exchanged day and month"):
+        frame = sr.read(sheet_of(tmp_path, day=days, y=Y[:4]))
+    with pytest.raises(sr.SpatialResError, match="exchanged day and month"):
+        sr.gls("y ~ day", frame)
+
+
+def test_na_is_a_country_where_a_format_has_nulls(tmp_path):
+    table = pa.table({"country": ["NA", "ZA", None], "soil": ["NA", "clay", None]})
+    parquet.write_table(table, tmp_path / "a.parquet")
+    assert sr.read(tmp_path / "a.parquet").count().tolist() == [2, 1]
+    assert sr.read(tmp_path / "a.parquet", missing={"country": "NA"}).count().tolist() == [1, 1]
+
+
+def test_a_name_that_is_merged_down_to_the_header(tmp_path):
+    rows = [["plot", "yield"], [None, "grain", "straw"], *((k, y, 2 * y) for k, y in enumerate(Y))]
+    with pytest.warns(UserWarning, match="title"):
+        frame = sr.read(workbook(tmp_path / "a.xlsx", rows, ["A1:A2", "B1:C1"]))
+    assert list(frame) == ["plot", "grain", "straw"]
 
 
 def test_digits_that_are_stored_as_text_may_be_amounts_or_codes(tmp_path):
@@ -166,6 +197,7 @@ ROWS = "1.5 20 0.25\n  2.5\t30   -999\n3.5 40 1.0E+00\n"
         ("a.dat", "Cores, north field\n3\neast\nnorth\nCu grade\n" + ROWS),
         ("a.txt.gz", "2024\n 3\neast     m\nnorth\tm\nCu grade   %\n" + ROWS),
         ("a.out", "\n3  3 1 1\neast\nnorth\nCu grade\n" + ROWS.replace("\n", " \r\n")),
+        ("a.txt", "Cores\n3  variables\neast\nnorth\nCu grade\n" + ROWS),
         ("a.gslib", "T\n3\neast\nnorth\nCu grade\n1.5,20,0.25\n2.5,30,-999\n3.5,40,1\n"),
     ],
 )
@@ -186,6 +218,17 @@ def test_gslib_realizations(tmp_path, width):
     assert_allclose(sr.read(tmp_path / "a.out"), values, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Set aside")
+def test_one_column_may_be_gslib_or_not(tmp_path):
+    (path := tmp_path / "a.txt").write_text("y\n1\nlost\n3\n4\n")
+    with pytest.raises(sr.SpatialResError, match=r"header=3.*header=1"):
+        sr.read(path)
+    assert sr.read(path, header=3).to_dict("list") == {"lost": [3, 4]}
+    assert sr.read(path, header=1, missing="lost")["y"].sum() == 8
+    path.write_text("y\n1\nNA\n3\n4\n")
+    assert sr.read(path)["y"].sum() == 8
+
+
 def blocks(closing, last=""):
     return f"block,plot,y\nA,a,1.5\nA,b,2.25\nA,c,4\n{closing[0]}\nB,a,3.5\nB,b,7\nB,c,5.5\n{closing[1]}\n{last}"  # noqa: E501
 
@@ -201,17 +244,20 @@ def blocks(closing, last=""):
         blocks([",Total,7.75", ",Total,16"]),
         blocks(["A Average,,2.58", "B Average,,5.33"]),
         blocks(["Total block A,,7.75", "Total block B,,16"]),
+        blocks(["A Max,,4", "B Max,,7"], "Grand Max,,7\n"),
         blocks(["A Total,,", "B Total,,"]),
         blocks(["A Ergebnis,,7.75", "B Ergebnis,,16"]).replace(",", ";").replace(".", ","),
     ],
 )
 def test_subtotals_are_set_aside(tmp_path, text):
     (tmp_path / "a.csv").write_text(text)
-    with pytest.warns(UserWarning, match=r"subtotals \(lines 5, 9\)"):
+    with pytest.warns(UserWarning, match=r"subtotals \(lines 5, 9"):
         assert sr.read(tmp_path / "a.csv")["y"].tolist() == Y
 
 
-@pytest.mark.parametrize("closing", [["A Total,,9", "B Total,,16"], ["A,Total,7.75", "B,Total,16"]])
+@pytest.mark.parametrize(
+    "closing", [["A Total,,9", "B Total,,16"], ["A,Total,7.75", "B,Total,16"], [",,7.75", ",,16"]]
+)
 def test_a_doubtful_subtotal_is_refused(tmp_path, closing):
     (tmp_path / "a.csv").write_text(blocks(closing))
     with pytest.raises(sr.SpatialResError, match=r"Line 5.*subtotal.*skipfooter=0"):

@@ -13,10 +13,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spatialres.arrays import Mask
-from spatialres.data.files.grid import Amounts
+from spatialres.arrays import Ints, Mask
+from spatialres.data.files.grid import NUMBER, TIME, Amounts
 from spatialres.data.files.header import Header, is_value
 from spatialres.data.files.options import BLANKS, Options
+from spatialres.data.files.stored_times import read_times
 from spatialres.data.files.strings import (
     cleaned,
     every,
@@ -101,13 +102,13 @@ def typed(
     options: Options,
     kind: str,
     point: str,
-    stored: Mapping[int, Mask],
+    stored: Mapping[int, Ints],
 ) -> pd.DataFrame:
     """The frame with `texts`, read, at their positions. Doubtful columns stay text.
 
     `kind` is the separator of a text file, whose columns share a decimal mark; or "workbook"; or
     "typed", where whole numbers that are stored as text are codes. Columns that are floats already
-    had the decimal mark `point`. `stored` tells which of a workbook's cells are numbers: those are
+    had the decimal mark `point`. `stored` has the types of a workbook's cells. Its numbers are
     written with a decimal point, and only the others have a mark to find.
     """
     names, index = list(frame.columns), frame.index
@@ -116,17 +117,19 @@ def typed(
     samples, marks, unread = dict[int, Any](), dict[int, set[str]](), dict[int, str]()
     coded, digits = dict[int, pd.Series](), list[str]()
     # A sheet that has nothing but text is an export, whose types say nothing.
-    has_types = any(numbers.any() for numbers in stored.values())
+    numbered = {position: types == NUMBER for position, types in stored.items()}
+    timed = {position: types == TIME for position, types in stored.items() if TIME in types}
+    has_types = any(map(np.any, numbered.values()))
 
     def written(position: int, cells: Any) -> Any:
         """The cells that the file itself holds as text."""
-        return pc.if_else(pa.array(stored[position]), None, cells) if has_types else cells
+        return pc.if_else(pa.array(numbered[position]), None, cells) if has_types else cells
 
     def look(position: int) -> None:
         if texts[position].type != "string":
             marks[position] = {point}
             return
-        cells = cleaned(texts[position], BLANKS)
+        cells = cleaned(texts[position], _blanks(texts[position], kind))
         if codes := options.codes.possible(names[position], names):
             is_code = pc.is_in(cells, pa.array(codes))
             coded[position] = _series(pc.if_else(is_code, cells, None), index, names[position])
@@ -134,10 +137,10 @@ def typed(
         texts[position] = cells
         samples[position] = sample_of(cells)
         marks[position] = _marks(samples[position])
-        if has_types and stored[position].any():
+        if has_types and numbered[position].any():
             own = pc.unique(written(position, cells))
             own = own.filter(pc.or_(_plain(own, ".").is_valid(), _plain(own, ",").is_valid()))
-            is_number = marks[position] or 2 * stored[position].sum() > pc.count(cells).as_py()
+            is_number = marks[position] or 2 * numbered[position].sum() > pc.count(cells).as_py()
             marks[position] = (_marks(own) or {".", ","}) if is_number else set()
         elif len(marks[position]) > 1 and holds(cells, ","):  # Any one cell may show what it is.
             marks[position] = _marks(pc.unique(cells)) or marks[position]
@@ -146,13 +149,20 @@ def typed(
         cells, sample, name = texts.pop(position), samples.get(position), names[position]
         try:
             mark = "."
+            if position in timed:
+                spelt = _series(cells, index, name)
+                times = read_times(spelt, timed[position], options.dayfirst, None)
+                if times is not None:
+                    return times
             if sample is not None:
                 text = written(position, cells)
-                own = sample_of(text) if has_types else sample
-                all_text = kind == "typed" or (has_types and not stored[position].any())
+                all_text = kind == "typed" or (has_types and not numbered[position].any())
                 if all_text and has_types and _are_digits(cells):
                     digits.append(name)
-                if not marks[position] or _are_codes(cells, own, name, all_text, options):
+                are_codes = text.null_count < len(text) and _are_codes(
+                    cells, sample, name, options, typed=has_types or all_text, all_text=all_text
+                )
+                if not marks[position] or are_codes:
                     return _words(cells, sample, index, name, options)
                 mark = options.decimal or _decimal(text, marks[position], shown, kind, index, name)
                 if has_types and mark == ",":
@@ -166,7 +176,7 @@ def typed(
     with ThreadPoolExecutor(thread_count()) as pool:  # Arrow releases the interpreter's lock.
         largest_first = sorted(texts, key=lambda position: -texts[position].nbytes)
         list(pool.map(look, largest_first))
-        columns = _formatted(frame, texts, marks, options)
+        columns = _formatted(frame, texts, marks, timed, options)
         shown = {mark for found in marks.values() if len(found) == 1 for mark in found}
         others = [position for position in largest_first if position not in columns]
         columns |= dict(zip(others, pool.map(convert, others), strict=True))
@@ -198,6 +208,15 @@ def _with_codes(values: pd.Series, coded: pd.Series, taken: dict[str, list[Hasha
     return values.astype(np.int64) if whole else values
 
 
+def _blanks(cells: Any, kind: str) -> list[str]:
+    """The cells that are missing. Where a format has nulls, NA beside ZA and BW is a country."""
+    if kind == "typed" and some(pc.equal(cells, "NA")):
+        others = without(pc.unique(cells), BLANKS).drop_null()
+        if len(others) and every(like(others, "[A-Z]{2}")):
+            return [mark for mark in BLANKS if mark != "NA"]
+    return BLANKS
+
+
 def _are_digits(cells: Any) -> bool:
     """Whether text is whole numbers, which lose nothing as numbers."""
     whole = cells.null_count < len(cells) and every(pc.ascii_is_decimal(cells))
@@ -208,10 +227,12 @@ def _series(cells: Any, index: pd.Index, name: Any = None) -> pd.Series:
     return cells.to_pandas().set_axis(index).rename(name)
 
 
-def _are_codes(cells: Any, sample: Any, name: Any, all_text: bool, options: Options) -> bool:
+def _are_codes(
+    cells: Any, sample: Any, name: Any, options: Options, *, typed: bool, all_text: bool
+) -> bool:
     """Whether numbers would lose something: leading zeros, digits, or a month's last zero.
 
-    `all_text` says that the format has numbers, but stores this column as text.
+    `typed` says that the format could have stored numbers, and `all_text` that none is here.
     """
     if not len(sample):
         return False
@@ -241,7 +262,7 @@ def _are_codes(cells: Any, sample: Any, name: Any, all_text: bool, options: Opti
     merging = any(
         f"{label}0" in labels for label in labels if label[-2:-1] in (".", ",") and label[-1] != "0"
     )
-    return merging and (months or all_text or pc.min(counts).as_py() > 1)
+    return merging and (months or typed or pc.min(counts).as_py() > 1)
 
 
 def _loses_digits(chunk: Any) -> bool:
@@ -322,7 +343,11 @@ def _words(cells: Any, sample: Any, index: pd.Index, name: Any, options: Options
 
 
 def _formatted(
-    frame: pd.DataFrame, texts: dict[int, Any], marks: dict[int, set[str]], options: Options
+    frame: pd.DataFrame,
+    texts: dict[int, Any],
+    marks: dict[int, set[str]],
+    timed: dict[int, Mask],
+    options: Options,
 ) -> dict[int, pd.Series]:
     """The columns that `date_format` makes dates, by position."""
     form, names = options.date_format, list(frame.columns)
@@ -342,7 +367,11 @@ def _formatted(
             else:
                 continue
             try:
-                if cells.count() and (dates := parse_dates(cells, None, form)) is not None:
+                if k in timed:
+                    dates = read_times(cells, timed[k], None, form)
+                else:
+                    dates = parse_dates(cells, None, form) if cells.count() else None
+                if dates is not None:
                     found[k] = dates
             except SpatialResError as error:
                 errors.append(error)

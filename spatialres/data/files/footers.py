@@ -92,7 +92,7 @@ def _agreeing(grid: Grid, position: int, options: Options, means: bool) -> int:
         cells, marks = column[: position + 1], "."
         if cells.type == "string":
             cells, marks = cleaned(cells, options.marks), options.decimal or ".,"
-            marks += "." if grid.stored_numbers is not None else ""
+            marks += "." if grid.stored is not None else ""
         for mark in (m for m in marks if not amounts(cells[-1:].combine_chunks(), m).null_count):
             read = amounts(cells.combine_chunks(), mark).to_numpy(zero_copy_only=False)
             above, error = read[:-1][np.isfinite(read[:-1])], 10.0 ** -len(cell.partition(mark)[2])

@@ -13,6 +13,8 @@ import pyarrow as pa
 from spatialres.data.files.header import Header, Rows, is_comment
 from spatialres.data.files.strings import with_points, without
 
+TEXT, NUMBER, TIME = range(3)  # What a workbook stores in a cell.
+
 
 class Amounts(NamedTuple):
     """The columns that are converted as they are read, which takes half the time."""
@@ -39,8 +41,7 @@ class Grid:
         self.ragged: dict[int, int] = {}  # By line, the cells of rows that were cut or padded.
         self.columns: list[Any] = [[] for _ in header.names]
         self.lines: Any = []
-        # In a workbook: by line and position, whether a cell is a number and not text.
-        self.stored_numbers: pd.DataFrame | None = None
+        self.stored: pd.DataFrame | None = None  # A workbook's cell types, by line and position.
 
     def add_columns(self, columns: list[Any], lines: pd.Index) -> None:
         """Add rows that are known to be observations."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import warnings
 from collections.abc import Hashable
 from dataclasses import replace
@@ -151,12 +150,10 @@ def _read_netcdf(path: Path, options: Options) -> Any:
     layer = options.layer
     xarray, _ = raster_library("xarray"), raster_library("netCDF4")
     with xarray.open_dataset(path.absolute(), engine="netcdf4", decode_cf=False) as undecoded:
-        # Months and years have no fixed length, so xarray refuses them. They stay numbers.
         counted = {
             name: each.attrs.pop("units")
             for name, each in undecoded.variables.items()
-            if re.match(r"(?i)\s*(\w+_)?(month|year|yr)s? since", str(each.attrs.get("units")))
-            and (each.attrs.get("calendar"), each.attrs["units"][:6]) != ("360_day", "months")
+            if " since " in str(each.attrs.get("units")) and not _holds_dates(undecoded[name])
         }
         whole = xarray.decode_cf(undecoded, decode_coords="all")
         for name, units in counted.items():
@@ -166,6 +163,22 @@ def _read_netcdf(path: Path, options: Options) -> Any:
         data = data if layer is None and names else data[[choose(path, "variable", names, layer)]]
         large = data.nbytes >= _MOST_LOADED
         return _decoded(data if large else data.load(), options, lazily=large)
+
+
+def _holds_dates(times: Any) -> bool:
+    """Whether xarray can make dates of a variable, once its default fill is declared.
+
+    Months and years since a date have no fixed length, so those stay numbers.
+    """
+    xarray, fill = raster_library("xarray"), Storage.of(times).default_fill
+    if fill is not None and "_FillValue" not in times.attrs and (times == fill).any():
+        times.attrs["_FillValue"] = times.dtype.type(fill)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            xarray.decode_cf(xarray.Dataset({"times": times.variable})).load()
+    except (ValueError, OverflowError):
+        return False
+    return True
 
 
 def write_raster(data: Any, path: Path) -> None:

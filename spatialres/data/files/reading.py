@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api import types
 
-from spatialres.arrays import Mask
+from spatialres.arrays import Ints
 from spatialres.data.files import sources
 from spatialres.data.files.cells import typed
 from spatialres.data.files.footers import trim_footer
@@ -163,8 +163,8 @@ def _text_columns(frame: pd.DataFrame) -> dict[int, Any]:
     }
 
 
-def _from_grid(grid: Grid, options: Options, name: str) -> tuple[Table, dict[int, Mask]]:
-    """An empty frame with the table's names and lines, its cells, and which are numbers."""
+def _from_grid(grid: Grid, options: Options, name: str) -> tuple[Table, dict[int, Ints]]:
+    """An empty frame with the table's names and lines, its cells, and a workbook's cell types."""
     lines = grid.lines
     trim_footer(grid, options, name)
     names = [clean(" ".join(heading.split())) for heading in grid.header.names]
@@ -186,8 +186,8 @@ def _from_grid(grid: Grid, options: Options, name: str) -> tuple[Table, dict[int
         grid.aside["the file's own header"] = [grid.header.line]
     note = f"Set aside in {name}: {'; '.join(notes)}." if (notes := grid.notes()) else None
     stored = {}
-    if grid.stored_numbers is not None:
-        stored = dict(enumerate(grid.stored_numbers.loc[grid.lines, used].to_numpy().T))
+    if grid.stored is not None:
+        stored = dict(enumerate(grid.stored.loc[grid.lines, used].to_numpy().T))
     return Table(frame, note, dict(enumerate(grid.columns[k] for k in used))), stored
 
 

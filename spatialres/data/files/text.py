@@ -58,11 +58,7 @@ def _read(path: Path, options: Options, convert: bool) -> Grid:
     with io.TextIOWrapper(_opened(path, options), "utf-8", newline="") as file:
         raw = [text.encode() for text in _opening(file, max(options.header_lines, default=0))]
     opening = [plain(data).rstrip(b"\r\n").decode() + "\n" for data in raw]
-    # In a CSV file of one column, "y", "1", "lost" and "3" are a name and three values.
-    may_be_gslib = not options.header_lines and not {".csv", ".tsv"} & set(
-        Path(path.name.lower()).suffixes
-    )
-    if may_be_gslib and (gslib := gslib_header(opening, options, path.name)):
+    if gslib := gslib_header(opening, options, path.name):
         separator, header = gslib
         body = _reader(opening[header.line :], separator)
         head = {k: [cell.strip() for cell in row] for k, row in enumerate(body, header.line + 1)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zipfile
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import pandas as pd
 
-from spatialres.data.files.grid import Amounts, Grid
+from spatialres.data.files.grid import NUMBER, TEXT, TIME, Amounts, Grid
 from spatialres.data.files.header import SEARCHED, find_header, is_value
 from spatialres.data.files.options import Options
 from spatialres.data.files.sources import choose
@@ -20,24 +20,27 @@ from spatialres.data.files.sources import choose
 Cell = object  # Text, a number, a truth, a date or a duration; "" if it is empty.
 Corners = tuple[tuple[int, int], tuple[int, int]]  # A range's first and last row and column.
 
+_TYPES = {int: NUMBER, float: NUMBER, date: TIME, datetime: TIME, time: TIME, timedelta: TIME}
 _ODF = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 def read_workbook(path: Path, options: Options) -> Grid:
-    """The cells as text, with a record of those that are numbers. Formulas give saved values."""
+    """The cells as text, with a record of their types. Formulas give saved values."""
     from python_calamine import CalamineWorkbook
 
+    is_ods = path.suffix.lower() == ".ods"
     with path.open("rb") as file:
         book = CalamineWorkbook.from_filelike(file)
 
     def has_table(name: str) -> bool:  # A sheet of notes has no rows of numbers.
-        rows = book.get_sheet_by_name(name).to_python(nrows=SEARCHED)
+        rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=SEARCHED)
         return sum(any(is_value(_text(cell)) for cell in row) for row in rows) >= 3
 
     names = book.sheet_names
     if options.layer is None and len(names) > 1:
         names = list(filter(has_table, names))
-    sheet = book.get_sheet_by_name(choose(path, "sheet", names, options.layer))
+    chosen = choose(path, "sheet", names, options.layer)
+    sheet = book.get_sheet_by_name(chosen, load_merged_cells=not is_ods)
     columns = list(map(_without_drift, zip(*sheet.to_python(skip_empty_area=False), strict=True)))
     # Names that the user gives start at the first column that is used.
     left = next((k for k, cells in enumerate(columns) if any(map(_text, cells))), 0)
@@ -47,18 +50,20 @@ def read_workbook(path: Path, options: Options) -> Grid:
     header = find_header(head, len(columns) - left, options, path.name)
     top = max([header.line, *header.below])
     body = {line: row for line, row in cells.items() if line > top}
-    is_ods = path.suffix.lower() == ".ods"
-    for (first, column), (last, _) in (
-        _merged_in_ods(path, sheet.name) if is_ods else sheet.merged_cell_ranges or []
-    ):
-        if first + 1 in body and 0 <= column - left < len(header.names):
-            _fill_down(body, column - left, first + 1, last + 1)
+    merged = _merged_in_ods(path, sheet.name) if is_ods else sheet.merged_cell_ranges
+    for (first_row, column), (last_row, _) in merged:
+        first, last, position = first_row + 1, last_row + 1, column - left
+        if first in cells and 0 <= position < len(header.names):
+            if first < header.line <= last and not options.names:
+                header.names[position] = _text(cells[first][position])
+            elif first in body:
+                _fill_down(body, position, first, last)
 
     grid = Grid(header, head, "workbook", Amounts())
     grid.add_rows({line: list(map(_text, row)) for line, row in body.items()})
     grid.close()
-    is_number = [[type(cell) in (int, float) for cell in body[line]] for line in grid.lines]
-    grid.stored_numbers = pd.DataFrame(is_number, grid.lines, range(len(header.names)), dtype=bool)
+    types = [[_TYPES.get(type(cell), TEXT) for cell in body[line]] for line in grid.lines]
+    grid.stored = pd.DataFrame(types, grid.lines, range(len(header.names)), dtype="int8")
     return grid
 
 
