@@ -15,7 +15,7 @@ from spatialres.arrays import Floats, Mask
 from spatialres.data.files.cells import amounts
 from spatialres.data.files.grid import Grid
 from spatialres.data.files.options import Options
-from spatialres.data.files.strings import cleaned, some
+from spatialres.data.files.strings import cleaned
 from spatialres.errors import SpatialResError
 
 Statistic = Callable[[Floats], float]
@@ -29,7 +29,7 @@ _STATISTICS: dict[str, Statistic] = {
     "min": np.min,
     "stddev": lambda values: float(np.std(values, ddof=min(len(values) - 1, 1))),
 }
-_WORDS = "|".join(_STATISTICS)
+_WORD = re.compile(rf"(?i)\b({'|'.join(_STATISTICS)})\b")
 _FIRST_ROWS, _LAST_ROWS = 1000, 20  # Subtotals recur, so a table that has any shows one here.
 _TRIED = 5  # The check ends once those that sum nothing up are this many more than the others.
 
@@ -103,15 +103,17 @@ def _labelled_rows(column: pa.ChunkedArray) -> dict[int, _Label]:
     """The rows of a column that say Total or the like, less a closing total of the whole table."""
     if column.type != "string":
         return {}
-    ends = pa.chunked_array(column[:_FIRST_ROWS].chunks + column[-_LAST_ROWS:].chunks, pa.string())
-    if not some(pc.match_substring_regex(ends, rf"(?i)\b({_WORDS})\b")):
+    ends = column[:_FIRST_ROWS].to_pylist() + column[-_LAST_ROWS:].to_pylist()
+    if not _WORD.search("\n".join(set(filter(None, ends)))):
         return {}
     cells = pc.utf8_trim_whitespace(column)
     distinct = pc.unique(cells).drop_null()
     levels = set(map(str.casefold, distinct.to_pylist()))
-    worded = distinct.filter(pc.match_substring_regex(distinct, rf"(?i)\b({_WORDS})\b"))
+    worded = distinct.filter(pc.match_substring_regex(distinct, _WORD.pattern))
     labels = {cell: label for cell in worded.to_pylist() if (label := _label(cell, levels))}
     rows = np.flatnonzero(pc.is_in(cells, pa.array(list(labels), pa.string())).to_numpy())
+    if sum(np.diff(rows[:_FIRST_ROWS]) == 1) > _TRIED and len(labels) == 1:
+        return {}  # A label that often follows itself is a level.
     texts = cells.take(rows).to_pylist()
     labelled = {row: labels[text] for row, text in zip(rows.tolist(), texts, strict=True)}
     while len(labelled) > 1:

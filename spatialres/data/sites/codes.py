@@ -21,6 +21,8 @@ Key = TypeVar("Key", bound=Hashable)
 # Among a column's codes, this says that it has no others. `missing=[]` is short for it.
 NO_OTHERS = ""
 
+_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+
 # What loggers, archives and rasters write for a missing value, in either precision.
 _NINES = [round(10**whole - 0.1**part, part) for whole in range(2, 8) for part in range(5)]
 _HUGE = [1e20, 1e21, 1e30, 1e31, 1e32, 1e35, 1e36, 1e37, 1e38, 3.4e38, 3.4028235e38]
@@ -172,10 +174,13 @@ def occurrence(values: pd.Series, code: str, codes: Sequence[str] = ()) -> Occur
         return Occurrence(rows, stands_apart(amount[0], others))
     if values.dtype.kind not in "OU" or values.dtype.name == "geometry":
         return Occurrence(nowhere, apart=True)
-    positions, distinct = pd.factorize(values.astype(str).mask(values.isna()))
-    labels = pd.Series(np.asarray(distinct, dtype=object), dtype=object).str.strip()
-    parsed = pd.to_numeric(labels, errors="coerce")
-    coded = (labels == code) | parsed.isin(amount)
+    cells = values.astype("string[pyarrow]").str.strip().reset_index(drop=True)
+    if amount and not (cells.str.fullmatch(_NUMBER).any() or cells.isin([code]).any()):
+        return Occurrence(nowhere, apart=True)
+    positions, distinct = pd.factorize(cells)
+    labels = pd.Series(distinct)
+    parsed = labels.where(labels.str.fullmatch(_NUMBER)).astype("Float64").astype(float)
+    coded = labels.isin([code]) | parsed.isin(amount)
     rest = ~coded & ~labels.isin(codes) & ~parsed.isin(amounts_among(codes))
     if 2 * parsed[rest].count() > rest.sum():
         apart = not amount or stands_apart(amount[0], parsed[rest].to_numpy(dtype=float))

@@ -109,7 +109,10 @@ class Storage:
 
     def holding(self, held: np.ndarray, codes: Sequence[float]) -> Mask:
         """Which of an array's values are these stored values."""
-        return np.isin(self._signed(held), self._as_held(codes, held))
+        matches = np.zeros(held.shape, dtype=bool)
+        for code in self._as_held(codes, held):
+            matches |= self._signed(held) == code
+        return matches
 
     def outside(self, held: np.ndarray) -> Mask:
         """Which of an array's values are outside the valid range."""
@@ -192,6 +195,8 @@ def _is_as_read(array: DataArray, storage: Storage, held: np.ndarray) -> bool:
 
 def _after_arithmetic(array: DataArray, storage: Storage, held: np.ndarray) -> Storage:
     """Arithmetic keeps an array's attributes, which then may not describe its values."""
+    if np.isinf(storage.limits).all() and (storage.unpacked or not storage.is_packed):
+        return storage
     present = np.isfinite(held) & ~storage.holding(held, (*storage.codes, NETCDF_FILL))
     name = "The raster" if array.name is None else f"The raster {array.name!r}"
     if storage.is_packed and not storage.unpacked:
