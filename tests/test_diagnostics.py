@@ -163,10 +163,12 @@ def test_moran_with_a_band_groups_and_libpysal_weights():
     for given_weights in (theirs, graph.Graph.from_W(theirs), 1.0 * band):
         assert_allclose(moments(sr.moran(fit, weights=given_weights)), expected)
     within = band & np.equal.outer(data["g"].to_numpy(), data["g"].to_numpy())
-    assert_allclose(
-        moments(sr.moran(fit, distance=0.12, groups="g")),
-        dense_moran(*plain.design(data), 1.0 * within),
-    )
+    # Each group has a mean of its own. Groups of one variance give the usual moments.
+    x, y = np.column_stack([data["x"], data["g"], 1 - data["g"]]), data["y"].to_numpy()
+    grouped = sr.moran(fit, distance=0.12, groups="g")
+    statistic, *usual = dense_moran(x, y, 1.0 * within)
+    assert_allclose(grouped.statistic, statistic)
+    assert_allclose(moments(grouped)[1:], usual, rtol=0.1)
 
 
 def test_the_correlogram_is_moran_in_each_bin():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from spatialres.arrays import Floats
 from spatialres.data.sites.sites import Sites, Where
+from spatialres.diagnostics.centring import check_varying_within, group_codes, less_group_means
 from spatialres.diagnostics.permutations import Permutations
 from spatialres.diagnostics.weights import read_neighbors
 from spatialres.display import Displayed, counted
@@ -80,30 +82,39 @@ def local_moran(
     sample, links, count = near.sample, near.links, len(near.sample.values)
     if count < 4:
         raise SpatialResError("Local Moran's I needs at least 4 sites.")
-    sites, centred = sample.sites, sample.values - sample.values.mean()
+    sites, groups = sample.sites, group_codes(near.sites)
+    centred = less_group_means(sample.values, groups)
+    check_varying_within(centred, sample)
     z, linked = centred / centred.std(), np.diff(links.indptr) > 0
     lag, tests = np.where(linked, links @ z, np.nan), int(linked.sum())
 
-    order = np.argsort(z, kind="stable") if sites.space is None else sample.settled_order(sites)
-    null = Permutations.of(z[order], links[order][:, order].sorted_indices())
+    # A site's neighbours are drawn from its own group and time, as the real ones are.
+    order = np.lexsort([z, groups]) if sites.space is None else sample.settled_order(near.sites)
+    sizes, sorted_links = np.bincount(groups), links[order][:, order].sorted_indices()
+    spans = [slice(*ends) for ends in pairwise([0, *np.cumsum(sizes)])]
+    nulls = [Permutations.of(z[order[span]], sorted_links[span, span]) for span in spans]
     level = alpha if adjust == "none" else alpha / tests
-    draws, p = _draws(permutations, level, null.cost), np.empty(count)
-    p[order] = np.minimum(2 * (null.tails(draws, seed).min(axis=1) + 1) / (draws + 1), 1)
+    draws, p = _draws(permutations, level, sum(null.cost for null in nulls)), np.empty(count)
+    random = np.random.default_rng(seed)
+    tails = np.concatenate([null.tails(draws, random) for null in nulls])
+    p[order] = np.minimum(2 * (tails.min(axis=1) + 1) / (draws + 1), 1)
     p[~linked] = np.nan
     adjusted = p.copy()
     adjusted[linked] = _adjusted(p[linked], adjust)
 
-    # The moments of a weighted sample, without replacement, from the other values.
-    expected = np.where(linked, -z / (count - 1), np.nan)
-    spread = np.maximum(count * (1 - z**2 / (count - 1)) / (count - 2), 0)
-    variance = spread * np.maximum((links**2).sum(axis=1) - 1 / (count - 1), 0)
+    # The moments of a weighted sample, without replacement, from the group's other values.
+    size, squares = sizes[groups], np.bincount(groups, z**2)[groups]
+    others = np.maximum(size - 1, 1)
+    expected = np.where(linked, -z / others, np.nan)
+    spread = np.maximum((squares - z**2 * size / others) / np.maximum(size - 2, 1), 0)
+    variance = spread * np.maximum((links**2).sum(axis=1) - 1 / others, 0)
     variance = np.where(linked, variance, np.nan)
     score = np.sign(z) * (lag - expected) / np.sqrt(np.where(variance > 1e-14, variance, np.nan))
     quadrant = np.where(z > 0, np.where(lag > 0, 0, 2), np.where(lag > 0, 3, 1))
     codes = np.select([~linked, (adjusted > alpha) | (z == 0)], [5, 4], quadrant)
     columns = {
         "value": sample.values,
-        "lag": sample.values.mean() + centred.std() * lag,
+        "lag": sample.values - centred + centred.std() * lag,
         "statistic": z * lag,
         "expected": z * expected,
         "variance": z**2 * variance,

@@ -11,6 +11,13 @@ import pandas as pd
 from spatialres.arrays import Floats, Ints
 from spatialres.data.sites.sites import Where
 from spatialres.data.sites.sources import Sample
+from spatialres.diagnostics.centring import (
+    basis_within,
+    check_varying_within,
+    group_codes,
+    less_group_means,
+)
+from spatialres.diagnostics.revisits import revisit_inflation
 from spatialres.display import Displayed, p_equals
 from spatialres.errors import SpatialResError, check_count, check_memory, check_share
 from spatialres.fit import Fit
@@ -63,8 +70,8 @@ def envelope(
     """The variogram with a global envelope. It takes the binning arguments of `variogram`.
 
     For a fit, errors are simulated from it, by permuting its whitened residuals, and the
-    coefficients are refitted. Other values are permuted within groups and times. The
-    test's statistic is the largest standardised deviation of any bin.
+    coefficients are refitted. Other values are permuted as they are. Both stay within their groups
+    and times. The test's statistic is the largest standardised deviation of any bin.
     """
     check_share("alpha", alpha)
     count = check_count("simulations", simulations)
@@ -76,15 +83,16 @@ def envelope(
     check_memory(32.0 * len(sites) * count, "This envelope", "Use fewer simulations or rows.")
     order = sample.settled_order(sites)
     random = np.random.default_rng(seed)
+    groups = group_codes(sites)
     with serial_blas():
         if sample.predictors is None:
-            shuffled = _permuted(sample.values, order, sites.groups, count, random)
+            shuffled = _permuted(sample.values, order, groups, count, random)
             columns, method = np.column_stack([sample.values, shuffled]), "permutations"
+            innovations = sample.values
         else:
-            columns, method = (
-                _refitted(source, sample, order, count, random),
-                "simulations from the fit",
-            )
+            columns, innovations = _refitted(source, sample, order, groups, count, random)
+            method = "simulations from the fit"
+        inflation = revisit_inflation(innovations, sites, groups)
     sums = replicate_sums(sites, columns, binning)
     gammas = sums[..., 2:] / np.maximum(2 * sums[..., :1], 1)
     gammas[gammas < 1e-13 * gammas.max()] = 0.0  # Equal values leave only rounding.
@@ -92,11 +100,15 @@ def envelope(
 
     # The cube root makes a bin with few pairs about as symmetric as one with many.
     curves = np.cbrt(gammas[sums[..., 0] > 0])
+    expected = (curves[:, 1:] ** 3).mean(axis=1)
+    # The replicates lack any lasting differences between sites, and so would vary too little.
+    middle = curves[:, 1:].mean(axis=1, keepdims=True)
+    curves[:, 1:] += (np.sqrt(inflation) - 1) * (curves[:, 1:] - middle)
     centre, spread = curves.mean(axis=1), np.maximum(curves.std(axis=1), 1e-9 * curves.max())
     deviations = np.abs((curves.T - centre) / spread).max(axis=1)
     limit = np.sort(deviations[1:])[-outside]
     table = empirical.table.drop(columns=["lower", "upper"]).assign(
-        expected=(curves[:, 1:] ** 3).mean(axis=1),
+        expected=expected,
         lower=np.maximum(centre - limit * spread, 0) ** 3,
         upper=(centre + limit * spread) ** 3,
     )
@@ -115,12 +127,13 @@ def _permuted(
 
 
 def _refitted(
-    source: Any, sample: Sample, order: Ints, count: int, random: np.random.Generator
-) -> Floats:
-    """The residuals, and then those of simulated data, each scaled to the same σ.
+    source: Any, sample: Sample, order: Ints, groups: Ints, count: int, random: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Columns of the residuals and then of simulated data's, with one σ; and the innovations.
 
     The innovations are the fit's own, in a new order. Normal draws would make the test reject
-    for skewness or an outlier as readily as for correlation.
+    for skewness or an outlier as readily as for correlation. They stay within their `groups`,
+    each of which keeps its mean, since only the rows of one group are paired.
     """
     whitened = sample.label.startswith(("normalized", "standardized"))
     colored = isinstance(source, Fit) and source.name != "independent" and not whitened
@@ -130,17 +143,24 @@ def _refitted(
     basis, scale = white.basis(), np.ones(len(order))
     if sample.label.startswith("standardized"):
         scale = 1 / np.sqrt(np.maximum(1 - np.sum(basis**2, axis=1), 1e-12))
+    own = white.values / scale
+    own = own - basis @ (basis.T @ own)
+    if groups.any():
+        basis = basis_within(basis, groups)
 
     def refit(columns: Floats) -> Floats:
+        columns = less_group_means(columns, groups) if groups.any() else columns
         return columns - basis @ (basis.T @ columns)
 
-    own = refit(white.values / scale)
-    simulated = refit(_permuted(own, order, np.zeros_like(order), count, random))
-    simulated *= np.linalg.norm(own) / np.linalg.norm(simulated, axis=0)
+    innovations = refit(own)
+    check_varying_within(innovations, sample)
+    simulated = refit(_permuted(innovations, order, groups, count, random))
+    simulated *= np.linalg.norm(innovations) / np.linalg.norm(simulated, axis=0).clip(1e-300)
+    simulated += (own - innovations)[:, None]
     if colored:
         if sample.label.startswith("conditional"):
             raise SpatialResError("Conditional residuals have no envelope; use normalized ones.")
         errors, pearson = source.estimates.errors, sample.label.startswith("Pearson")
         scale = errors.variances()[:, None] ** -0.5 if pearson else source.estimates.mean_sigma
-        return np.column_stack([sample.values, errors.color(simulated) * scale])
-    return np.column_stack([own, simulated]) * scale[:, None]
+        return np.column_stack([sample.values, errors.color(simulated) * scale]), innovations
+    return np.column_stack([own, simulated]) * scale[:, None], innovations

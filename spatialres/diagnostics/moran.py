@@ -7,12 +7,18 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Ints
 from spatialres.data.sites.sites import Where
-from spatialres.data.sites.sources import Sample
 from spatialres.diagnostics.autocorrelation import BANDS, ENOUGH_PAIRS
+from spatialres.diagnostics.centring import (
+    Centred,
+    GroupSums,
+    LinkSums,
+    group_sums,
+    ungrouped_moments,
+)
 from spatialres.diagnostics.serial_tests import Verdict
 from spatialres.diagnostics.weights import read_neighbors
 from spatialres.display import Displayed
@@ -21,23 +27,19 @@ from spatialres.multiplicity import level_of_each
 from spatialres.variography.bins import Binning, Bins
 from spatialres.variography.empirical import bin_table, tabulate
 from spatialres.variography.pairing import Pairing, read_pairing
-from spatialres.variography.products import neighbor_products
+from spatialres.variography.products import Products, neighbor_products
 from spatialres.variography.raster_cells import read_grid
 from spatialres.variography.rings import ring_products
 
 
-def _residualized(sample: Sample) -> tuple[Floats, Floats]:
-    """The basis of what was fitted, and the values less that, at unit length."""
-    basis = sample.basis()
-    residual = sample.values - basis @ (basis.T @ sample.values)
-    return basis, residual / np.linalg.norm(residual)
-
-
-def _moments(inner: Floats, pushed: float, squares: float, df: int) -> tuple[float, float]:
-    """The mean and variance of eᵀUe / eᵀe, from QᵀUQ, |UQ|² and |U|² for a symmetric U."""
-    trace = -np.trace(inner)
-    second = 2 * (squares - 2 * pushed + np.sum(inner**2)) + trace**2
-    return trace / df, max(second / (df * (df + 2)) - (trace / df) ** 2, 0.0)
+def _link_sums(symmetric: sparse.csr_array, centred: Centred) -> LinkSums:
+    basis, groups, pushed = centred.basis, centred.groups, symmetric @ centred.basis
+    sums = LinkSums(np.sum(symmetric.data**2), np.sum(pushed**2), basis.T @ pushed)
+    if groups is None:
+        return sums
+    squares = np.asarray((symmetric**2).sum(axis=1))
+    terms = squares, pushed[:, 0] ** 2, basis[:, :1] * pushed
+    return sums._replace(by_group=GroupSums(*(group_sums(each, groups) for each in terms)))
 
 
 def moran(
@@ -56,24 +58,21 @@ def moran(
     limit, or a pair of them), or as in `weights`: "queen" or "rook" for polygons, libpysal's or a
     DataFrame, matched by label, or a matrix in the rows' order. Rows of weights are standardised.
     For a fit, the moments are those of regression residuals. Where sites share their times,
-    neighbours are those of the same time.
+    neighbours are those of the same time. Each time and group is taken about its own mean.
     """
-    sample, links, method, _ = read_neighbors(
-        source, values, residuals, where, neighbors, distance, weights
-    )
-    symmetric = (links + links.T) / 2
-    basis, residual = _residualized(sample)
-    pushed, df = symmetric @ basis, len(residual) - basis.shape[1]
-    mean, variance = _moments(basis.T @ pushed, np.sum(pushed**2), np.sum(symmetric.data**2), df)
-    if variance < 1e-14 / df:
-        raise SpatialResError("Every site neighbours every other, so Moran's I cannot vary.")
-    raw, scale = (
-        residual @ (symmetric @ residual),
-        len(residual) / np.count_nonzero(np.diff(links.indptr)),
-    )
+    near = read_neighbors(source, values, residuals, where, neighbors, distance, weights)
+    symmetric, centred = (near.links + near.links.T) / 2, Centred.of(near.sample, near.sites)
+    mean, variance = centred.moments(_link_sums(symmetric, centred))
+    if variance < 1e-14 / centred.size:
+        raise SpatialResError(
+            "Every site neighbours every other that it is compared with, so Moran's I cannot "
+            "vary. Give fewer neighbors, or a shorter distance."
+        )
+    raw = centred.residuals @ (symmetric @ centred.residuals)
+    scale = centred.size / np.count_nonzero(np.diff(near.links.indptr))
     p = float(special.ndtr((mean - raw) / np.sqrt(variance)))
     moments = float(scale * mean), float(scale**2 * variance)
-    return Verdict("Moran's I", sample.label, float(scale * raw), p, *moments, method)
+    return Verdict("Moran's I", near.sample.label, float(scale * raw), p, *moments, near.method)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,21 +95,38 @@ class Correlogram(Displayed):
         return [f"Correlogram of {self.label}", band, self.table]
 
 
-def _columns(pairing: Pairing) -> tuple[Floats, int]:
-    """The basis and then the residuals along the last axis, and the number of values."""
+def _products(pairing: Pairing, columns: Floats, bins: Bins) -> Products:
+    if (grids := pairing.grids(columns, bins.limits[-1])) is None:
+        return neighbor_products(pairing.sites, columns, bins)
+    sums, inner, by_group = zip(*(ring_products(grid, bins) for grid in grids), strict=True)
+    return Products(np.sum(sums, axis=0), np.sum(inner, axis=0), np.concatenate(by_group, axis=1))
+
+
+def _bin_sums(products: Products, k: int, groups: Ints | None = None) -> LinkSums:
+    pairs, _, pushed = products.sums[k]
+    sums = LinkSums(2 * pairs, pushed, products.inner[k, :-1, :-1])
+    if groups is None:
+        return sums
+    own = products.by_group[k]
+    # For weights of 0 and 1, the sum of their squares is their sum.
+    squares = own[:, 1] * np.bincount(groups)
+    return sums._replace(by_group=GroupSums(squares, own[:, 0], own[:, 1:-1]))
+
+
+def _by_bin(pairing: Pairing, bins: Bins) -> tuple[Products, list[tuple[float, float]], int]:
+    """The products, the moments in each bin that has pairs, and the number of values."""
     if pairing.grid is None:
-        return np.column_stack(_residualized(pairing.sample)), len(pairing.sites)
+        centred = Centred.of(pairing.sample, pairing.sites)
+        products = _products(pairing, np.column_stack([centred.basis, centred.residuals]), bins)
+        held = np.flatnonzero(products.sums[:, 0]).tolist()
+        moments = [centred.moments(_bin_sums(products, k, centred.groups)) for k in held]
+        return products, moments, centred.size
     residual = pairing.values - np.nanmean(pairing.values)
     count = int(np.count_nonzero(~np.isnan(residual)))
     residual /= np.sqrt(np.nansum(residual**2))
-    return np.stack([0 * residual + count**-0.5, residual], axis=-1), count
-
-
-def _products(pairing: Pairing, columns: Floats, bins: Bins) -> tuple[Floats, Floats]:
-    if (grids := pairing.grids(columns, bins.limits[-1])) is None:
-        return neighbor_products(pairing.sites, columns, bins)
-    sums, inner = zip(*(ring_products(grid, bins) for grid in grids), strict=True)
-    return np.sum(sums, axis=0), np.sum(inner, axis=0)
+    products = _products(pairing, np.stack([0 * residual + count**-0.5, residual], axis=-1), bins)
+    held = np.flatnonzero(products.sums[:, 0]).tolist()
+    return products, [ungrouped_moments(_bin_sums(products, k), count) for k in held], count
 
 
 def correlogram(
@@ -130,16 +146,14 @@ def correlogram(
     arguments = source, values, residuals, where
     pairing = read_grid(*arguments) or read_pairing(*arguments)
     binning = pairing.bins(cutoff, bins)
-    columns, count = _columns(pairing)
-    sums, inner = _products(pairing, columns, binning)
+    (sums, inner, _), moments, count = _by_bin(pairing, binning)
     binned = tabulate(
         pairing, binning, [bin_table(binning, sums[None], inner[None, :, -1, -1])], ""
     )
-    table, df = binned.table.drop(columns="direction"), count - (columns.shape[-1] - 1)
-    held = np.flatnonzero(sums[:, 0])
-    moments = [_moments(inner[k, :-1, :-1], sums[k, 2], 2 * sums[k, 0], df) for k in held]
+    table = binned.table.drop(columns="direction")
     mean, variance = np.transpose(moments)
     scale, tested = count / (2 * table["pairs"]), table["pairs"] >= ENOUGH_PAIRS
+    tested &= variance > 1e-14 / count  # It is 0 if the bin holds every pair of its groups.
     each = level_of_each(adjust, alpha, int(tested.sum()))
     table = table.rename(columns={"gamma": "value"}).assign(
         value=scale * table["gamma"],

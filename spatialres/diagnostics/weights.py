@@ -14,6 +14,7 @@ from spatialres.data.sites.coordinates import shapes_of
 from spatialres.data.sites.frames import as_frame
 from spatialres.data.sites.globe import laid_flat
 from spatialres.data.sites.longitudes import full_turn
+from spatialres.data.sites.occasions import split_by
 from spatialres.data.sites.rasters import is_xarray
 from spatialres.data.sites.sites import Sites, Where
 from spatialres.data.sites.sources import Model, Sample
@@ -27,6 +28,7 @@ class Neighbors(NamedTuple):
     """A sample, and `links` whose rows add up to 1 or are empty."""
 
     sample: Sample
+    sites: Sites  # Grouped so that no link leaves a group.
     links: sparse.csr_array
     method: str
     shapes: Any  # The sites' geometry, if they have any.
@@ -54,6 +56,7 @@ def read_neighbors(
         links, method = contiguity_weights(sites, shapes, kind), f"{kind} contiguity"
     elif weights is not None:
         links, method = given_weights(sites, weights, sample.labelled), "given weights"
+        sites = _split_as_linked(sites, links)
     elif distance is not None:
         links = band_weights(sites, distance)
         method = f"neighbours within {' to '.join(map(number, np.atleast_1d(distance)))}"
@@ -67,7 +70,16 @@ def read_neighbors(
         raise SpatialResError("No site has a neighbour. Widen the distance, or check groups.")
     links = sparse.csr_array(sparse.diags_array(1 / np.where(totals == 0, 1, totals)) @ links)
     links.eliminate_zeros()
-    return Neighbors(sample, links, method, shapes)
+    return Neighbors(sample, sites, links, method, shapes)
+
+
+def _split_as_linked(sites: Sites, links: sparse.csr_array) -> Sites:
+    """The sites split by time, if they have times and no link joins two of those."""
+    if not sites.clock.timed:
+        return sites
+    split, (one, other) = split_by(sites, sites.clock.occasions[0]), links.nonzero()
+    finer = len(split.group_sizes) > np.count_nonzero(sites.group_sizes)
+    return split if finer and np.array_equal(split.groups[one], split.groups[other]) else sites
 
 
 def _shapes(source: Any, sites: Sites, where: Where) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from spatialres.arrays import Floats, Ints
@@ -124,26 +126,44 @@ def _add_squares(values: Floats, starts: Floats, sums: Floats) -> None:
                 target[r] += pairs * (values[i, r] - values[0, r]) ** 2
 
 
-def neighbor_products(sites: Sites, columns: Floats, bins: Bins) -> tuple[Floats, Floats]:
-    """With U a bin's 0/1 matrix and B the columns: pairs, Σ distance, |U·B[:, :-1]|²; and BᵀUB."""
-    leaves = Leaves.of(sites)
+class Products(NamedTuple):
+    """Sums for each bin, whose 0/1 matrix of pairs is U, over the columns B.
+
+    `sums` has the pairs, their summed distance and |U·B[:, :-1]|², and `inner` is BᵀUB. With b the
+    first column, `by_group` has |Ub|² and then bᵀUB, within each group that has rows.
+    """
+
+    sums: Floats
+    inner: Floats
+    by_group: Floats
+
+
+def neighbor_products(sites: Sites, columns: Floats, bins: Bins) -> Products:
+    """The products, pair by pair."""
+    leaves, count, width = Leaves.of(sites), bins.shape[1], columns.shape[1]
     shared = (leaves, np.ascontiguousarray(columns[leaves.order]), bins)
     tiles = [(k, min(k + 4, len(leaves.partner_end))) for k in range(0, len(leaves.partner_end), 4)]
-    sums, inner = np.zeros((bins.shape[1], 3)), np.zeros((bins.shape[1], *columns.shape[1:] * 2))
-    for more_sums, more_inner in map_tiles(_neighbor_tile, shared, tiles, label="Correlogram"):
-        sums, inner = sums + more_sums, inner + more_inner
-    return sums, inner
+    present, groups = np.unique(leaves.groups, return_inverse=True)
+    sums, inner = np.zeros((count, 3)), np.zeros((count, width, width))
+    by_group = np.zeros((count, len(present), 1 + width))
+    results = map_tiles(_neighbor_tile, shared, tiles, label="Correlogram")
+    for (first, last), more in zip(tiles, results, strict=True):
+        sums, inner = sums + more.sums, inner + more.inner
+        for leaf in range(first, last):
+            by_group[:, groups[leaf]] += more.by_group[:, leaf - first]
+    return Products(sums, inner, by_group)
 
 
-def _neighbor_tile(
-    shared: tuple[Leaves, Floats, Bins], tile: tuple[int, int]
-) -> tuple[Floats, Floats]:
+def _neighbor_tile(shared: tuple[Leaves, Floats, Bins], tile: tuple[int, int]) -> Products:
+    """The products over some leaves, each of which counts as a group."""
     leaves, columns, bins = shared
-    own = columns[leaves.bounds[tile[0]] : leaves.bounds[tile[1]]]
+    bounds = leaves.bounds[tile[0] : tile[1] + 1]
+    own = columns[bounds[0] : bounds[-1]]
     sums, pushed = np.zeros((bins.shape[1], 3)), np.zeros((bins.shape[1], *own.shape))
     _sum_neighbors(leaves, columns, bins.limits, *tile, sums, pushed)
     sums[:, 2] = np.sum(pushed[..., :-1] ** 2, axis=(1, 2))
-    return sums, own.T @ pushed
+    terms = np.concatenate([pushed[..., :1] ** 2, pushed * own[:, :1]], axis=2)
+    return Products(sums, own.T @ pushed, np.add.reduceat(terms, bounds[:-1] - bounds[0], axis=1))
 
 
 @kernel

@@ -13,22 +13,25 @@ from spatialres.parallel import map_tiles, thread_count
 from spatialres.variography.bins import Bins
 from spatialres.variography.grid_sums import grid_sums
 from spatialres.variography.lattice import Grid, Lattice, bin_lags
+from spatialres.variography.products import Products
 from spatialres.variography.spectra import bands, within
 
 
-def ring_products(grid: Grid, bins: Bins) -> tuple[Floats, Floats]:
+def ring_products(grid: Grid, bins: Bins) -> Products:
     """What `neighbor_products` gives, for a grid with the columns along its last axis."""
     sums = grid_sums(Grid(grid.lattice, grid.values[..., -1]), bins)[0]
     present = ~np.isnan(grid.values[..., 0])
     layers = np.ascontiguousarray(np.nan_to_num(np.moveaxis(grid.values, -1, 0)))
     sums[:, 2], inner = 0, np.zeros((len(sums), len(layers), len(layers)))
+    first = np.zeros(len(sums))
     push = _along_parallels if grid.lattice.turn else _by_transform
     for lag, band, pushed in push(grid, layers, bins):
         rows = slice(band.start, band.stop)
         pushed = (pushed * present[rows]).reshape(len(layers), -1)
         sums[lag, 2] += np.vdot(pushed[:-1], pushed[:-1])
+        first[lag] += np.vdot(pushed[0], pushed[0])
         inner[lag] += layers[:, rows].reshape(len(layers), -1) @ pushed.T
-    return sums, inner
+    return Products(sums, inner, np.column_stack([first, inner[:, 0]])[:, None])
 
 
 def _by_transform(grid: Grid, layers: Floats, bins: Bins) -> Iterator[tuple[int, range, Floats]]:
