@@ -20,9 +20,8 @@ from spatialres.data.sites.sources import read_sample
 LAGS = np.linspace(0.01, 1, 30)
 
 
-@pytest.mark.parametrize("estimator", ["dowd", "genton"])
-def test_scikit_gstats_estimators(estimator):
-    data = plain.field(50)
+def test_dowds_estimator_is_scikit_gstats():
+    data, estimator = plain.field(50), "dowd"
     theirs = skgstat.Variogram(
         plain.points(data),
         data["y"].to_numpy(),
@@ -35,12 +34,28 @@ def test_scikit_gstats_estimators(estimator):
     assert_allclose(ours.table["gamma"], theirs.experimental)
 
 
-def test_the_signed_genton_estimator_finds_the_variance():
+def test_gentons_estimator_finds_the_variance():
     data = plain.field(110, nugget=1).assign(y=lambda d: d["y"] - d["x"])
     options = {"bins": 6, **XY}
-    signed = sr.variogram(data, "y", estimator="genton_signed", **options).table["gamma"]
-    assert signed.mean() == pytest.approx(data["y"].var(), rel=0.15)
-    assert "genton_signed" in sr.variogram(data[:40], "y", estimator="genton", **options).notes[0]
+    gamma = sr.variogram(data, "y", estimator="genton", **options).table["gamma"]
+    assert gamma.mean() == pytest.approx(data["y"].var(), rel=0.15)
+    assert gamma.equals(
+        sr.variogram(data, "y", estimator="genton_signed", **options).table["gamma"]
+    )
+    twice = pd.DataFrame(
+        {"at": np.arange(600) // 2, "y": np.random.default_rng(0).normal(size=600)}
+    )
+    at_one_site = sr.variogram(twice, "y", estimator="genton", bins=[0, 0.5], coords="at")
+    assert at_one_site.table["gamma"][0] == pytest.approx(1, rel=0.25)
+
+
+@pytest.mark.parametrize("model", ["spherical", "exponential"])
+def test_a_curve_set_by_hand_keeps_its_nugget(model):
+    data = plain.field(40)
+    by_hand = {"fit_method": "manual", "fit_range": 0.4, "fit_sill": 2.0, "fit_nugget": 0.7}
+    theirs = skgstat.Variogram(plain.points(data), data["y"].to_numpy(), model=model, **by_hand)
+    for source in (theirs, theirs.describe(), theirs.describe(flat=True)):
+        assert_allclose(sr.VariogramModel.from_skgstat(source)(LAGS), theirs.fitted_model(LAGS))
 
 
 def test_robust_estimators_keep_our_bins_groups_and_directions():
@@ -340,9 +355,8 @@ def test_a_stored_estimator_sees_each_directions_pairs():
         data, "y", estimator="genton", bins=edges, directions=[0, 90], **plain.XY
     ).table
     one, other = np.triu_indices(60, 1)
-    east, north, rise = np.abs(
-        np.diff(data[["east", "north", "y"]].to_numpy()[[one, other]], axis=0)[0].T
-    )
+    steps = np.diff(data[["east", "north", "y"]].to_numpy()[[one, other]], axis=0)[0].T
+    (east, north), rise = np.abs(steps[:2]), steps[2] * np.sign(steps[0])
     lag = np.digitize(np.hypot(east, north), edges, right=True)
     chosen = [rise[way & (lag == k)] for way in (north > east, east > north) for k in (1, 2)]
     assert table["pairs"].tolist() == [len(each) for each in chosen]

@@ -118,7 +118,7 @@ def _described(model: Any) -> dict[str, Any]:
 )
 @click.option("--tolerance", type=float, help="The half-angle about each direction.")
 @click.option("--bandwidth", type=float, help="The greatest distance from a direction's axis.")
-@click.option("--estimator", help="matheron (the default), cressie, dowd, genton or genton_signed.")
+@click.option("--estimator", help="matheron (the default), cressie, dowd or genton.")
 @click.option(
     "--model",
     multiple=True,

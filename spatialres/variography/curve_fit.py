@@ -19,7 +19,7 @@ from spatialres.correlation_functions import FUNCTIONS, CorrelationFunction
 from spatialres.errors import SpatialResError
 from spatialres.variography.fit_request import LEAST_NUGGET, SHAPES, Binned, Empirical, is_smooth
 from spatialres.variography.fit_request import Held as Held
-from spatialres.variography.model import VariogramModel
+from spatialres.variography.model import ANISOTROPY, VariogramModel
 from spatialres.variography.nested_fit import Term, fit_terms, parse_terms
 
 
@@ -40,6 +40,8 @@ def fit_model(
             "A model in time needs time lags. Compute the variogram with time= and time_lags=."
         )
     bins, models = Binned.of(empirical, weights, timed), []
+    if anisotropic or any(getattr(held, name) is not None for name in ANISOTROPY):
+        bins = bins.by_dip()
     for terms in candidates:
         model: Any
         if timed or len(terms) > 1:
@@ -181,9 +183,7 @@ def _fit_family(
     floored = usable and held.nugget is None and is_smooth(family.name, held.smoothness)
     model = bins.settle(
         lambda weighted: _Curve(family, held, weighted, LEAST_NUGGET * floored).best_model(shapes),
-        lambda found: np.where(
-            bins.lag > 0, found(bins.lag, bins.direction, bins.dip), found.nugget
-        ),
+        lambda curve: np.where(bins.lag > 0, curve(bins.stretched(curve)), curve.nugget),
     )
     notes = bins.notes_on(model)
     if floored and model.nugget <= 1.001 * LEAST_NUGGET * model.partial_sill:

@@ -18,6 +18,7 @@ from spatialres.data.sites.steps import Step
 from spatialres.display import Displayed, with_unit
 from spatialres.errors import SpatialResError, check_choice, check_count
 from spatialres.variography.bins import Binning, Bins, Directions, named_rule, no_pairs
+from spatialres.variography.cones import Cones
 from spatialres.variography.estimators import (
     ESTIMATORS,
     MOST_ROBUST_PAIRS,
@@ -33,10 +34,6 @@ if TYPE_CHECKING:
     from spatialres.variography.model import VariogramModel
 
 _MOST_TIME_LAGS = 1000
-_GENTON = (
-    "scikit-gstat's Genton estimator takes absolute differences, which makes γ about 0.3 of its "
-    "true size. Use estimator='genton_signed' for the right sill."
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +58,7 @@ class Variogram(Displayed):
     notes: tuple[str, ...] = ()
     dips: tuple[float, ...] = ()  # One for each of `directions`, or none.
     time_step: Step | None = None
+    cones: tuple[Cones, ...] = ()  # With dips: the pairs, which an anisotropic fit divides by dip.
 
     def split(self) -> dict[Hashable, Variogram]:
         """Each group's own variogram by its name, from a result of `by_group=True`."""
@@ -72,6 +70,7 @@ class Variogram(Displayed):
                 table=table.drop(columns="group").reset_index(drop=True),
                 label=f"{self.label}, {name}",
                 rows=f"one group of {self.rows}",
+                cones=tuple(each for each in self.cones if each.group == name),
             )
             for name, table in self.table.groupby("group", sort=False)
         }
@@ -148,15 +147,16 @@ def variogram(
     5 steps apart. Otherwise, with `time=` and no `coords=`, lags are in time. Pairs never cross
     `groups`; `by_group=True` gives each group its own rows of the table.
 
-    For up to five million pairs, scikit-gstat adds the estimators "genton" and "genton_signed",
-    and rules for `bins`: "sturges", "scott", "fd", "sqrt" and "doane"; or "uniform", "kmeans",
-    "ward" and "stable_entropy", which take a count as in `("uniform", 10)`.
+    For up to five million pairs, scikit-gstat adds the estimator "genton", and rules for `bins`:
+    "sturges", "scott", "fd", "sqrt" and "doane"; or "uniform", "kmeans", "ward" and
+    "stable_entropy", which take a count as in `("uniform", 10)`.
     """
     estimator, lags = check_choice("estimator", estimator, ESTIMATORS), _time_lags(time_lags)
-    if lags and estimator.startswith("genton"):
+    estimator = estimator.removesuffix("_signed")  # Two names for one estimator.
+    if lags and estimator == "genton":
         raise SpatialResError("Genton's estimator takes no time_lags. Use 'dowd' or 'cressie'.")
     rule = named_rule(bins)
-    listed = estimator.startswith("genton") or (rule is not None and rule[0] != "log")
+    listed = estimator == "genton" or (rule is not None and rule[0] != "log")
     if not (lags or by_group or listed) and (cells := read_grid(source, values, residuals, where)):
         binning = cells.bins(cutoff, bins, directions, tolerance, bandwidth)
         if (result := _of_raster(cells, binning, estimator, executor)) is not None:
@@ -172,7 +172,7 @@ def variogram(
     binning = pairing.bins(cutoff, edges, directions, tolerance, bandwidth)
     binning = binning.with_zero_bin() if lags else binning
     later = {lag: later_groups(pairing.sample.sites, pairing.sites, lag) for lag in lags}
-    tables = []
+    tables, cones = [], []
     for group, own in _groups(pairing, by_group):
         for lag, sums, gamma in _estimates(own, binning, later, estimator, executor):
             table = bin_table(binning, sums, gamma)
@@ -181,9 +181,15 @@ def variogram(
             if by_group:
                 table["group"] = [group] * len(table)
             tables += [table] if len(table) else []
+            if len(table) and len(binning.dips):
+                leaves = Leaves.of(own.sites)
+                leaves = leaves.lagged(later[lag]) if lag else leaves
+                cones.append(
+                    Cones(leaves, own.values, binning, gamma, estimator != "matheron", lag, group)
+                )
     return replace(
         tabulate(pairing, binning, tables, estimator),
-        notes=(_GENTON,) if estimator == "genton" else (),
+        cones=tuple(cones),
         time_step=pairing.sample.sites.clock.step if lags else None,
     )
 
@@ -233,10 +239,10 @@ def _estimates(
 ) -> Iterator[tuple[int, Floats, Floats]]:
     """For each time lag: each direction's and bin's pairs and summed distance, and its γ."""
     sites, values = pairing.sites, pairing.values
-    if estimator.startswith("genton"):
+    if estimator == "genton":
         from spatialres.variography.skgstat_bridge import estimate
 
-        yield 0, *estimate(sites, values, bins, estimator)
+        yield 0, *estimate(sites, values, bins)
         return
     reach, leaves = bins.limits[-1], cache(lambda: Leaves.of(sites))
     if estimator != "matheron":

@@ -9,14 +9,16 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Ints
 from spatialres.correlation_functions import FUNCTIONS, SMOOTHNESS_SEARCHED
+from spatialres.covariance.spatial import stretch_3d
 from spatialres.covariance.spatial_search import VERTICAL_RATIOS
 from spatialres.data.sites.space import Unit
 from spatialres.data.sites.steps import Step
 from spatialres.display import counted, with_unit
 from spatialres.errors import SpatialResError, check_choice
-from spatialres.variography.model import ANISOTROPY, directional_scale
+from spatialres.variography.cones import MOMENTS, Cones, divided_by_dip
+from spatialres.variography.model import ANISOTROPY, VariogramModel, directional_scale
 
 Fitted = TypeVar("Fitted")
 
@@ -47,6 +49,8 @@ class Empirical(Protocol):
     def notes(self) -> tuple[str, ...]: ...
     @property
     def time_step(self) -> Step | None: ...
+    @property
+    def cones(self) -> tuple[Cones, ...]: ...
 
 
 class Held(NamedTuple):
@@ -97,6 +101,8 @@ class Binned:
     weights: Floats
     cressie: bool
     notes: tuple[str, ...]
+    rows: Ints  # The row of the table that each is, or is a part of.
+    moments: Floats | None = None  # Of the offsets between the pairs, once they are divided by dip.
 
     @classmethod
     def of(cls, empirical: Empirical, weights: str | Sequence[float], in_time: bool) -> Binned:
@@ -113,13 +119,43 @@ class Binned:
         lag, direction, dip, time_lag, gamma = np.ascontiguousarray(columns.T)
         cressie = isinstance(weights, str) and weights.lower() == "cressie"
         given = _weights(empirical, weights)[used]
-        return cls(empirical, lag, direction, dip, time_lag, gamma, given, cressie, tuple(notes))
+        rows = np.flatnonzero(used)
+        return cls(
+            empirical, lag, direction, dip, time_lag, gamma, given, cressie, tuple(notes), rows
+        )
 
-    def stretched(self, shape: Held) -> Floats:
+    def by_dip(self) -> Binned:
+        """With each bin of a cone divided into classes of dip, which share its weight."""
+        if not self.empirical.cones:
+            return self
+        classes = divided_by_dip(self.empirical.table, self.empirical.cones)
+        classes = classes[classes["row"].isin(self.rows)]
+        if classes["row"].nunique() < len(self.rows):
+            return self  # The table was edited, so the pairs no longer describe it.
+        own = np.searchsorted(self.rows, classes["row"])
+        return replace(
+            self,
+            lag=np.where(self.lag[own] > 0, classes["lag"], 0.0),
+            direction=self.direction[own],
+            dip=self.dip[own],
+            time_lag=self.time_lag[own],
+            gamma=classes["gamma"].to_numpy(),
+            weights=self.weights[own] * classes["share"].to_numpy(),
+            rows=self.rows[own],
+            moments=classes[MOMENTS].to_numpy(),
+        )
+
+    def stretched(self, shape: Held | VariogramModel) -> Floats:
         """The lags as distances along the long axis."""
         if shape.azimuth is None and shape.vertical_ratio is None:
             return self.lag
-        return self.lag * directional_scale(shape, self.direction, self.dip)
+        if self.moments is None:
+            return self.lag * directional_scale(shape, self.direction, self.dip)
+        axes = stretch_3d(shape.azimuth, shape.axis_ratio, shape.vertical_ratio)
+        metric = axes @ axes.T
+        squares = self.moments @ [metric[0, 0], metric[1, 1], 2 * metric[0, 1], metric[2, 2]]
+        plain = np.maximum(self.moments @ [1.0, 1.0, 0.0, 1.0], 1e-300)
+        return self.lag * np.sqrt(np.maximum(squares, 0) / plain)
 
     def log_ranges(self, lag: Floats) -> tuple[float, float, Floats]:
         """The ends of a range's search, and where a compact family has its kinks."""
@@ -148,7 +184,7 @@ class Binned:
         return level + vertical
 
     def check_enough(self, parameters: int) -> None:
-        if (bins := int(np.count_nonzero(self.weights))) < max(parameters, 1):
+        if (bins := len(np.unique(self.rows[self.weights > 0]))) < max(parameters, 1):
             raise SpatialResError(
                 f"{counted(bins, 'bin')} cannot determine {counted(parameters, 'parameter')}. Use "
                 "more bins or a larger cutoff, or hold a parameter."

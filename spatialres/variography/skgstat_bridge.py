@@ -49,20 +49,26 @@ def edges_by_rule(sites: Sites, rule: str, cutoff: float | None, count: int) -> 
     return np.unique(np.append(0.0, upper))
 
 
-def estimate(sites: Sites, values: Floats, bins: Bins, estimator: str) -> tuple[Floats, Floats]:
-    """Each direction's and bin's pairs and summed distance, and its γ by a robust estimator."""
+def estimate(sites: Sites, values: Floats, bins: Bins) -> tuple[Floats, Floats]:
+    """Each direction's and bin's pairs and summed distance, and its γ by Genton's estimator.
+
+    That is the spread of signed differences. scikit-gstat's own variogram hands it absolute ones,
+    whose spread gives about 0.3 of γ.
+    """
     from skgstat import estimators
 
-    one, other, distances = list_pairs(sites, bins, f"The {estimator} estimator")
+    one, other, distances = list_pairs(sites, bins, "Genton's estimator")
     lag = np.searchsorted(bins.limits, distances) - 1
     differences = values[one] - values[other]
-    if estimator == "genton_signed":  # Each pair points the same way along the first axis it spans.
-        steps = sites.local_points[one] - sites.local_points[other]
-        spanned = np.abs(steps) > sites.rounding
-        first = np.sign(steps[np.arange(len(steps)), spanned.argmax(axis=1)])
-        differences = np.where(spanned.any(axis=1), first * differences, np.abs(differences))
-    else:
-        differences = np.abs(differences)
+    # Each pair points the same way along the first axis that it spans.
+    steps = sites.local_points[one] - sites.local_points[other]
+    spanned = np.abs(steps) > sites.rounding
+    signs = np.sign(steps[np.arange(len(steps)), spanned.argmax(axis=1)])
+    differences = signs * differences
+    # Pairs at one site point no way, so by size they take the two signs in turn.
+    tied = np.flatnonzero(~spanned.any(axis=1))
+    sizes = np.abs(values[one[tied]] - values[other[tied]])
+    differences[tied[np.argsort(sizes)]] = np.sort(sizes) * (-1.0) ** np.arange(len(tied))
     sums, gamma, cells = np.zeros((*bins.shape, 2)), np.zeros(bins.shape), {}
     for direction, inside in enumerate(pairs_by_direction(sites, bins, one, other, distances)):
         pairs = np.flatnonzero(inside & (lag >= 0) & (lag < bins.shape[1]))
@@ -124,13 +130,19 @@ def from_description(source: Any, kind: Callable[..., Any]) -> Any:
         raise SpatialResError("Only a variogram of Euclidean distances can be converted.")
     smoothness = float(fields["smoothness"]) if name == "matern" else None
     options = fields.get("params", {"fit_method": "manual"})
+    # A description has no nugget unless use_nugget is set, although a curve set by hand has it.
+    nugget = fields["nugget"]
+    if not isinstance(source, Mapping) and len(source.cof) > 2 + (smoothness is not None):
+        nugget = source.cof[-1]
+    elif options["fit_method"] == "manual" and not nugget:
+        nugget = fields.get("kwargs", fields).get("fit_nugget", 0.0)
     estimated = ["range"] + ["nugget"] * bool(options.get("use_nugget"))
     estimated += ["smoothness"] * (smoothness is not None)
     return kind(
         name,
         float(fields["effective_range"]) / _range_factor(name, smoothness),
         float(fields["sill"]),
-        float(fields["nugget"]),
+        float(nugget),
         smoothness,
         estimated=() if options["fit_method"] == "manual" else tuple(estimated),
         unit=BARE if isinstance(source, Mapping) else Unit.of(np.asarray(source.coordinates)),
