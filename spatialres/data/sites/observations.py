@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from spatialres.arrays import Floats, Mask
-from spatialres.data.sites.columns import blank, column, with_missing
+from spatialres.data.sites.columns import blank, codes_for_fit, column, with_missing
 from spatialres.data.sites.frames import as_frame
 from spatialres.data.sites.sites import BY_SITE, BY_TIME, Sites, Where, read_sites
 
@@ -34,6 +34,7 @@ class Observations:
     @classmethod
     def read(cls, data: Any, where: Where, columns: Iterable[Hashable]) -> Observations:
         frame = as_frame(data)
+        where = with_settled_codes(frame, where)
         return cls(frame, where, read_sites(frame, where, gaps_in(frame, where, columns)))
 
     def once(self, key: Hashable, compute: Callable[[], Result]) -> Result:
@@ -59,6 +60,13 @@ class Observations:
         if key == (self.where.get("groups"), self.where.get("time")):
             return self.sites
         return self.once(repr(key), lambda: self.sites.regrouped(self.frame, where))
+
+
+def with_settled_codes(frame: pd.DataFrame, where: Where) -> Where:
+    """`where`, with `missing` checked against these rows, so that new rows are read as they are."""
+    if where.get("missing") is None:
+        return where
+    return where | {"missing": codes_for_fit(frame, where["missing"])}
 
 
 def gaps_in(frame: pd.DataFrame, where: Where, columns: Iterable[Hashable]) -> dict[str, Mask]:

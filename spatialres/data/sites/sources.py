@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from spatialres.arrays import Floats, Ints
-from spatialres.data.sites.columns import column, numbers, rows_named, with_missing
+from spatialres.data.sites.codes import Codes
+from spatialres.data.sites.columns import check_named, column, numbers, rows_named, with_missing
 from spatialres.data.sites.frames import as_frame
 from spatialres.data.sites.observations import Observations
 from spatialres.data.sites.rasters import Raster, is_xarray
@@ -119,6 +120,9 @@ def read_sample(source: Any, values: Any, residuals: str | None, where: Where) -
     if frame is None:
         frame = pd.DataFrame(index=values.index)
     label = label or ("values" if values.name is None else str(values.name))
+    check_named(Codes.of(codes), {*frame.columns, label})
+    if label in frame.columns:  # A code that may be real in this column is refused.
+        column(frame, label, as_names=True)
     aligned = numbers(with_missing(_aligned(values, frame).to_frame(label), codes)[label])
     sites = read_sites(frame, where, {label: np.isnan(aligned)})
     if predictors is not None:
