@@ -98,6 +98,13 @@ def wkt_columns(frame: pd.DataFrame) -> list[Hashable]:
     ]
 
 
+def names_its_crs(frame: pd.DataFrame) -> bool:
+    """Whether the frame has one column of WKT, whose cells begin as in `SRID=4326;`."""
+    names = wkt_columns(frame)
+    cells = frame[names[0]].dropna() if len(names) == 1 else ()
+    return bool(len(cells)) and bool(re.match(r"(?i)\s*SRID=[1-9]", str(next(iter(cells)))))
+
+
 def read_shapes(values: pd.Series) -> Any:
     """A column as a GeoSeries, with the CRS that its cells name, as in `SRID=4326;POINT(…)`."""
     import geopandas

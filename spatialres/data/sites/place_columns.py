@@ -54,10 +54,9 @@ def in_fitted_terms(
     columns = [each for name in fitted if (each := _as_place(name, fitted[name], sites))]
     others = [name for name in fitted if name not in {each.name for each in columns}]
     others = [name for name in others if _is_axis(name, new.frame)]
-    if not (columns or others or by_place):
+    if not ((columns or others or by_place) and new.has_places(sites, observations.where)):
         return new
-    if (located := new.located(sites, observations.where)) is None:
-        return new
+    located = new.located(sites, observations.where)
     rewritten = {name: _as_covariate(name, fitted[name], sites, new, located) for name in others}
     space = sites.located()[0]
     if columns or by_place:
@@ -133,31 +132,38 @@ def _repeats(values: Floats, coordinates: Floats, turn: float | None) -> Mask:
 def _as_covariate(
     name: Hashable, fitted: Floats, sites: Sites, new: NewRows, located: Coordinates
 ) -> Floats | None:
-    """A column that is no coordinate in the fit's CRS, but is one of the new rows.
+    """A column that is no coordinate in the fit's CRS, but may be one of the new rows.
 
-    That is right for a latitude beside projected data, and wrong for a predictor called x.
+    That is right for a latitude beside projected data. It is wrong for a predictor called x, and
+    for a column that was left in another CRS when the fitted layer was reprojected.
     """
     space, coordinates = sites.located()
     values = _numbers_in(new.frame, name)
-    if values is None or not np.ptp(values) > 0:
+    if values is None or np.isnan(values).all():
         return None
-    for axis, own in enumerate(located.values.T[:2]):
-        if not _repeats(values, own, None).all():
-            continue
-        if space.crs is not None and located.crs is not None:
-            turn = full_turn(located.crs) if axis == 0 else None
-            there = reproject(coordinates[:, :2], space.crs, located.crs)[:, axis]
-            if (
-                np.isfinite(there).all()
-                and distance_from_coordinate(fitted, there, turn) is not None
-            ):
-                return LongitudeRange.as_written(fitted, turn).wrap(values) if turn else None
+    axes = [k for k, own in enumerate(located.values.T[:2]) if _repeats(values, own, None).all()]
+    if axes and space.crs is not None and located.crs is not None:
+        turn = full_turn(located.crs) if axes[0] == 0 else None
+        there = reproject(coordinates[:, :2], space.crs, located.crs)[:, axes[0]]
+        if np.isfinite(there).all() and distance_from_coordinate(fitted, there, turn) is not None:
+            return LongitudeRange.as_written(fitted, turn).wrap(values) if turn else None
+    # One value may equal a coordinate by chance, as a 0 does.
+    is_coordinate = bool(axes) and np.ptp(values) > 0
+    far = np.nanmin(np.abs(values - fitted.mean())) > _FAR * np.ptp(fitted)
+    if is_coordinate or (far and _is_planar_trend(fitted, coordinates)):
         raise SpatialResError(
             f"In the new rows {name!r} is a coordinate, but the fitted {name!r} is not that "
             "coordinate of the fitted rows. Give the new rows the variable as it was fitted, in "
             "the same unit and CRS; for a raster, rename the variable and fit again."
         )
     return None
+
+
+def _is_planar_trend(values: Floats, coordinates: Floats) -> bool:
+    """Whether a column is nearly linear in the coordinates, as those of another CRS are."""
+    centred, own = coordinates - coordinates.mean(axis=0), values - values.mean()
+    residuals = own - centred @ np.linalg.lstsq(centred, own, rcond=None)[0]
+    return bool(np.linalg.norm(residuals) < _ROUGHLY * np.linalg.norm(own))
 
 
 def _from_place(

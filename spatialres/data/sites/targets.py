@@ -24,6 +24,7 @@ from spatialres.data.sites.globe import laid_flat
 from spatialres.data.sites.groups import matched_groups
 from spatialres.data.sites.longitudes import full_turn
 from spatialres.data.sites.new_times import times_like
+from spatialres.data.sites.notation import names_its_crs
 from spatialres.data.sites.sites import (
     BY_SITE,
     BY_TIME,
@@ -94,7 +95,8 @@ class NewRows(NamedTuple):
         if coords is not None and given.get("coords") is None:  # A raster may have the height too.
             coords = [*coords, *(n for n in space.axes[2:] if find_column(new, n) is not None)]
         active, own = geometry_of(new), fitted.get("coords")
-        reprojectable = active is not None and active.crs is not None and space.crs is not None
+        stated = names_its_crs(new) if active is None else active.crs is not None
+        reprojectable = stated and space.crs is not None
         if coords is None and own is not None and not reprojectable:
             names = [own] if isinstance(own, str) else own
             coords = own if all(find_column(new, name) is not None for name in names) else None
@@ -105,14 +107,26 @@ class NewRows(NamedTuple):
             crs = space.crs or "planar"
         return geometry, coords, crs
 
-    def located(self, sites: Sites, fitted: Where) -> Coordinates | None:
-        """The rows' coordinates in their own CRS; None if they lack those columns."""
+    def has_places(self, sites: Sites, fitted: Where) -> bool:
+        """Whether the rows have geometry, or the columns that would locate them."""
+        geometry, coords, _ = self._locator(sites, fitted)
+        if geometry is not None or self.given.get("coords") is not None:
+            return True
+        names = [coords] if isinstance(coords, str) else coords
+        return all(find_column(self.frame, name) is not None for name in names)
+
+    def located(self, sites: Sites, fitted: Where) -> Coordinates:
+        """The rows' coordinates in their own CRS."""
+        import shapely
+
         geometry, coords, crs = self._locator(sites, fitted)
-        if geometry is None and self.given.get("coords") is None:
-            names = [coords] if isinstance(coords, str) else coords
-            if any(find_column(self.frame, name) is None for name in names):
-                return None
-        return locate(self.frame, geometry, coords, crs)
+        located = locate(self.frame, geometry, coords, crs)
+        assert located is not None
+        if geometry is not None and located.values.shape[1] == 2 < len(sites.located()[0].axes):
+            heights = shapely.get_z(geometry.to_numpy())  # All alike, or missing in some rows.
+            if not np.isnan(heights).all():
+                return located._replace(values=np.column_stack([located.values, heights]))
+        return located
 
     def assumed_crs(self, sites: Sites) -> CRS | None:
         """That of rows which have none of their own."""
@@ -139,17 +153,9 @@ class NewRows(NamedTuple):
 
     def coordinates(self, sites: Sites, fitted: Where) -> Floats:
         """The new rows' coordinates in the CRS of `sites`, with NaN where they have none."""
-        import shapely
-
-        new, space = self.frame, sites.located()[0]
-        geometry, coords, crs = self._locator(sites, fitted)
-        located = locate(new, geometry, coords, crs)
-        assert located is not None
+        space, located = sites.located()[0], self.located(sites, fitted)
         values, dimensions = located.values, len(space.axes)
-        if geometry is not None and values.shape[1] == 2 < dimensions:
-            heights = shapely.get_z(geometry.to_numpy())  # All alike, or missing in some rows.
-            values = values if np.isnan(heights).all() else np.column_stack([values, heights])
-        if values.shape[1] < dimensions or (geometry is None and values.shape[1] > dimensions):
+        if values.shape[1] < dimensions or (located.from_columns and values.shape[1] > dimensions):
             raise SpatialResError(
                 f"The fit has {dimensions} coordinates and the new rows have {values.shape[1]}."
             )
