@@ -27,3 +27,9 @@ def quick_r_factor(columns: Floats) -> Floats:
         if not failed and lapack.dpocon(upper, norm)[0] > 1e-6:
             return upper
     return r_factor(columns)
+
+
+def spans(large: Floats, small: Floats) -> bool:
+    """Whether the columns of `small` lie within those of `large`."""
+    rest = small - large @ np.linalg.lstsq(large, small, rcond=None)[0]
+    return bool((np.linalg.norm(rest, axis=0) <= 1e-7 * np.linalg.norm(small, axis=0)).all())

@@ -1,4 +1,4 @@
-"""Random terms whose variance another term of the model could carry as well."""
+"""Variances that the data cannot determine, since another term could carry them as well."""
 
 from __future__ import annotations
 
@@ -10,15 +10,47 @@ from spatialres.arrays import Floats, Ints
 from spatialres.covariance.composite import Sum
 from spatialres.covariance.model import CovarianceModel
 from spatialres.data.sites.groups import alike
+from spatialres.errors import SpatialResError
+from spatialres.estimation.rows import ModelRows
 from spatialres.estimation.study import Study
+from spatialres.qr import spans
 
 _MOST_ENTRIES = 2e7  # Of the levels' products; past it, an even sample of the levels stands in.
 
 
-def spans(large: Floats, small: Floats) -> bool:
-    """Whether the columns of `small` lie within those of `large`."""
-    rest = small - large @ np.linalg.lstsq(large, small, rcond=None)[0]
-    return bool((np.linalg.norm(rest, axis=0) <= 1e-7 * np.linalg.norm(small, axis=0)).all())
+def check_variances(rows: ModelRows, model: CovarianceModel) -> None:
+    """Refuse a variance function whose coefficients the residuals cannot all determine.
+
+    With P the projection onto the residuals and D the diagonal matrix of a column of the variance
+    function, the likelihood sees that coefficient through P·D·P. Those matrices must be
+    independent, which shows in their products with a few random vectors.
+    """
+    if model.variance is None or not model.variance.names or rows.variance is None:
+        return
+    basis, columns = rows.columns[:, :-1], rows.variance[:, :-1]
+    leverages = np.einsum("ij,ij->i", basis, basis)
+    if leverages.max() < 0.49:  # Then no D but 0 makes P·D·P vanish.
+        return
+    if model.sigma is None:
+        columns = np.column_stack([np.ones(len(rows)), columns - columns.mean(axis=0)])
+    columns = np.linalg.qr(columns)[0]
+
+    def residuals(values: Floats) -> Floats:
+        return values - basis @ (basis.T @ values)
+
+    gram = np.zeros((columns.shape[1],) * 2)
+    for probe in residuals(np.random.default_rng(0).standard_normal((len(rows), 8))).T:
+        products = residuals(probe[:, None] * columns)
+        gram += products.T @ products
+    sizes, directions = np.linalg.eigh(gram)
+    if (unseen := sizes < 1e-12).any():
+        weights = np.linalg.norm(columns @ directions[:, unseen], axis=1)
+        named = rows.observations.sites.named(np.flatnonzero(weights > 1e-4 * weights.max()))
+        raise SpatialResError(
+            f"With {model.variance.name}, the variance of some rows cannot be estimated ({named}): "
+            "the formula leaves them too few residuals, as it does in a level with a single row. "
+            "In variance, merge that level with another, or else leave those rows out."
+        )
 
 
 def absorbs(study: Study, model: CovarianceModel, levels: Ints, z: Floats) -> bool:
@@ -69,6 +101,8 @@ def confounding_notes(study: Study, model: CovarianceModel) -> list[str]:
         names = " and ".join(model.random[k].name for k in same)
         if _dependent(design.levels, columns, False):
             rival = "each other"
+        elif any(_fixed_too(study, design.levels, z) for k in same for z in designs[k].z.T):
+            rival = "the formula's own coefficient for each level"
         elif (noise and _dependent(design.levels, columns, True)) or (
             model.sigma is None and any(absorbs(study, model, design.levels, z) for z in columns)
         ):
@@ -81,6 +115,12 @@ def confounding_notes(study: Study, model: CovarianceModel) -> list[str]:
             "random terms."
         )
     return notes
+
+
+def _fixed_too(study: Study, levels: Ints, z: Floats) -> bool:
+    """Whether the formula has a coefficient of z for each level, which takes up its effects."""
+    x = study.design.x
+    return levels.max() < x.shape[1] and spans(x, z[:, None] * np.eye(levels.max() + 1)[levels])
 
 
 def _dependent(levels: Ints, columns: list[Floats], with_noise: bool) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from spatialres.covariance.parameters import ParameterSpace
 from spatialres.errors import SpatialResError, TooLargeError, check_count, check_memory
+from spatialres.estimation.confounding import check_variances
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.search import Known, Optimum, maximize
 from spatialres.estimation.settling import correctable, scanned, settle, widened, wider_plans
@@ -29,6 +30,7 @@ def estimate(
     approximate = solver == "vecchia" or neighbors is not None
     if neighbors is not None and solver == "exact":
         raise SpatialResError("neighbors applies to solver='vecchia', not to solver='exact'.")
+    check_variances(likelihood.rows, template)
     if not likelihood.solver.in_blocks:
         if approximate:
             raise SpatialResError(f"{template.name} is exact at any size; leave solver='auto'.")
