@@ -6,7 +6,7 @@ few steps from a cheap one, nor do they step back from matrices that are not pos
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ class Minimum(NamedTuple):
 class Differentiable:
     """A function with its own gradient. That of any other is found by differences.
 
-    Where the gradient cannot be found it is NaN, and a descent ends there without converging.
+    Where the gradient cannot be found it is NaN, and a descent that comes there has no minimum.
     """
 
     value: Function
@@ -149,6 +149,7 @@ def descend(
 
     `box` holds the lower and upper bounds, and f is infinite where it is undefined. A given
     `hessian` is trusted until a step fails. Coming close to a `known` minimum ends the descent.
+    Its value is infinite if it cannot start, or runs off to where there is no gradient.
     """
     x = np.clip(start, *box)
     value, trusted = f(x), hessian is not None
@@ -160,7 +161,7 @@ def descend(
     gradient, converged = _gradient(f, x, value, hessian, box), False
     for _ in range(_MOST_STEPS + 10 * len(x)):
         if np.isnan(gradient).any():
-            break
+            return Minimum(x, np.inf, hessian, converged=False)
         step = _newton_step(x, gradient, hessian, box)
         promised = -float(gradient @ step)
         moved, lower = x, value
@@ -194,7 +195,7 @@ def descend(
             return Minimum(moved, lower, hessian)  # The quadratic model held: no more to gain.
         new_gradient = _gradient(f, moved, lower, hessian, box)
         if np.isnan(new_gradient).any():
-            return Minimum(moved, lower, hessian, False)
+            return Minimum(moved, np.inf, hessian, converged=False)
         shift, change = moved - x, new_gradient - gradient
         pushed = hessian @ shift
         # Powell's damping keeps the BFGS update positive definite.
@@ -256,6 +257,10 @@ def _line_search(
     return x, value
 
 
+def lowest(minima: Iterable[Minimum]) -> Minimum:
+    return min(minima, key=lambda end: end.value)
+
+
 def contenders(found: list[Minimum], margin: float = 4.0, most: int = 4) -> list[Minimum]:
     """The distinct minima that a better likelihood might put first."""
     chosen: list[Minimum] = []
@@ -276,9 +281,9 @@ def local_minima(values: Floats, most: int, margin: float) -> list[tuple[int, ..
     """The lowest local minima of a grid of values, no more than `margin` above the lowest."""
     from scipy.ndimage import minimum_filter
 
-    lowest = (values == minimum_filter(values, 3, mode="nearest")) & np.isfinite(values)
+    dips = (values == minimum_filter(values, 3, mode="nearest")) & np.isfinite(values)
     found: list[tuple[int, ...]] = []
-    for index in sorted(map(tuple, np.argwhere(lowest)), key=lambda index: values[index]):
+    for index in sorted(map(tuple, np.argwhere(dips)), key=lambda index: values[index]):
         on_plateau = found and values[index] - values[found[-1]] < 1e-9
         if not on_plateau and values[index] <= values.min() + margin:
             found.append(index)

@@ -10,8 +10,14 @@ import numpy as np
 
 from spatialres.arrays import Floats
 from spatialres.covariance.arma import from_partials, to_partials
-from spatialres.covariance.parameters import Parameter, ParameterSpace
-from spatialres.covariance.temporal_search import NEAR_UNIT, UNIT_ROOT, outlasts, unseen_stride
+from spatialres.covariance.parameters import Endless, Parameter, ParameterSpace
+from spatialres.covariance.temporal_search import (
+    AR_GRID,
+    NEAR_UNIT,
+    outlasts,
+    unit_root,
+    unseen_stride,
+)
 from spatialres.data.sites.sites import Sites
 from spatialres.display import counted
 from spatialres.errors import SingularError, SpatialResError, TooLargeError
@@ -102,6 +108,11 @@ class ARMASpace(ParameterSpace):
     def unbounded(self, x: Floats) -> bool:
         return bool((np.abs(x[: self.split]) > NEAR_UNIT - 1).any())
 
+    def grids(self) -> dict[int, Floats]:
+        plain = np.linspace(-1.5, 1.5, 6)  # For the sine's angle, or for a coefficient itself.
+        by_tanh = range(self.split if self.whole_ar else 0)
+        return {axis: AR_GRID if axis in by_tanh else plain for axis in range(self.size)}
+
     def scatter(self, uniform: Floats) -> Floats:
         first = np.arange(self.size) == 0
         return 2 * uniform - 1 + 0.3 * first
@@ -174,18 +185,28 @@ class ARMASpace(ParameterSpace):
         ends = smaller.descend_from(padded, [np.zeros(p + q)], 1e-3)
         return smaller.build(ends[0].x)
 
+    def endless(self, term: Any) -> list[Endless]:
+        poles = np.roots(np.append(1, -term.coefficients[0]))
+        lasting = [pole for pole in poles if self.split and outlasts(abs(pole), self.sites)]
+        if not lasting:
+            return []
+        # A root that turns less than half a cycle over the series is a trend.
+        turn = np.abs(np.angle(lasting)).min() * self.sites.clock.ticks.max()
+        return [unit_root(self.sites, oscillating=bool(turn >= np.pi))]
+
     def notes(self, term: Any) -> list[str]:
         ar, ma = term.coefficients
         poles, zeros = np.roots(np.append(1, -ar)), np.roots(np.append(1, ma))
         notes = []
-        if self.split and outlasts(np.abs(poles).max(), self.sites):
-            notes.append(UNIT_ROOT)
         if None in self.ma and len(zeros) and np.abs(zeros).max() > 0.999:
             notes.append(
                 "An MA root lies on the unit circle, as happens when the model has too many terms "
                 "or the series was differenced once too often."
             )
-        if len(poles) and len(zeros) and np.abs(poles[:, None] - zeros).min() < 0.1:
+        # What such a pair of factors adds to twice the log-likelihood, against χ² on 2 df.
+        apart = np.abs(poles[:, None] - zeros)
+        gain = len(self.sites) * np.log1p(apart**2 / (1 - np.abs(poles[:, None]) ** 2).clip(1e-12))
+        if ((apart < 0.1) & (gain < 6)).any():
             notes.append("An AR and an MA factor nearly cancel, so a smaller model fits as well.")
         return notes
 

@@ -23,7 +23,15 @@ from spatialres.covariance.correlation import (
     repeated_rows,
 )
 from spatialres.covariance.joint import JointSpace, Member
-from spatialres.covariance.parameters import Parameter, ParameterSpace, next_to_singular
+from spatialres.covariance.parameters import (
+    NO_SHARE,
+    Endless,
+    Parameter,
+    ParameterSpace,
+    next_to_singular,
+)
+from spatialres.covariance.spatial_search import SpatialSpace
+from spatialres.data.sites.groups import combined_codes
 from spatialres.data.sites.observations import Observations
 from spatialres.display import number
 from spatialres.errors import SpatialResError
@@ -32,6 +40,7 @@ from spatialres.optimize import Function
 from spatialres.solvers.terms import Component, Expansion, Support
 
 _MOST_PARTS = 6
+_SHORT_RANGE = -1.2  # The log of a range over the typical distance between neighbours.
 _LEAST_ODDS = 1e-7  # The nugget's scale is logarithmic down to here, and then runs straight to 0.
 
 
@@ -184,16 +193,34 @@ class Composite(Correlation):
         return self._with(parts, self.nugget, self.shares, template.counted)
 
     def space(self, observations: Observations) -> ParameterSpace:
+        order = self.search_order
         members = [
-            Member(part.space(observations), lambda whole, k=k: whole.parts[k], f"{label}.")  # type: ignore[misc]
-            for k, (label, part) in enumerate(zip(self.labels, self.parts, strict=True))
+            Member(
+                self.parts[k].space(observations),
+                lambda whole, k=k: whole.parts[k],  # type: ignore[misc]
+                f"{self.labels[k]}.",
+            )
+            for k in order
         ]
         members.append(Member(MixingSpace(self), lambda whole: whole))
 
         def assemble(*terms: Any) -> Composite:
-            return self._with(terms[:-1], terms[-1].nugget, terms[-1].shares)
+            parts = [terms[order.index(k)] for k in range(len(order))]
+            return self._with(parts, terms[-1].nugget, terms[-1].shares)
 
         return CompositeSpace(self, members, assemble, len(observations.sites))
+
+    @property
+    @internal
+    def search_order(self) -> list[int]:
+        """The parts' positions, in an order that does not depend on how they were written."""
+        shares = self.shares or [None] * len(self.parts)
+        keys = [(_sorted_text(p), str(share)) for p, share in zip(self.parts, shares, strict=True)]
+        return sorted(range(len(keys)), key=keys.__getitem__)
+
+    @internal
+    def rearranged(self, parts: Sequence[Any], shares: Sequence[float | None]) -> Self:
+        return self._with(parts, self.nugget, shares)
 
     def describe(self, hidden: tuple[str, ...] = ()) -> list[str]:
         held = "" if "nugget" in self.estimated else " (held)"
@@ -205,6 +232,12 @@ class Composite(Correlation):
         return lines
 
 
+def _sorted_text(part: Correlation) -> str:
+    if not isinstance(part, Composite):
+        return repr(part)
+    return f"({part.sign.join(sorted(map(_sorted_text, part.parts)))})"
+
+
 class Mixing(NamedTuple):
     nugget: float
     shares: tuple[float, ...]
@@ -214,7 +247,7 @@ class MixingSpace(ParameterSpace):
     """Each free share's log odds against those after it, and then the nugget's."""
 
     def __init__(self, template: Composite) -> None:
-        self.open = [k for k, share in enumerate(template.shares) if share is None]
+        self.open = [k for k in template.search_order if template.shares[k : k + 1] == (None,)]
         self.rest = 1 - sum(share or 0 for share in template.shares)
         parameters = [self._share(template, k) for k in range(len(self.open) - 1)]
         if template.nugget is None:
@@ -250,14 +283,22 @@ class MixingSpace(ParameterSpace):
         return Mixing(_nugget(x[-1]) if nugget is None else nugget, tuple(shares))
 
     def profiled(self, term: Any) -> list[Parameter]:
-        found = super().profiled(term)
-        for k in range(1, len(self.open) - 1):  # Only the first share is a coordinate itself.
+        """Each free share but the last that was written, and the nugget."""
+        shares = [self._held_share(k) for k in sorted(self.open)[:-1]]
+        return shares + super().profiled(term)[len(shares) :]
 
-            def odds(term: Any, own: int = self.open[k]) -> float:
-                return special.logit(np.clip(term.shares[own] / self.rest, 1e-9, 1 - 1e-9))
+    def _held_share(self, k: int) -> Parameter:
+        template, axis = self.template, self.parameters[0]
 
-            found[k] = replace(found[k], coordinate=odds, hold=None)
-        return found
+        def odds(term: Composite) -> float:
+            others = sum(term.shares[j] or 0 for j in self.open if j != k)
+            return math.log(max(term.shares[k] or 0, 1e-300) / max(others, 1e-300))
+
+        def hold(t: float) -> ParameterSpace:
+            shares = [*template.shares[:k], axis.value(t), *template.shares[k + 1 :]]
+            return MixingSpace(template.rearranged(template.parts, shares))
+
+        return replace(axis, name=f"{template.labels[k]}.share", coordinate=odds, hold=hold)
 
 
 def _nugget(t: float) -> float:
@@ -297,14 +338,62 @@ class CompositeSpace(JointSpace):
         if order == sorted(order):
             return x
         parts, shares = ([each[k] for k in order] for each in (found.parts, found.shares))
-        return self.locate(self.assemble(*parts, Mixing(found.nugget, tuple(shares))))
+        return self.locate(found.rearranged(parts, shares))
+
+    def other_starts(self, centre: Floats) -> list[Floats]:
+        """In a sum of fields, each in turn is so short that it can take the nugget's place."""
+        starts = super().other_starts(centre)
+        fields = [
+            (space, span.start)
+            for space, span in self.free
+            if isinstance(space, SpatialSpace) and "range" in space.names
+        ]
+        if self.template.shares and len(fields) > 1:
+            long = centre.copy()
+            for space, axis in fields:
+                long[axis] = space.scatter(np.full(space.size, 0.7))[0]
+            for _, axis in fields:
+                starts.append(np.where(np.arange(self.size) == axis, _SHORT_RANGE, long))
+        return starts
+
+    def profiled(self, term: Any) -> list[Parameter]:
+        """In the order in which the parts were written."""
+        parts = np.argsort(self.template.search_order).tolist()
+        return [each for k in [*parts, len(parts)] for each in self.profiled_member(k, term)]
+
+    def _vanished(self, term: Composite) -> list[str]:
+        """The labels of the parts that have no variance."""
+        shares = dict(zip(term.labels, term.shares or [1.0] * len(term.parts), strict=True))
+        # The variance of a part that does not die out is unbounded, and dwarfs the other shares.
+        dwarfing = [
+            member.prefix[:-1]
+            for member in self.members[:-1]
+            if member.space.size and member.space.endless(member.get(term))
+        ]
+        rest = (term.nugget or 0) + (1 - (term.nugget or 0)) * sum(
+            share or 0 for label, share in shares.items() if label not in dwarfing
+        )
+        signal = 1 - (term.nugget or 0)
+        return [label for label, share in shares.items() if signal * (share or 0) < NO_SHARE * rest]
+
+    def present(self, term: Any) -> list[Member]:
+        vanished = self._vanished(term)
+        return [member for member in super().present(term) if member.prefix[:-1] not in vanished]
+
+    def endless(self, term: Any) -> list[Endless]:
+        """A product is a constant only where all of its parts are."""
+        parts = super().endless(term)
+        if not isinstance(term, Product) or not parts:
+            return parts
+        groups = [part.groups for part in parts if part.groups is not None]
+        shared = combined_codes(groups) if len(groups) >= len(term.leaves) else None
+        return [part._replace(groups=None if k else shared) for k, part in enumerate(parts)]
 
     def notes(self, term: Any) -> list[str]:
-        notes = super().notes(term)
-        if any("No sill" in note or "stationarity" in note for note in notes):
-            return notes  # That part's variance is unbounded, and dwarfs the other shares.
-        lost = [name for name, share in zip(term.labels, term.shares, strict=False) if share < 1e-4]
-        return notes + [f"{name} takes no share, so its parameters mean nothing." for name in lost]
+        return super().notes(term) + [
+            f"{label} takes no share, so its parameters mean nothing."
+            for label in self._vanished(term)
+        ]
 
 
 class Sum(Composite):

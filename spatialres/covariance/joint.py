@@ -11,17 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spatialres.arrays import Floats
-from spatialres.covariance.parameters import Parameter, ParameterSpace, RangeAxis
+from spatialres.covariance.parameters import Endless, Parameter, ParameterSpace, RangeAxis
+from spatialres.covariance.profile_search import ProfileSearch
 from spatialres.errors import SpatialResError
-from spatialres.optimize import Function, Minimum, best_apart, contenders, descend, even_points
+from spatialres.optimize import Function, Minimum, descend, even_points, lowest
 
 _FEW_ROWS = 500  # Few rows make for more maxima, and cost little to search.
+_HOPELESS = 25.0  # No better maximum is expected beyond so deep a valley of the log-likelihood.
 
 
 class Member(NamedTuple):
     space: ParameterSpace
     get: Callable[[Any], Any]  # Its term, from the whole.
     prefix: str = ""  # For its parameters' names.
+
+    def labelled(self, note: str) -> str:
+        return f"{self.prefix.rstrip('.')}: {note}" if self.prefix else note
 
 
 class JointSpace(ParameterSpace):
@@ -52,11 +57,11 @@ class JointSpace(ParameterSpace):
         return np.concatenate([member.space.locate(member.get(term)) for member in self.members])
 
     def profiled(self, term: Any) -> list[Parameter]:
-        return [
-            self._lifted(k, parameter)
-            for k, (space, get, _) in enumerate(self.members)
-            for parameter in space.profiled(get(term))
-        ]
+        return [each for k in range(len(self.members)) for each in self.profiled_member(k, term)]
+
+    def profiled_member(self, position: int, term: Any) -> list[Parameter]:
+        space, get, _ = self.members[position]
+        return [self._lifted(position, parameter) for parameter in space.profiled(get(term))]
 
     def _lifted(self, position: int, parameter: Parameter) -> Parameter:
         member = self.members[position]
@@ -85,40 +90,47 @@ class JointSpace(ParameterSpace):
             else:
                 yield space, slice(first + span.start, first + span.stop)
 
+    @property
+    def plausible(self) -> Floats:
+        return np.hstack([space.plausible for space, _ in self.free])
+
+    def grids(self) -> dict[int, Floats]:
+        return {
+            span.start + axis: grid
+            for space, span in self.free
+            for axis, grid in space.grids().items()
+        }
+
+    def other_starts(self, centre: Floats) -> list[Floats]:
+        return [
+            _with(centre, span, start)
+            for space, span in self.free
+            for start in space.other_starts(centre[span])
+        ]
+
     def explore(self, f: Function, tolerance: float) -> list[Minimum]:
-        """Descend from scattered points; then search each term afresh, beside the others' best."""
-        blocks, few = list(self.blocks()), self.rows <= _FEW_ROWS
+        """Descend from the first guess, and then from the dips of the profiles through its end."""
+        blocks = list(self.blocks())
         if len(blocks) == 1:
             return blocks[0][0].explore(f, tolerance)
-        rugged = [(space, span) for space, span in blocks if space.multimodal]
-        final, tolerance = tolerance, max(tolerance, 2e-3)
-        found = self.descend_from(f, [self.scatter(np.full(self.size, 0.5))], tolerance)
-        if few or len(rugged) > 1 or found[0].value == np.inf:
-            count = (32 if few else 16) * len(rugged) or 8
-            points = np.array([self.scatter(point) for point in even_points(self.size, count)])
-            most = (3 if few else 1) * (len(rugged) + sum(s.kinked for s, _ in rugged)) or 1
-            found = self.descend_from(f, best_apart(f, points, most, 0.7), tolerance, found)
-        for _ in range(3):
-            start = min(found, key=_value)
-            for space, span in rugged:
-                best = min(found, key=_value)
-                along = _along(f, best.x, span)
-                others = [x for x in space.starts(along) if np.abs(x - best.x[span]).max() > 0.7]
-                others = [x for x in others if along(x) < best.value + (4 if few else 2)]
-                starts = [_with(best.x, span, x) for x in sorted(others, key=along)[:3]]
-                found = self.descend_from(f, starts, tolerance, found)
-            if not min(found, key=_value).value < start.value - 0.01:
-                break
-        if final == tolerance:
-            return found
-        close = contenders(found, 0.1, 2)
-        return [descend(f, end.x, self.box, final, end.hessian) for end in close] + found
+        rough, centre, grids = max(tolerance, 2e-3), self.centre, self.grids()
+        minima = self.descend_from(f, [centre], rough)
+        if minima[0].value == np.inf or (self.rows <= _FEW_ROWS and not grids):
+            points = [self.scatter(point) for point in even_points(self.size, 16 if grids else 8)]
+            minima = self.descend_from(f, [min(points, key=f)], rough, minima)
+        search = ProfileSearch(self, f, grids, rough, _HOPELESS)
+        minima = search.around(minima)
+        for start in self.other_starts(centre):
+            end = descend(f, start, self.box, rough, known=minima)
+            if all(abs(end.value - other.value) > 0.02 for other in minima):
+                minima += search.around([end])
+        return self.polished(f, minima, tolerance) if tolerance < rough else minima
 
     def shortcut(self, f: Function, known: Sequence[Any]) -> list[Floats] | None:
         blocks = list(self.blocks())
         if len(blocks) == 1:
             return blocks[0][0].shortcut(f, known)
-        centre = self.scatter(np.full(self.size, 0.5))
+        centre = self.centre
         x, taken = centre.copy(), list[Any]()
         for space, span in blocks:
             own = space.near(known)
@@ -152,7 +164,7 @@ class JointSpace(ParameterSpace):
             return blocks[0][0].rivals(f, best, tolerance)
         found, scanned = [best], dict[int, float]()
         for space, span in [block for block in blocks if block[0].kinked] * 2:
-            best = min(found, key=_value)
+            best = lowest(found)
             if scanned.get(span.start) == best.value:  # Nothing has moved since.
                 continue
             scanned[span.start] = best.value
@@ -170,9 +182,7 @@ class JointSpace(ParameterSpace):
         return x
 
     def check(self, f: Function) -> None:
-        centre = (
-            self.scatter(np.full(self.size, 0.5)) if len(self.free) > 1 else np.zeros(self.size)
-        )
+        centre = self.centre if len(self.free) > 1 else np.zeros(self.size)
         for space, span in self.free:
             space.check(_along(f, centre, span))
 
@@ -186,12 +196,22 @@ class JointSpace(ParameterSpace):
     def unbounded(self, x: Floats) -> bool:
         return any(space.unbounded(x[span]) for space, span in self.free)
 
+    def present(self, term: Any) -> list[Member]:
+        """The members that have free parameters, and some variance for those to describe."""
+        return [member for member in self.members if member.space.size]
+
+    def endless(self, term: Any) -> list[Endless]:
+        return [
+            each._replace(finding=member.labelled(each.finding))
+            for member in self.present(term)
+            for each in member.space.endless(member.get(term))
+        ]
+
     def notes(self, term: Any) -> list[str]:
         return [
-            f"{prefix.rstrip('.')}: {note}" if prefix else note
-            for space, get, prefix in self.members
-            if space.size
-            for note in space.notes(get(term))
+            member.labelled(note)
+            for member in self.present(term)
+            for note in member.space.notes(member.get(term))
         ]
 
 

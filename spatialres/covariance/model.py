@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from spatialres.arrays import Ints
 from spatialres.covariance.correlation import Correlation
 from spatialres.covariance.joint import JointSpace, Member
 from spatialres.covariance.latent import Latent
@@ -15,6 +17,7 @@ from spatialres.covariance.parameters import ParameterSpace
 from spatialres.covariance.random_terms import RandomTerm
 from spatialres.covariance.variance import VarianceFunction
 from spatialres.data.sites.observations import Observations
+from spatialres.qr import spans
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,11 +95,65 @@ class CovarianceModel:
         def assemble(correlation: Any, variance: Any, latent: Any, *random: Any) -> CovarianceModel:
             return CovarianceModel(correlation, variance, random, self.sigma, latent)
 
-        return JointSpace(self, members, assemble, len(observations.sites))
+        return ModelSpace(self, members, assemble, observations)
 
     def stamped(self, observations: Observations, template: CovarianceModel) -> CovarianceModel:
         if self.correlation is None or template.correlation is None:
             return self
         return replace(
             self, correlation=self.correlation.stamped(observations, template.correlation)
+        )
+
+
+class ModelSpace(JointSpace):
+    """The parameters of a whole model. Its notes say what each term's estimates do to the rest."""
+
+    def __init__(
+        self,
+        template: CovarianceModel,
+        members: list[Member],
+        assemble: Callable[..., CovarianceModel],
+        observations: Observations,
+    ) -> None:
+        super().__init__(template, members, assemble, len(observations.sites))
+        self.observations = observations
+
+    def present(self, term: Any) -> list[Member]:
+        members = super().present(term)
+        if term.own_variance < 1e-6:  # The latent field has vanished.
+            return [member for member in members if member is not self.members[0]]
+        return members
+
+    def notes(self, term: Any) -> list[str]:
+        return [
+            " ".join(filter(None, [each.finding, self._unidentified(each.groups), each.advice]))
+            for each in self.endless(term)
+        ] + super().notes(term)
+
+    def _unidentified(self, groups: Ints | None) -> str | None:
+        """What cannot be known if the errors hold a constant in each of these groups.
+
+        If the coefficients can take up those constants, nothing shows how large they are.
+        Otherwise they vary in plain view, like random effects.
+        """
+        assert self.observations.values is not None
+        x = self.observations.values[:, :-1]
+        held = self.template.latent.sigma if self.template.latent else self.template.sigma
+        if groups is None or held is not None or len(labels := np.unique(groups)) > x.shape[1]:
+            return None
+        if not spans(x, (groups[:, None] == labels).astype(float)):
+            return None
+        if len(labels) > 1:
+            return (
+                "σ and the standard errors of the groups' levels are not identified. Comparisons "
+                "within a group stand."
+            )
+        if not np.ptp(x, axis=0).all():
+            return (
+                "σ and the intercept's standard error are not identified. The other coefficients "
+                "stand."
+            )
+        return (
+            "σ and the standard errors of the coefficients that carry the overall level are not "
+            "identified. Their differences stand."
         )

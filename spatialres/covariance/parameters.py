@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Ints
 from spatialres.errors import SpatialResError
-from spatialres.optimize import Function, Minimum, descend, local_minima
+from spatialres.optimize import Function, Minimum, contenders, descend, local_minima
+
+NO_SHARE = 1e-4  # A term with less of the variance has vanished.
 
 
 class RangeAxis(NamedTuple):
@@ -22,6 +24,17 @@ class RangeAxis(NamedTuple):
     fading: float  # From here on the humps are low.
     step: float
     spurious: bool  # Whether the highest maxima may be no fits.
+
+
+class Endless(NamedTuple):
+    """A correlation that does not die out within the data.
+
+    Its term is then nearly a constant within each of `groups`, or None if it is nothing so simple.
+    """
+
+    finding: str
+    advice: str
+    groups: Ints | None
 
 
 @dataclass(frozen=True)
@@ -84,9 +97,31 @@ class ParameterSpace:
         pairs = zip(self.parameters, uniform, strict=True)
         return np.array([np.quantile(each.starts, share) for each, share in pairs])
 
+    @property
+    def centre(self) -> Floats:
+        """The first guess."""
+        return self.scatter(np.full(self.size, 0.5))
+
+    @property
+    def plausible(self) -> Floats:
+        """The lower and upper limits within which each coordinate has a hold on the likelihood."""
+        limits = self.box.copy()
+        for axis, each in enumerate(self.parameters):
+            if len(each.starts) > 1:
+                limits[:, axis] = np.quantile(each.starts, [0.15, 0.85])
+        return limits
+
+    def grids(self) -> dict[int, Floats]:
+        """For each coordinate whose profile may have several maxima, values that show them."""
+        return {}
+
+    def other_starts(self, centre: Floats) -> list[Floats]:
+        """Points near maxima that no profile through the first guess, `centre`, may lead to."""
+        return []
+
     def starts(self, f: Function) -> list[Floats]:
         """Points from which descents should reach every minimum that matters."""
-        centre = self.scatter(np.full(self.size, 0.5))
+        centre = self.centre
         if not self.multimodal:
             return [centre]
         found = []
@@ -118,6 +153,11 @@ class ParameterSpace:
         for start in starts:
             found.append(descend(f, start, self.box, tolerance, known=found))
         return found
+
+    def polished(self, f: Function, rough: list[Minimum], tolerance: float) -> list[Minimum]:
+        """These rough minima, after the best of them brought to within `tolerance`."""
+        close = contenders(rough, margin=0.1, most=2)
+        return [descend(f, end.x, self.box, tolerance, end.hessian) for end in close] + rough
 
     @property
     def kinked(self) -> bool:
@@ -161,8 +201,12 @@ class ParameterSpace:
         """Whether x is at the far end of the search, where correlation outlasts the data."""
         return False
 
+    def endless(self, term: Any) -> list[Endless]:
+        """The correlations that do not die out. What follows from that is for the whole model."""
+        return []
+
     def notes(self, term: Any) -> list[str]:
-        """What a reader should know about these estimates."""
+        """What else a reader should know about these estimates."""
         return []
 
 

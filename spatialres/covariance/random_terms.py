@@ -58,14 +58,19 @@ class RandomTerm:
     def count(self) -> int:
         return len(self.names) * (len(self.names) + 1) // 2
 
+    @property
+    def orthonormal_root(self) -> Floats:
+        """As `root`, for the effects of the orthonormal columns."""
+        assert self.deviations is not None and self.angles is not None
+        if len(self.names) == 1:
+            return self.deviations[:, None]
+        unit = correlation_root(np.sin(self.angles), np.cos(self.angles), len(self.names))
+        return self.deviations[:, None] * unit
+
     @cached_property
     def root(self) -> Floats:
         """Times its transpose, the effects' covariance over σ²."""
-        assert self.deviations is not None and self.angles is not None
-        if len(self.names) == 1:
-            return self.basis * self.deviations
-        unit = correlation_root(np.sin(self.angles), np.cos(self.angles), len(self.names))
-        return self.basis @ (self.deviations[:, None] * unit)
+        return self.basis @ self.orthonormal_root
 
     def correlations(self) -> Floats:
         lengths = np.linalg.norm(self.root, axis=1, keepdims=True)
@@ -137,7 +142,9 @@ class RandomSpace(ParameterSpace):
             "would make them. This is a proper estimate."
             for source in zero
         ]
-        if not zero and np.linalg.eigvalsh(term.correlations())[0] < 1e-5:
+        # On the orthonormal columns, since any effects look correlated from a far enough origin.
+        least = np.linalg.svd(term.orthonormal_root, compute_uv=False)[-1]
+        if not zero and len(term.names) > 1 and least < 0.01 * term.resolution:
             notes.append(
                 f"The effects of {term.group} are estimated as perfectly correlated (a singular "
                 "fit). This is a proper estimate, but a simpler random term may do as well."

@@ -13,7 +13,14 @@ from scipy import special
 
 from spatialres.arrays import Floats, Ints
 from spatialres.correlation_functions import SMOOTHNESS_SEARCHED
-from spatialres.covariance.parameters import Parameter, ParameterSpace, RangeAxis, next_to_singular
+from spatialres.covariance.parameters import (
+    NO_SHARE,
+    Endless,
+    Parameter,
+    ParameterSpace,
+    RangeAxis,
+    next_to_singular,
+)
 from spatialres.covariance.range_scan import range_axis, scan_range
 from spatialres.data.sites.observations import Observations
 from spatialres.data.sites.sites import Sites
@@ -137,6 +144,37 @@ class SpatialSpace(ParameterSpace):
         """The data's height over their width, which the ranges often follow."""
         sides = np.ptp(self.template.support(self.observations).places, axis=0)
         return float(np.clip(sides[2] / max(*sides[:2], 1e-300), 1e-4, 10))
+
+    @property
+    def plausible(self) -> Floats:
+        limits = self.box.copy()
+        if "range" in self.names:
+            limits[:, 0] = -1, math.log(self.extent / self.spacing)
+        if "nugget" in self.names:
+            limits[:, self.names.index("nugget")] = np.log1p(np.array([0.1, 30]) / self.floor)
+        return limits
+
+    def grids(self) -> dict[int, Floats]:
+        stretches = np.array([-2.4, -1.5, -0.7, 0, 0.7, 1.5, 2.4])
+        grids = {
+            "smoothness": np.log([0.25, 0.7, 2.5, 9]),
+            "azimuth": np.linspace(0, 2 * np.pi, 9),
+            "axis_ratio": stretches[:4],
+            "stretch_cos": stretches,
+            "stretch_sin": stretches,
+        }
+        if "vertical_ratio" in self.names:
+            ratios = np.log(self._flatness) + np.linspace(-4, 4, 7)
+            grids["vertical_ratio"] = np.unique(ratios.clip(*np.log(VERTICAL_RATIOS)))
+        if "range" in self.names:
+            smoothness = self.template.parameters.get("smoothness")
+            smoothness = _PLAIN["smoothness"] if "smoothness" in self.names else smoothness
+            unit = self.spacing * self.template.family.practical_range(smoothness)
+            shortest = math.log(1.5 * max(self.closest, self.spacing / 20) / unit)
+            longest = math.log(2 * self.extent / unit)
+            count = min(math.ceil((longest - shortest) / 0.7), 12) + 1
+            grids["range"] = np.append(np.linspace(shortest, longest, count), longest + 1.6)
+        return {axis: grids[name] for axis, name in enumerate(self.names) if name in grids}
 
     def starts(self, f: Function) -> list[Floats]:
         if "vertical_ratio" not in self.names:
@@ -349,15 +387,27 @@ class SpatialSpace(ParameterSpace):
             "Exponential."
         )
 
+    def endless(self, term: Any) -> list[Endless]:
+        beyond = term.range > self.extent and term.practical_range > 3 * self.extent
+        if not (beyond and "range" in self.names) or term.nugget > 1 - NO_SHARE:
+            return []
+        extent = self.sites.located()[0].unit.roughly(self.extent)
+        finding = (
+            f"No sill is in view: the range lies far beyond the extent of the data ({extent}), and "
+            "is only known to be long."
+        )
+        advice = "A trend in the coordinates may be missing from the formula."
+        return [Endless(finding, advice, self.sites.groups)]
+
     def notes(self, term: Any) -> list[str]:
         correlation, sites, notes = term, self.sites, []
-        extent = sites.located()[0].unit.roughly(self.extent)
-        beyond = correlation.range > self.extent
-        if "range" in self.names and beyond and correlation.practical_range > 3 * self.extent:
+        longest = correlation.practical_range * max(correlation.vertical_ratio or 1, 1)
+        if correlation.nugget > 1 - NO_SHARE and "range" in self.names:
+            notes.append("The nugget takes all of the variance, so the range means nothing.")
+        elif longest <= self.closest and "range" in self.names:
             notes.append(
-                f"No sill is in view: the range lies far beyond the extent of the data ({extent}), "
-                "so the range, σ and the intercept's standard error are not identified. The other "
-                "coefficients stand. A trend in the coordinates may be missing from the formula."
+                "The correlation dies out before the closest two sites, so its range is only known "
+                "to be short, and it acts as a nugget."
             )
         if self.repeats and len(self._copies()):
             notes.append(
@@ -385,6 +435,10 @@ class SpatialSpace(ParameterSpace):
                 )
         if "smoothness" in self.names and correlation.smoothness > 0.99 * SMOOTHNESS_SEARCHED[1]:
             notes.append("The smoothness is at the end of its search; Gaussian is its limit.")
+        if "smoothness" in self.names and correlation.smoothness < 1.01 * SMOOTHNESS_SEARCHED[0]:
+            notes.append("The smoothness is at the end of its search, and only known to be low.")
+        if "axis_ratio" in self.template.free and correlation.axis_ratio < 1.01 * _THINNEST:
+            notes.append("The axis ratio is at the end of its search, and only known to be small.")
         return notes
 
 

@@ -9,17 +9,14 @@ from typing import Any
 import numpy as np
 
 from spatialres.arrays import Floats
-from spatialres.covariance.parameters import Parameter, ParameterSpace
+from spatialres.covariance.parameters import Endless, Parameter, ParameterSpace
 from spatialres.data.sites.sites import Sites
 from spatialres.data.sites.steps import gaps_within, stride
 from spatialres.errors import SpatialResError
 from spatialres.optimize import Function
 
 NEAR_UNIT = 9.0  # atanh of the largest partial autocorrelation, 1 − 3e-8.
-UNIT_ROOT = (
-    "The errors are at the edge of stationarity, so σ and the intercept's standard error are not "
-    "identified. Add a trend in time, or difference the series."
-)
+AR_GRID = np.array([-3, -1.8, -1, -0.35, 0.35, 1, 1.8, 3])  # Where its profile is taken, in atanh.
 _UNSIGNED = (
     "The rows lie an even number of steps apart, with too few exceptions to show the sign of phi. "
     "It is taken to be positive."
@@ -38,10 +35,23 @@ def outlasts(persistence: float, sites: Sites) -> bool:
     return bool(persistence ** float(sites.clock.ticks.max()) > 0.9 or persistence > 1 - 1e-7)
 
 
+def unit_root(sites: Sites, *, oscillating: bool = False) -> Endless:
+    finding = "The errors are at the edge of stationarity: their correlation hardly dies out."
+    if oscillating:
+        return Endless(finding, "A regular cycle may be missing from the formula.", None)
+    advice = "A trend in time may be missing from the formula, or the series may need differencing."
+    if np.count_nonzero(sites.group_sizes) > 1:
+        advice = "Each series keeps its own level, as it would with a random intercept."
+    return Endless(finding, advice, sites.groups)
+
+
 class _DecaySpace(ParameterSpace):
     @property
     def decays(self) -> list[bool]:
         return [True]
+
+    def grids(self) -> dict[int, Floats]:
+        return {0: np.asarray(self.parameters[0].starts, dtype=float)}
 
     def unbounded(self, x: Floats) -> bool:
         return bool(x[0] > self.box[1, 0] - 1)
@@ -68,15 +78,22 @@ class AR1Space(_DecaySpace):
     def scatter(self, uniform: Floats) -> Floats:
         return np.clip(np.interp(uniform, [0, 0.25, 0.5, 1], [-1.2, 0, 0.5, 2]), *self.box)
 
+    def grids(self) -> dict[int, Floats]:
+        return {0: AR_GRID[self.box[0, 0] < AR_GRID]}
+
+    def endless(self, term: Any) -> list[Endless]:
+        lasting = outlasts(abs(term.phi), self.sites)
+        return [unit_root(self.sites, oscillating=term.phi < 0)] if lasting else []
+
     def notes(self, term: Any) -> list[str]:
-        return [UNIT_ROOT] * outlasts(abs(term.phi), self.sites) + [_UNSIGNED] * self.unsigned
+        return [_UNSIGNED] if self.unsigned else []
 
 
 class CAR1Space(_DecaySpace):
     """The log of the time over which the correlation falls by a factor e, in median gaps."""
 
     def __init__(self, template: Any, sites: Sites) -> None:
-        times = sites.clock.elapsed
+        self.sites, times = sites, sites.clock.elapsed
         gaps = gaps_within(times, sites.groups)
         if not len(gaps := gaps[gaps > 0]):
             raise SpatialResError(f"No two rows of one group differ in {sites.clock.name!r}.")
@@ -114,8 +131,8 @@ class CAR1Space(_DecaySpace):
         span = lambda t: math.log(20) / self._rate(t)  # noqa: E731
         return [replace(phi, name="practical_range", value=span, limits=(0.0, np.inf))]
 
-    def notes(self, term: Any) -> list[str]:
-        return [UNIT_ROOT] if term.rate * self.extent < 0.1 else []
+    def endless(self, term: Any) -> list[Endless]:
+        return [unit_root(self.sites)] if term.rate * self.extent < 0.1 else []
 
 
 class SymmetrySpace(ParameterSpace):
@@ -137,6 +154,9 @@ class SymmetrySpace(ParameterSpace):
 
     def scatter(self, uniform: Floats) -> Floats:
         return np.interp(uniform, [0, 0.5, 1], [-0.5, 1, 4])
+
+    def grids(self) -> dict[int, Floats]:
+        return {0: np.array([-3, -1.4, -0.3, 0.8, 2.5, 4, 6])}
 
     def check(self, f: Function) -> None:
         values = [f(np.array([t], dtype=float)) for t in self.parameters[0].starts]

@@ -9,19 +9,49 @@ import numpy as np
 from spatialres.arrays import Floats
 from spatialres.covariance.parameters import ParameterSpace
 from spatialres.errors import SingularError
+from spatialres.estimation.laplace import Laplace
 from spatialres.estimation.likelihood import Evaluation, Likelihood
 from spatialres.optimize import Differentiable, Function
 
 _NUDGE, _FEW_PAIRS = 1e-6, 200**2 / 2
+_MOST_SETBACKS = 3
 
 
 def objective(likelihood: Likelihood, space: ParameterSpace) -> Function:
     """Minus the log-likelihood of x, up to a constant, and infinite where there is none."""
-    found = Objective(likelihood, space)
-    if not found.analytic:
-        return found
+    f = Objective(likelihood, space)
+    if not f.analytic:
+        return f
     exact = space.template.latent is None or likelihood.solver.neighborhood is None
-    return Differentiable(found, found.gradient, likelihood.difference, exact)
+    gradient = _Guard(f) if isinstance(likelihood, Laplace) else f.gradient
+    return Differentiable(f, gradient, likelihood.difference, exact)
+
+
+class _Guard:
+    """The gradient under a link. It is NaN where a descent is running off to a false maximum.
+
+    Each evaluation there takes many iterations or fails, so a descent would crawl for minutes.
+    """
+
+    def __init__(self, f: Objective) -> None:
+        self.f, self.gradients = f, dict[bytes, Floats]()
+        self.failures = 0
+        self.setbacks = 0  # Steps in a row that had to back away from where no mode is found.
+
+    def __call__(self, x: Floats) -> Floats:
+        if (key := x.tobytes()) not in self.gradients:
+            self.gradients[key] = x * np.nan if self._runs_off(x) else self.f.gradient(x)
+        return self.gradients[key]
+
+    def _runs_off(self, x: Floats) -> bool:
+        f = self.f
+        self.setbacks = self.setbacks + 1 if f.failures > self.failures else 0
+        self.failures = f.failures
+        with suppress(SingularError):
+            if self.setbacks < _MOST_SETBACKS and not f.likelihood.objection(f.evaluation(x).model):
+                return False
+        self.setbacks = 0
+        return True
 
 
 class Objective:
@@ -29,6 +59,7 @@ class Objective:
 
     def __init__(self, likelihood: Likelihood, space: ParameterSpace) -> None:
         self.likelihood, self.space = likelihood, space
+        self.failures = 0  # Points at which there was no likelihood.
         self._values: dict[bytes, float] = {}
         self._gradients: dict[bytes, Floats] = {}
         self._last: tuple[bytes, Evaluation] | None = None
@@ -51,6 +82,7 @@ class Objective:
                 self._values[key] = self.likelihood.value(self.evaluation(x))
             except SingularError:
                 self._values[key] = np.inf
+                self.failures += 1
         return self._values[key]
 
     def gradient(self, x: Floats) -> Floats:

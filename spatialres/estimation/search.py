@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spatialres.arrays import Floats
+from spatialres.covariance.joint import JointSpace
 from spatialres.covariance.model import CovarianceModel
 from spatialres.covariance.parameters import ParameterSpace
-from spatialres.errors import SingularError, SpatialResError
+from spatialres.covariance.profile_search import ProfileSearch
+from spatialres.errors import SpatialResError
 from spatialres.estimation.guided_scan import guided_rivals
 from spatialres.estimation.laplace import FALSE_MAXIMUM, Laplace
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
-from spatialres.optimize import Function, Minimum, contenders, descend
+from spatialres.optimize import Function, Minimum, contenders, descend, lowest, positive
 from spatialres.solvers.plan import Neighborhood
 
 Known = Sequence[Any] | None
@@ -27,6 +28,8 @@ Known = Sequence[Any] | None
 _ROUGH = 2e-3  # The tolerance in log-likelihood of every stage but the last.
 _CHEAP = 4e7  # In floating-point operations; a core does about 3e10 a second.
 _SCANNABLE = 2e9  # Under a link, the costliest likelihood whose range is scanned.
+_VAGUE = 0.3  # In a coordinate of the search, a standard error that leaves room for other maxima.
+_SIZE_GRID = np.array([-1, 0, 1, 2.5, 6])  # Logs of a family's size over its first guess.
 
 
 class Optimum(NamedTuple):
@@ -79,16 +82,22 @@ def maximize(
 def _under_link(
     likelihood: Laplace, space: ParameterSpace, known: Known, rivalled: bool
 ) -> Optimum:
-    template, centre = space.template, space.scatter(np.full(space.size, 0.5))
+    template, centre = space.template, space.centre
     cheapest: Any = leading(likelihood, template)[0]
     start = _from_few_rows(cheapest, space, known)
     first: Any = cheapest.workable(space.build(centre if start is None else start))
     if first.cost >= likelihood.cost:
         likelihood = first = first if likelihood.solver.neighborhood else likelihood
-    f, moved = _guarded(first, space), first is not likelihood
+    f, moved = objective(first, space), first is not likelihood
     precision = 0.05 if moved else tolerance(likelihood, template)
-    found = [] if start is None else _kept(f, space.descend_from(f, [start], precision))
-    found = found or _from_pseudo_data(first, f, space, known, precision)
+    found = [] if start is None else _reached(space.descend_from(f, [start], precision))
+    rough = max(precision, 0.01)
+    found = found or _from_pseudo_data(first, f, space, known, rough)
+    if known is None and template.correlation is not None and first.cost < _SCANNABLE:
+        assert isinstance(space, JointSpace)
+        found = _reached(_along_vague_profiles(f, space, found, rough))
+    if precision < rough:
+        found = _reached(space.polished(f, found, precision))
     hurried = known is not None and space.kinked
     scanned = rivalled and not hurried and likelihood.cost < _SCANNABLE
     optimum = refine(likelihood, space, template, found, f, moved, scanned)
@@ -99,7 +108,7 @@ def _from_pseudo_data(
     likelihood: Laplace, f: Function, space: ParameterSpace, known: Known, precision: float
 ) -> list[Minimum]:
     """The global search runs on the pseudo-data of one mode, at a tenth of the cost."""
-    starts = [centre := space.scatter(np.full(space.size, 0.5))]
+    starts = [centre := space.centre]
     if space.multimodal:
         working = likelihood.working(space.build(centre))
         guide = objective(leading(working, space.template)[0], space)
@@ -107,39 +116,34 @@ def _from_pseudo_data(
         quick = None if known is None else space.shortcut(guide, known)
         ends = space.descend_from(guide, quick, 1e-2) if quick else space.explore(guide, 1e-2)
         starts = [_off_zero(space, end.x) for end in contenders(ends, 1.5, 3)]
-    found = _kept(f, space.descend_from(f, sorted(starts, key=f), precision))
-    best = min(found, key=lambda end: end.value, default=None)
-    if space.multimodal and (best is None or space.build(best.x).own_variance < 1e-2):
-        found = _kept(f, space.descend_from(f, [centre], precision, found))
+    found = _reached(space.descend_from(f, sorted(starts, key=f), precision))
+    if space.multimodal and not found:
+        found = _reached(space.descend_from(f, [centre], precision, found))
     if not found:
         raise SpatialResError(FALSE_MAXIMUM)
     return found
 
 
-def _kept(f: Any, found: list[Minimum]) -> list[Minimum]:
+def _along_vague_profiles(
+    f: Function, space: JointSpace, minima: list[Minimum], precision: float
+) -> list[Minimum]:
+    """The pseudo-data misjudge a profile by about 1, and know nothing of the family's size.
+
+    That matters only for parameters that the data leave vague, so just those are profiled on the
+    likelihood itself.
+    """
+    grids, latent, centre = space.grids(), space.template.latent, space.centre
+    if latent.size is None:  # The field can take over the family's noise, or the reverse.
+        axis = next(span.stop - 1 for block, span in space.blocks() if block.template is latent)
+        grids[axis] = np.minimum(centre[axis] + _SIZE_GRID, space.box[1, axis])
+    errors = np.sqrt(np.linalg.inv(positive(lowest(minima).hessian, least=1e-3)).diagonal())
+    vague = {axis: np.unique(grid) for axis, grid in grids.items() if errors[axis] > _VAGUE}
+    return ProfileSearch(space, f, vague, precision, margin=3.0).around(minima)
+
+
+def _reached(ends: list[Minimum]) -> list[Minimum]:
     """The ends that did not run off."""
-    reached = [end for end in found if end.value < np.inf]
-    return [end for end in reached if end.converged or not np.isnan(f.gradient(end.x)).any()]
-
-
-def _guarded(likelihood: Laplace, space: ParameterSpace) -> Function:
-    """The objective, whose descents end where they run off towards a false maximum."""
-    f: Any = objective(likelihood, space)
-    setbacks = 0
-
-    @cache
-    def gradient(key: bytes) -> Floats:
-        nonlocal setbacks
-        x = np.frombuffer(key)
-        # Steps in a row that had to back away from where no mode is found.
-        setbacks = setbacks + 1 if likelihood.memory.pop("failures", 0) else 0
-        with suppress(SingularError):
-            if setbacks < 3 and not likelihood.objection(space.build(x)):
-                return f.gradient(x)
-        setbacks = 0
-        return x * np.nan
-
-    return replace(f, gradient=lambda x: gradient(x.tobytes()))
+    return [end for end in ends if end.value < np.inf]
 
 
 def _from_few_rows(likelihood: Laplace, space: ParameterSpace, known: Known) -> Floats | None:
@@ -147,8 +151,8 @@ def _from_few_rows(likelihood: Laplace, space: ParameterSpace, known: Known) -> 
     with suppress(SpatialResError):  # The whole data will say what is wrong, if anything is.
         if (drawn := likelihood.subsample(space.template)) is None:
             return None
-        few: Any = drawn.workable(space.build(space.scatter(np.full(space.size, 0.5))))
-        found = _from_pseudo_data(few, _guarded(few, space), space, known, 0.05)
+        few: Any = drawn.workable(space.build(space.centre))
+        found = _from_pseudo_data(few, objective(few, space), space, known, 0.05)
         best = min(found, key=lambda end: end.value)
         model = space.build(best.x)
         without = few.evaluate(replace(model, latent=model.latent.holding(sigma=0.0)))
@@ -159,7 +163,7 @@ def _from_few_rows(likelihood: Laplace, space: ParameterSpace, known: Known) -> 
 
 def _off_zero(space: ParameterSpace, x: Floats) -> Floats:
     """A rough search may understate a variance, and at 0 it would stay."""
-    return x + 0.1 * (space.scatter(np.full(space.size, 0.5)) - x).clip(-3, 3)
+    return x + 0.1 * (space.centre - x).clip(-3, 3)
 
 
 def leading(likelihood: Likelihood, model: CovarianceModel) -> list[Likelihood]:
@@ -200,7 +204,7 @@ def refine(
     if moved:
         proper = [end for end in found if not space.degenerate(guide, end.x)]
         found = [_follow(space, f, end, precision) for end in contenders(proper or found)]
-    found = sorted((end for end in found if end.value < np.inf), key=lambda end: end.value)
+    found = sorted(_reached(found), key=lambda end: end.value)
     proper = [end for end in found if not space.degenerate(f, end.x)]
     if found and rivalled:
         start = (proper or found)[0]
@@ -209,7 +213,8 @@ def refine(
         else:
             rivals = guided_rivals(space, f, guide, start, precision)
         proper += [end for end in rivals if end.value < np.inf and not space.degenerate(f, end.x)]
-    proper, objection = sorted(proper, key=lambda end: end.value), None
+    proper.sort(key=lambda end: end.value)
+    objection = FALSE_MAXIMUM if isinstance(likelihood, Laplace) and not found else None
     while proper and (objection := likelihood.objection(space.build(proper[0].x))):
         proper.pop(0)
     if not proper:

@@ -185,6 +185,20 @@ class _Walk:
         precision = (0.02 if self.constraint.costly else 1e-4) * abs(outer - inner)
         return float(optimize.brentq(excess, inner, outer, xtol=precision + 1e-12))
 
+    def _short_of_failure(
+        self, inner: float, outer: float, threshold: float
+    ) -> tuple[float, float]:
+        """A bracket of the threshold that stops short of where the approximation fails, if any."""
+        for _ in range(4):
+            if self.constraint.drop(outer) < np.inf:
+                break
+            middle = (inner + outer) / 2
+            if self.constraint.drop(middle) <= threshold:
+                inner = middle
+            else:
+                outer = middle
+        return inner, outer
+
     def _limit(self, sign: int) -> float:
         """The outermost value on one side at which the drop crosses the threshold."""
         constraint, threshold, root = self.constraint, self.threshold, self.centre
@@ -195,9 +209,14 @@ class _Walk:
             last = max(k for k, t in enumerate(side) if drops[t] <= threshold)
             if last == len(side) - 1:
                 return self.parameter.limits[sign > 0]
-            root = self._crossing(side[last], side[last + 1], threshold)
+            inner, outer = side[last], side[last + 1]
+            if self.estimates.model.latent:
+                inner, outer = self._short_of_failure(inner, outer, threshold)
+                if constraint.drop(outer) == np.inf:  # The approximation ended, not the interval.
+                    return self.parameter.limits[sign > 0]
+            root = self._crossing(inner, outer, threshold)
             if self.estimates.model.latent and not 0.5 < constraint.drop(root) / threshold < 2:
-                return self.parameter.limits[sign > 0]  # The approximation ended, not the interval.
+                return self.parameter.limits[sign > 0]
             if constraint.drop(root) == np.inf:
                 break
             if not constraint.nearby.exact:
