@@ -41,7 +41,7 @@ def fit_model(
         )
     bins, models = Binned.of(empirical, weights, timed), []
     if anisotropic or any(getattr(held, name) is not None for name in ANISOTROPY):
-        bins = bins.by_dip()
+        bins = bins.by_angle()
     for terms in candidates:
         model: Any
         if timed or len(terms) > 1:

@@ -18,7 +18,6 @@ from spatialres.data.sites.steps import Step
 from spatialres.display import Displayed, with_unit
 from spatialres.errors import SpatialResError, check_choice, check_count
 from spatialres.variography.bins import Binning, Bins, Directions, named_rule, no_pairs
-from spatialres.variography.cones import Cones
 from spatialres.variography.estimators import (
     ESTIMATORS,
     MOST_ROBUST_PAIRS,
@@ -29,6 +28,7 @@ from spatialres.variography.estimators import (
 from spatialres.variography.pairing import Pairing, default_residuals, read_pairing, read_space_time
 from spatialres.variography.pairs import Leaves
 from spatialres.variography.raster_cells import read_grid
+from spatialres.variography.sectors import DirectedPairs
 
 if TYPE_CHECKING:
     from spatialres.variography.model import VariogramModel
@@ -58,7 +58,7 @@ class Variogram(Displayed):
     notes: tuple[str, ...] = ()
     dips: tuple[float, ...] = ()  # One for each of `directions`, or none.
     time_step: Step | None = None
-    cones: tuple[Cones, ...] = ()  # With dips: the pairs, which an anisotropic fit divides by dip.
+    directed_pairs: tuple[DirectedPairs, ...] = ()  # An anisotropic fit divides them by angle.
 
     def split(self) -> dict[Hashable, Variogram]:
         """Each group's own variogram by its name, from a result of `by_group=True`."""
@@ -70,7 +70,7 @@ class Variogram(Displayed):
                 table=table.drop(columns="group").reset_index(drop=True),
                 label=f"{self.label}, {name}",
                 rows=f"one group of {self.rows}",
-                cones=tuple(each for each in self.cones if each.group == name),
+                directed_pairs=tuple(each for each in self.directed_pairs if each.group == name),
             )
             for name, table in self.table.groupby("group", sort=False)
         }
@@ -172,7 +172,7 @@ def variogram(
     binning = pairing.bins(cutoff, edges, directions, tolerance, bandwidth)
     binning = binning.with_zero_bin() if lags else binning
     later = {lag: later_groups(pairing.sample.sites, pairing.sites, lag) for lag in lags}
-    tables, cones = [], []
+    tables, directed = [], []
     for group, own in _groups(pairing, by_group):
         for lag, sums, gamma in _estimates(own, binning, later, estimator, executor):
             table = bin_table(binning, sums, gamma)
@@ -181,15 +181,12 @@ def variogram(
             if by_group:
                 table["group"] = [group] * len(table)
             tables += [table] if len(table) else []
-            if len(table) and len(binning.dips):
-                leaves = Leaves.of(own.sites)
-                leaves = leaves.lagged(later[lag]) if lag else leaves
-                cones.append(
-                    Cones(leaves, own.values, binning, gamma, estimator != "matheron", lag, group)
-                )
+            if len(table) and len(binning.azimuths):
+                robust, partners = estimator != "matheron", later[lag] if lag else None
+                directed.append(DirectedPairs(own, binning, gamma, robust, lag, partners, group))
     return replace(
         tabulate(pairing, binning, tables, estimator),
-        cones=tuple(cones),
+        directed_pairs=tuple(directed),
         time_step=pairing.sample.sites.clock.step if lags else None,
     )
 
@@ -204,7 +201,10 @@ def _of_raster(cells: Pairing, bins: Bins, estimator: str, executor: Any) -> Var
             return None
         gamma, *notes = estimate_by_sampling(cells.grid, bins, sums[..., 0], estimator, executor)
     result = tabulate(cells, bins, [bin_table(bins, sums, gamma)], estimator)
-    return replace(result, notes=tuple(notes))
+    directed = DirectedPairs(cells, bins, gamma, robust=estimator != "matheron")
+    return replace(
+        result, notes=tuple(notes), directed_pairs=(directed,) * bool(len(bins.azimuths))
+    )
 
 
 def _time_lags(time_lags: Any) -> list[int]:

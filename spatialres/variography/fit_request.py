@@ -17,8 +17,8 @@ from spatialres.data.sites.space import Unit
 from spatialres.data.sites.steps import Step
 from spatialres.display import counted, with_unit
 from spatialres.errors import SpatialResError, check_choice
-from spatialres.variography.cones import MOMENTS, Cones, divided_by_dip
 from spatialres.variography.model import ANISOTROPY, VariogramModel, directional_scale
+from spatialres.variography.sectors import MOMENTS, DirectedPairs, divided_by_angle
 
 Fitted = TypeVar("Fitted")
 
@@ -50,7 +50,7 @@ class Empirical(Protocol):
     @property
     def time_step(self) -> Step | None: ...
     @property
-    def cones(self) -> tuple[Cones, ...]: ...
+    def directed_pairs(self) -> tuple[DirectedPairs, ...]: ...
 
 
 class Held(NamedTuple):
@@ -102,7 +102,7 @@ class Binned:
     cressie: bool
     notes: tuple[str, ...]
     rows: Ints  # The row of the table that each is, or is a part of.
-    moments: Floats | None = None  # Of the offsets between the pairs, once they are divided by dip.
+    moments: Floats | None = None  # Of the offsets between the pairs, once divided by angle.
 
     @classmethod
     def of(cls, empirical: Empirical, weights: str | Sequence[float], in_time: bool) -> Binned:
@@ -124,11 +124,11 @@ class Binned:
             empirical, lag, direction, dip, time_lag, gamma, given, cressie, tuple(notes), rows
         )
 
-    def by_dip(self) -> Binned:
-        """With each bin of a cone divided into classes of dip, which share its weight."""
-        if not self.empirical.cones:
+    def by_angle(self) -> Binned:
+        """With each bin of a direction divided into classes of angle, which share its weight."""
+        if not self.empirical.directed_pairs:
             return self
-        classes = divided_by_dip(self.empirical.table, self.empirical.cones)
+        classes = divided_by_angle(self.empirical.table, self.empirical.directed_pairs)
         classes = classes[classes["row"].isin(self.rows)]
         if classes["row"].nunique() < len(self.rows):
             return self  # The table was edited, so the pairs no longer describe it.
