@@ -144,7 +144,9 @@ def test_dowds_median_is_exact(kind):
     z = data["z"]
     wild = z.mask(z.index == 0, 1e30)
     data["z"] = {"normal": z, "ties": z.round(), "outlier": wild, "mostly zero": z * (z > 1)}[kind]
-    table = sr.variogram(data, "z", estimator="dowd", bins=[0.01, 0.02, 0.1, 1, 3], **XY).table
+    table = sr.variogram(
+        data, "z", estimator="dowd", bins=[0.01, 0.02, 0.1, 1, 3], missing=[], **XY
+    ).table
     lags, sizes = pdist(data[["x", "y"]]), pdist(data[["z"]], "cityblock")
     medians = [np.median(sizes[(lags > r.lower) & (lags <= r.upper)]) for r in table.itertuples()]
     assert_allclose(table["gamma"], 1.099 * np.square(medians), rtol=1e-12)
