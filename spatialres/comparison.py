@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from spatialres.arrays import Floats, Ints
 from spatialres.errors import SpatialResError
+from spatialres.estimation.approximations import APPROXIMATIONS
 from spatialres.estimation.estimates import Estimates
 from spatialres.fit import Fit
+from spatialres.inference.boundary import bounded_parameters, ratio_pvalue
 from spatialres.inference.nesting import Aligned, mean_nested, nested
 from spatialres.inference.ranking import rankable
 
@@ -22,9 +23,12 @@ def compare(*fits: Fit) -> pd.DataFrame:
     """A row for each fit: `k` parameters, `llf`, `aic`, `aicc`, `bic`, and `delta` in AICc.
 
     A fit that is nested with an earlier one is tested `against` the nearest such, with the
-    likelihood ratio `lr`, its `df` and `p`. Fits that are not nested get no test. Approximate
-    likelihoods are refined until they can rank the fits, and `llf_error` gauges what is left;
-    where that is too much, `delta` and the test are NaN.
+    likelihood ratio `lr`, its `df` and `p`. Where the smaller fit has a variance at 0, `p` allows
+    for that boundary. Fits that are not nested get no test.
+
+    Vecchia's likelihoods are refined until they can rank the fits, and `llf_error` gauges what is
+    left; where that is too much, `delta` and the test are NaN. Fits by `glm` on different
+    approximations are refitted on the roughest of them, which the column `approximation` names.
     """
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise SpatialResError("compare takes one or more fits, as in compare(ols, fit).")
@@ -38,7 +42,8 @@ def compare(*fits: Fit) -> pd.DataFrame:
         raise SpatialResError("REML and ML fits cannot be compared. Use refit(method='ML').")
     if fits[0].method == "REML":
         _check_same_predictors(aligned)
-    ranked, labels = rankable([fit.estimates for fit in fits]), _labels(fits)
+    alike = _on_one_approximation(fits)
+    ranked, labels = rankable([fit.estimates for fit in alike]), _labels(fits)
     table = pd.DataFrame(
         [[each.parameters, each.llf, each.aic, each.aicc, each.bic] for each in ranked.fits],
         index=pd.Index(labels, name="model"),
@@ -60,11 +65,29 @@ def compare(*fits: Fit) -> pd.DataFrame:
             df = ranked.fits[large].parameters - ranked.fits[small].parameters
             if df > 0 and ranked.settled(small, large) and nested(aligned[small], aligned[large]):
                 ratio = max(2 * (ranked.fits[large].llf - ranked.fits[small].llf), 0.0)
-                test = (labels[earlier], ratio, df, special.chdtrc(df, ratio))
+                bounded = bounded_parameters(ranked.fits[small], ranked.fits[large])
+                test = (labels[earlier], ratio, df, ratio_pvalue(ratio, df, bounded))
                 break
         tests.append(test)
     table = table.join(pd.DataFrame(tests, table.index, ["against", "lr", "df", "p"]))
+    if any(one is not other for one, other in zip(fits, alike, strict=True)):
+        table["approximation"] = [fit.approximation or "" for fit in alike]
     return table.assign(llf_error=np.abs(ranked.errors)) if ranked.errors.any() else table
+
+
+def _on_one_approximation(fits: Sequence[Fit]) -> list[Fit]:
+    """Approximations differ by more than close models do, so all take the roughest that is used."""
+    used = {fit.approximation for fit in fits}
+    roughest = next((name for name in reversed(APPROXIMATIONS) if name in used), None)
+    try:
+        return [
+            fit if fit.approximation in (None, roughest) else fit.refit(approximation=roughest)
+            for fit in fits
+        ]
+    except SpatialResError as error:
+        raise SpatialResError(
+            f"The fits must share one approximation, and one of them fails on {roughest!r}. {error}"
+        ) from error
 
 
 def _matching_rows(first: Estimates, other: Estimates) -> Ints:

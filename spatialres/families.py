@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Ints
 
-_LEAST_WEIGHT = 1e-10
+LEAST_WEIGHT = 1e-10
 
 
 class Taylor(NamedTuple):
@@ -55,13 +55,21 @@ class Family:
         """−1 or 1 for rows whose likelihood rises without end as η goes that way; else 0."""
         return -1.0 * (self.y == 0)
 
+    def take(self, rows: Ints) -> Self:
+        """The same for some rows."""
+        taken = replace(self, y=self.y[rows], trials=self.trials[rows])
+        vars(taken).update(_constant=self._constant[rows])  # It costs more than all the rest.
+        return taken
+
     def mean(self, eta: Floats) -> Floats:
         """Of one trial."""
         return np.exp(eta)
 
     def around(self, eta: Floats, size: float) -> Taylor:
         value, score, weight, skew = self._around(eta, size)
-        return Taylor(value, score, np.maximum(weight, _LEAST_WEIGHT), skew + 0 * eta)
+        return Taylor(
+            value, score, np.maximum(weight, LEAST_WEIGHT), np.broadcast_to(skew, eta.shape)
+        )
 
     def _around(self, eta: Floats, size: float) -> tuple[Floats, Floats, Floats, Any]:
         raise NotImplementedError
@@ -79,8 +87,9 @@ class Family:
         return np.log(mean)
 
     @cached_property
-    def _log_factorial(self) -> Floats:
-        return special.gammaln(self.y + 1)
+    def _constant(self) -> Floats:
+        """The part of each row's log-likelihood that depends on its value alone."""
+        return -special.gammaln(self.y + 1)
 
 
 class Poisson(Family):
@@ -88,7 +97,7 @@ class Poisson(Family):
 
     def _around(self, eta: Floats, size: float) -> tuple[Floats, Floats, Floats, Any]:
         mean = np.exp(eta)
-        return self.y * eta - mean - self._log_factorial, self.y - mean, mean, 1.0
+        return self.y * eta - mean + self._constant, self.y - mean, mean, 1.0
 
     def distribution(self, eta: Floats, size: float) -> Any:
         from scipy import stats
@@ -105,7 +114,7 @@ class NegativeBinomial(Family):
         y, odds = self.y, np.exp(eta) / size
         # log Γ(y + θ) − log Γ(θ) − y·log θ, in a form that keeps its digits as θ grows.
         rising = (y + size - 0.5) * np.log1p(y / size) - y + _stirling(y + size) - _stirling(size)
-        value = rising - self._log_factorial + y * eta - (y + size) * np.log1p(odds)
+        value = rising + self._constant + y * eta - (y + size) * np.log1p(odds)
         weight = (y + size) * odds / (1 + odds) ** 2
         return value, (y - size * odds) / (1 + odds), weight, (1 - odds) / (1 + odds)
 
@@ -137,12 +146,14 @@ class Binomial(Family):
         return special.logit(mean)
 
     @cached_property
-    def _log_choices(self) -> Floats:
+    def _constant(self) -> Floats:
         return -np.log1p(self.trials) - special.betaln(self.y + 1, self.trials - self.y + 1)
 
     def _around(self, eta: Floats, size: float) -> tuple[Floats, Floats, Floats, Any]:
-        y, failures, p, q = self.y, self.trials - self.y, special.expit(eta), special.expit(-eta)
-        value = self._log_choices + y * eta + self.trials * special.log_expit(-eta)
+        eta = np.minimum(eta, 700)  # So that one exponential serves for all.
+        odds, y, failures = np.exp(eta), self.y, self.trials - self.y
+        q = 1 / (1 + odds)
+        p, value = odds * q, self._constant + y * eta + self.trials * np.log(q)
         return value, y * q - failures * p, self.trials * p * q, q - p
 
     def distribution(self, eta: Floats, size: float) -> Any:
@@ -160,10 +171,14 @@ class Gamma(Family):
     def start(self) -> Floats:
         return np.log(self.y)
 
+    @cached_property
+    def _constant(self) -> Floats:
+        return -self.start
+
     def _around(self, eta: Floats, size: float) -> tuple[Floats, Floats, Floats, Any]:
         logs = self.start - eta
         excess, constant = np.expm1(logs), np.log(size / (2 * np.pi)) / 2 - _stirling(size)
-        value = size * (logs - excess) + constant - self.start
+        value = size * (logs - excess) + constant + self._constant
         return value, size * excess, size * np.exp(logs), -1.0
 
     def distribution(self, eta: Floats, size: float) -> Any:

@@ -58,8 +58,17 @@ class Fit(Displayed):
         if not (isinstance(data, Study) and data.has(columns)):
             data = data.observations.frame if isinstance(data, Study) else data
             data = request.read(data)
-        options = request.sigma, request.method == "REML", request.solver, request.neighbors
-        return cls(request, fit_model(data, correlation, *options, request.known))
+        estimates = fit_model(
+            data,
+            correlation,
+            request.sigma,
+            restricted=request.method == "REML",
+            solver=request.solver,
+            neighbors=request.neighbors,
+            known=request.known,
+            approximation=request.approximation,
+        )
+        return cls(request, estimates)
 
     @property
     def formula(self) -> str:
@@ -106,6 +115,14 @@ class Fit(Displayed):
     def solver(self) -> str:
         """Which solver ran: "exact" or "vecchia"."""
         return "exact" if self.estimates.optimum.neighborhood is None else "vecchia"
+
+    @property
+    def approximation(self) -> str | None:
+        """How `glm` integrated over the latent terms: "quadrature", "ep" or "laplace".
+
+        It is None where the likelihood needs no such integral.
+        """
+        return self.estimates.approximation
 
     @property
     def converged(self) -> bool:
@@ -187,7 +204,7 @@ class Fit(Displayed):
 
     @property
     def fittedvalues(self) -> pd.Series:
-        """The population mean at each fitted row, without random effects."""
+        """The formula's mean at each fitted row, with any random effects and field at 0."""
         found = self.estimates
         return found.sites.series(scale_of(found.design, None).inverse(found.fitted), "fitted")
 
@@ -424,17 +441,22 @@ class Fit(Displayed):
         new: Any = None,
         *,
         random: bool = False,
+        average: bool = False,
         scale: str | None = None,
         alpha: float = 0.05,
     ) -> Any:
-        """The population `mean` at new rows, with its `se` and the band `lower` to `upper`.
+        """The formula's `mean` at new rows, with its `se` and the band `lower` to `upper`.
 
         `random=True` adds the effects of the levels that were fitted. A row that lacks a predictor
         gets NaN. Without `new`, the fitted rows serve. `scale` is "link", the default for `gls`, or
         "response", that for `glm`, which undoes the link or a log.
+
+        On the response's scale the default is, as in R, the mean where the latent terms are 0.
+        `average=True` gives the mean over them: that of the population, and of `simulate`'s draws.
+        After a log it averages over the errors too.
         """
         back = scale_of(self.estimates.design, scale)
-        table = back.undo(prediction.predict(self.estimates, new, alpha, random), "mean")
+        table = prediction.predict(self.estimates, new, alpha, back, random=random, average=average)
         return kriging.like(self.estimates, new, table, {})
 
     def krige(
@@ -481,6 +503,7 @@ class Fit(Displayed):
         weights: Any = _SAME,
         sigma: float | str | None = _SAME,
         family: str | None = None,
+        approximation: str | None = None,
         method: str | None = None,
         solver: str | None = None,
         neighbors: int | None = None,
@@ -510,6 +533,7 @@ class Fit(Displayed):
             method=method or old.method,
             where=old.where | where,
             family=family or old.family,
+            approximation=approximation or old.approximation,
             **{name: value for name, value in given.items() if value is not _SAME},
         )
         wanted = getattr(request.correlation, "correlation", request.correlation)

@@ -49,6 +49,7 @@ def glm(
     *,
     family: str,
     sigma: float | None = None,
+    approximation: str = "auto",
     solver: str = "auto",
     neighbors: int | None = None,
     **where: Unpack[Where],
@@ -57,12 +58,16 @@ def glm(
 
     `family` is "binomial" (0/1, two labels, or `cbind(successes, failures)`; logit link), or
     "poisson", "negative_binomial" or "gamma" (log link). Effort goes in the formula, as in
-    `offset(log(area))`. The fit maximises the Laplace approximation of the likelihood.
+    `offset(log(area))`.
+
+    `approximation` says how the likelihood integrates over the latent terms. "auto" takes adaptive
+    "quadrature" for one scalar random term without a correlation, and otherwise "ep", expectation
+    propagation. "laplace" gives glmmTMB's numbers, which understate the variances of 0/1 data.
 
     `correlation` is that of a normal field on the link's scale, whose standard deviation `sigma`
     is estimated unless it is given. A nugget left as None is estimated for Poisson and binomial
     counts, and is otherwise 0. `solver` and `neighbors` are as in `gls`, but "auto" is exact only
     up to about 1,500 sites.
     """
-    options = (sigma, "ML", solver, neighbors, family_name(family))
+    options = (sigma, "ML", solver, neighbors, family_name(family), approximation)
     return Fit.of(Request(formula, where, correlation, None, None, *options), data)

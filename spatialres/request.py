@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from spatialres.covariance.correlation import as_correlation
 from spatialres.data.sites.sites import Where
 from spatialres.errors import SpatialResError, check_choice
+from spatialres.estimation.approximations import APPROXIMATIONS
 from spatialres.estimation.planning import SOLVERS
 from spatialres.estimation.search import Known
 from spatialres.estimation.study import Study
@@ -29,6 +30,7 @@ class Request(NamedTuple):
     solver: str = "auto"
     neighbors: Any = None
     family: str | None = None
+    approximation: str = "auto"
     known: Known = None  # The terms of a like fit, near which a quick search will do.
 
     def checked(self) -> Request:
@@ -40,6 +42,9 @@ class Request(NamedTuple):
                 "variance, weights and method; effort goes in offset(log(area)), and trials in "
                 "cbind(successes, failures)."
             )
+        approximation = check_choice("approximation", self.approximation, ["auto", *APPROXIMATIONS])
+        if approximation != "auto" and not self.family:
+            raise SpatialResError("approximation applies to glm. Leave it out, or give a family.")
         correlation, sigma = as_model(self.correlation), self.sigma
         if isinstance(sigma, str) and sigma == "sill":
             if not hasattr(correlation, "sill"):
@@ -53,6 +58,7 @@ class Request(NamedTuple):
             correlation=as_correlation(correlation),
             method=check_choice("method", self.method, ("REML", "ML")),
             solver=check_choice("solver", self.solver, SOLVERS),
+            approximation=approximation,
             family=self.family and family_name(self.family),
         )
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import optimize, special, stats
 from scipy.linalg import toeplitz
 from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
@@ -84,6 +84,35 @@ def krige(x, y, correlation, new_x, cross):
     weights = np.linalg.solve(np.block([[correlation, x], [x.T, zeros]]), right)
     left = 1 - np.sum(weights * right, axis=0)
     return y @ weights[: len(y)], np.sqrt(np.maximum(left, 0) * gls(x, y, correlation).variance)
+
+
+def poisson(counts):
+    """Row i's log-likelihood at values of its linear predictor."""
+    return lambda i, eta: stats.poisson.logpmf(np.asarray(counts)[i], np.exp(eta))
+
+
+def propagated(log_likelihood, mean, covariance):
+    """Expectation propagation, one row at a time and with a fine grid for each integral.
+
+    Gives its log-likelihood, V⁻¹ times the pseudo-data's residuals, and their covariance V.
+    """
+    grid, count = np.linspace(-10, 10, 1001), len(mean)
+    pseudo, noise, masses = np.array(mean), np.full(count, 100.0), np.zeros(count)
+    for _ in range(12):
+        for i in range(count):
+            row = np.linalg.solve(covariance + np.diag(noise), np.eye(count)[i])
+            centre, variance = pseudo[i] - row @ (pseudo - mean) / row[i], 1 / row[i] - noise[i]
+            eta = centre + variance**0.5 * grid
+            chances = np.exp(log_likelihood(i, eta)) * stats.norm.pdf(grid) * (grid[1] - grid[0])
+            first = np.average(eta, weights=chances)
+            second = np.average((eta - first) ** 2, weights=chances)
+            noise[i] = 1 / (1 / second - 1 / variance)
+            pseudo[i] = noise[i] * (first / second - centre / variance)
+            own = stats.norm.logpdf(pseudo[i], centre, np.sqrt(variance + noise[i]))
+            masses[i] = np.log(chances.sum()) - own
+    both = covariance + np.diag(noise)
+    llf = stats.multivariate_normal.logpdf(pseudo, mean, both) + masses.sum()
+    return llf, np.linalg.solve(both, pseudo - mean), both
 
 
 def variogram(points, values, edges, groups=None, direction=None, tolerance=90, bandwidth=np.inf):

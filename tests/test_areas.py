@@ -138,11 +138,12 @@ def test_counts_are_kriged_and_drawn_on_the_latent_field():
     data = plain.field(80)
     data["n"] = np.random.default_rng(0).poisson(np.exp(data["y"] - data["x"]))
     fit = sr.glm("n ~ 1", data, sr.Exponential(0.2, 0.2), family="poisson", sigma=0.9, **XY)
-    nodes, sites, eta = inside(), plain.points(data), fit.estimates.conditional
-    v = 0.81 * (field(sites, sites) + 0.2 * np.eye(80)) + np.diag(np.exp(-eta))
+    nodes, sites, beta = inside(), plain.points(data), fit.params.iloc[0]
+    latent = 0.81 * (field(sites, sites) + 0.2 * np.eye(80))
+    _, dual, v = plain.propagated(plain.poisson(data["n"]), np.full(80, beta), latent)
     cross = 0.81 * field(sites, nodes)
-    weights, beta = np.linalg.solve(v, cross), fit.params.iloc[0]
-    mean = beta + weights.T @ (eta + data["n"].to_numpy() * np.exp(-eta) - 1 - beta)
+    weights = np.linalg.solve(v, cross)
+    mean = beta + cross.T @ dual
     rest = fit.bse.iloc[0] * (1 - weights.sum(axis=0))
     covariance = 0.81 * field(nodes, nodes) - cross.T @ weights + np.outer(rest, rest)
     area, each = layer(shapely.box(*BOX)), np.exp(mean + (np.diag(covariance) + 0.162) / 2)

@@ -117,7 +117,9 @@ def test_uneven_variance_by_level_and_with_the_mean():
     assert float(ratio[1]) == pytest.approx(spread["bog"] / spread["heath"], rel=0.1)
     repeated(result, data)
     data["x"] = np.linspace(1, 12, 160)
-    result = sr.analyze("y ~ x", data.assign(y=data["x"] * (10 + noise)), **XY)
+    data["y"] = data["x"] * (10 + noise)
+    assert sr.analyze("y ~ x", data, **XY).best.request.variance == "~ x"
+    result = sr.analyze("y ~ x", data, variance="~ log(fitted)", families="exponential", **XY)
     assert "variance grows with the mean" in result.finding[0]
 
 

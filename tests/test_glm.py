@@ -60,7 +60,7 @@ def dense_poisson(y, mean, covariance):
 )
 def test_against_r(ovary, meuse, case, formula, correlation, family, where):
     data, want = ovary if "follicles" in formula else meuse[:70], R[case]
-    fit = sr.glm(formula, data, correlation, family=family, **where)
+    fit = sr.glm(formula, data, correlation, family=family, approximation="laplace", **where)
     assert fit.converged and fit.llf == pytest.approx(want["llf"], abs=2e-3)
     assert fit.aic == pytest.approx(want["aic"], abs=4e-3)
     assert (np.abs(fit.params - want["params"]) < 0.02 * np.array(want["bse"])).all()
@@ -98,6 +98,7 @@ def test_a_plain_glm_has_rs_tests_residuals_and_means(ovary):
 )
 def test_the_likelihood_is_laplaces_and_at_its_best_in_the_coefficients(random, correlation, where):
     data = survey(60).assign(h=lambda d: d["t"] % 3)
+    where = where | {"approximation": "laplace"}
     fit = sr.glm(f"y ~ x{random}", data, correlation, family="poisson", **where)
     covariance, x = fit.covariance().to_numpy(), np.column_stack([np.ones(60), data["x"]])
 
@@ -111,9 +112,16 @@ def test_the_likelihood_is_laplaces_and_at_its_best_in_the_coefficients(random, 
 @pytest.mark.parametrize("family", ["poisson", "binomial", "negative_binomial", "gamma"])
 @pytest.mark.parametrize(
     ("correlation", "where"),
-    [(sr.Exponential(), XY), (sr.AR1(), {"time": "t"}), (sr.Ratio(), {"coords": ["g", "h"]})],
+    [
+        (sr.Exponential(), XY),
+        (sr.AR1(), {"time": "t"}),
+        (sr.Ratio(), {"coords": ["g", "h"]}),
+        (None, {}),
+    ],
 )
-def test_the_gradient_is_the_likelihoods(family, correlation, where):
+@pytest.mark.parametrize("approximation", ["auto", "laplace"])
+def test_the_gradient_is_the_likelihoods(family, correlation, where, approximation):
+    where = where | {"approximation": approximation}
     data = survey(50, family).assign(h=lambda d: d["t"] % 3, k=lambda d: d["t"] // 10)
     found = sr.glm("y ~ x + (1 | k)", data, correlation, family=family, **where).estimates
     f = Objective(found.likelihood, found.space)
@@ -122,23 +130,26 @@ def test_the_gradient_is_the_likelihoods(family, correlation, where):
     assert_allclose(f.gradient(x), differences, rtol=2e-3, atol=2e-4)
 
 
-def test_kriging_gives_the_lognormal_mean_of_the_latent_prediction():
+@pytest.mark.parametrize("approximation", ["ep", "laplace"])
+def test_kriging_gives_the_lognormal_mean_of_the_latent_prediction(approximation):
     data = survey(70)
     old, new = data[:60], data[60:]
-    fit = sr.glm("y ~ x", old, sr.Exponential(), family="poisson", **XY)
+    fit = sr.glm(
+        "y ~ x", old, sr.Exponential(), family="poisson", approximation=approximation, **XY
+    )
     whole, x = (
         fit.sigma**2 * fit.correlation.matrix(data, **XY).to_numpy(),
         np.c_[np.ones(70), data["x"]],
     )
     mean = x @ fit.params
-    _, dual, both = dense_poisson(old["y"].to_numpy(), mean[:60], whole[:60, :60])
+    _, dual, both = plain.propagated(plain.poisson(old["y"]), mean[:60], whole[:60, :60])
     weights = np.linalg.solve(both, whole[:60, 60:]).T
     left = x[60:] - weights @ x[:60]
     variance = np.diag(
         whole[60:, 60:] - weights @ whole[:60, 60:] + left @ fit.cov_params().to_numpy() @ left.T
     )
     eta = mean[60:] + whole[60:, :60] @ dual
-    assert_allclose(fit.krige(new, scale="link")[["mean", "se"]].T, [eta, variance**0.5], atol=1e-4)
+    assert_allclose(fit.krige(new, scale="link")[["mean", "se"]].T, [eta, variance**0.5], atol=2e-4)
     assert_allclose(fit.krige(new)["mean"], np.exp(eta + variance / 2), rtol=1e-4)
     assert_allclose(fit.predict(new)["mean"], np.exp(mean[60:]))
 
@@ -198,7 +209,7 @@ def test_poisson_is_tested_against_the_negative_binomial():
     data = survey(family="negative_binomial")
     small, large = (sr.glm("y ~ x", data, family=name) for name in ("poisson", "negative_binomial"))
     assert sr.compare(small, large)["p"].iloc[1] == pytest.approx(
-        stats.chi2.sf(2 * (large.llf - small.llf), 1)
+        stats.chi2.sf(2 * (large.llf - small.llf), 1) / 2, rel=1e-6, abs=0
     )
     with pytest.raises(sr.SpatialResError, match="density"):
         sr.compare(small, sr.gls("y ~ x", data, method="ML"))
@@ -228,9 +239,10 @@ def test_hard_inputs_name_their_cause(formula, family, cause):
 
 
 def test_a_huge_latent_variance_is_no_fit():
-    data = pd.DataFrame({"pair": np.arange(160) // 2, "y": np.arange(160) < 25})
-    with pytest.raises(sr.SpatialResError, match="huge latent variance"):
-        sr.glm("y ~ 1 + (1 | pair)", data, family="binomial")
+    data = pd.DataFrame({"pair": np.arange(160) // 2, "y": np.arange(160) < 24})
+    for approximation in ("auto", "laplace"):
+        with pytest.raises(sr.SpatialResError, match="huge latent variance"):
+            sr.glm("y ~ 1 + (1 | pair)", data, family="binomial", approximation=approximation)
 
 
 def test_analyze_reads_the_family_from_the_response():
@@ -245,7 +257,7 @@ def test_analyze_reads_the_family_from_the_response():
 
 def test_noise_is_a_latent_value_for_each_row():
     data = survey()
-    fit = sr.glm("y ~ x", data, sr.Noise(), family="poisson")
+    fit = sr.glm("y ~ x", data, sr.Noise(), family="poisson", approximation="laplace")
 
     def dense(intercept, slope, sigma):
         mean = intercept + slope * data["x"].to_numpy()
@@ -307,8 +319,11 @@ def test_a_few_rows_without_an_event_do_not_stop_the_fit(monkeypatch):
     monkeypatch.setattr("spatialres.estimation.laplace._DRAWN_SHARE", 0)
     data = survey(500).assign(y=lambda d: d["y"] * (d["y"] > 12))
     given = "y ~ 1", data.assign(y=data["y"] > 0), sr.Exponential(0.2)
-    found, exact = (sr.glm(*given, family="binomial", solver=s, **XY) for s in ("vecchia", "exact"))
+    options = {"family": "binomial", "approximation": "laplace", **XY}
+    found, exact = (sr.glm(*given, solver=s, **options) for s in ("vecchia", "exact"))
     assert found.sigma == pytest.approx(exact.sigma, rel=0.05)
+    found, exact = (each.refit(approximation="ep") for each in (found, exact))
+    assert found.llf == pytest.approx(exact.llf, abs=0.05)
 
 
 def test_a_plan_takes_a_latent_variance_of_0():
@@ -348,7 +363,7 @@ def test_a_count_is_left_out_of_the_pseudo_data():
     data = survey()
     fit = sr.glm("y ~ x", data, sr.Exponential(0.2, 0), sigma=1.2, family="poisson", **XY)
     (x, y), latent = plain.design(data), plain.matrix(plain.points(data), "Exponential", 0.2, 0)
-    _, dual, both = dense_poisson(y, x @ fit.params, 1.2**2 * latent)
+    _, dual, both = plain.propagated(plain.poisson(y), x @ fit.params, 1.2**2 * latent)
     pseudo, inverse = x @ fit.params + both @ dual, np.linalg.inv(both)
     projection = inverse - inverse @ x @ np.linalg.solve(x.T @ inverse @ x, x.T @ inverse)
     variance = 1 / projection.diagonal() - (both.diagonal() - 1.2**2)

@@ -58,7 +58,7 @@ def test_only_nested_fits_are_tested(ols):
         "independent",
         "Exponential (3)",
     ]
-    assert_allclose(table["p"].iloc[3], stats.chi2.sf(2 * (gaussian.llf - ols.llf), 2))
+    assert_allclose(table["p"].iloc[3], stats.chi2.sf(2 * (gaussian.llf - ols.llf), [1, 2]).mean())
     assert sr.compare(exponential, gaussian)["p"].isna().all()
     assert sr.compare(ols, ols.refit(sr.variogram(ols).fit("exponential")))["p"].isna().all()
     assert sr.compare(exponential, ols.refit(sr.Exponential(anisotropic=True)))["df"].iloc[1] == 2
@@ -175,7 +175,7 @@ def test_satterthwaite_and_the_adjustment_equal_dense_differences(rows, predicto
     )
     table = fit.adjusted()
     assert table.loc["x", "se"] ** 2 == pytest.approx(variance + 2 * spread[2], rel=0.005)
-    assert table.loc["x", "df"] == pytest.approx(max(df, 6), rel=0.01)
+    assert table.loc["x", "df"] == pytest.approx(df, rel=0.01)
     assert fit.anova("marginal", adjusted=True)["p"]["x"] == pytest.approx(table["p"]["x"])
     # A limit is the value whose test has p = 0.05.
     shifted = fit.refit(data=data.assign(y=data["y"] - table.loc["x", "upper"] * data["x"]))

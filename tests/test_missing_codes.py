@@ -169,3 +169,33 @@ def test_the_commands_follow_their_advice(tmp_path):
     result = json.loads(run.stdout)
     expected = line_without(trees(), [2, 5, 9])[1]
     assert result["coefficients"]["score"]["estimate"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda data, **where: sr.gls("height ~ score", data, **where),
+        lambda data, **where: sr.acf(data, "height", **where),
+        lambda data, **where: sr.AR1(0.5).matrix(data, **where),
+    ],
+)
+def test_a_frame_must_have_the_column_that_is_named(job):
+    with pytest.raises(sr.SpatialResError, match="no column 'scor'"):
+        job(trees(), missing={"scor": 99})
+
+
+def test_values_beside_a_frame_are_in_the_same_doubt():
+    data = trees()
+    with pytest.raises(sr.SpatialResError, match="like the other values"):
+        sr.acf(data, data["height"], missing=99)
+
+
+def test_new_rows_take_a_code_as_the_fit_did():
+    data = trees().replace({"height": {99: 98}}).assign(mass=np.arange(36) % 7)
+    new = pd.DataFrame({"score": [2, 3], "height": [99, 97]})
+    fit = sr.gls("mass ~ score + height", data, missing={"score": 99, "mass": -1})
+    expected = fit.params.iloc[0] + new @ fit.params.iloc[1:]
+    assert_allclose(fit.predict(new)["mean"], expected)
+    fit = sr.gls("mass ~ score + height", data, missing=99)
+    assert fit.predict(new.assign(score=99, height=97))["mean"].isna().all()
+    assert_allclose(fit.predict(new)["mean"], expected)

@@ -61,7 +61,8 @@ def test_maximum_likelihood_its_profiles_and_its_tests():
     limits = fit.intervals().loc[["sd(id)", "cor(Intercept, t | id)", "sd(t | id)", "sigma"]]
     assert_allclose(limits[["lower", "upper"]], R["lmer"]["ml"]["limits"], atol=0.01)
     table = sr.compare(fit.refit(formula="y ~ x + t + (1 | id)"), fit)
-    assert table["p"].iloc[1] == pytest.approx(R["test"], rel=2e-3)
+    # R's p-value is on 2 degrees of freedom, without allowing for the boundary.
+    assert table["lr"].iloc[1] == pytest.approx(-2 * np.log(R["test"]), abs=4e-3)
 
 
 @pytest.mark.parametrize(

@@ -24,11 +24,14 @@ class Latent:
     size_name: str | None
     likely_size: float  # Where its search starts.
     count: int
+    row_error: float  # How closely one row tells its η, or 1 if it is vaguer than that.
 
     @classmethod
-    def of(cls, sigma: float | None, size_name: str | None, likely_size: float) -> Latent:
+    def of(
+        cls, sigma: float | None, size_name: str | None, likely_size: float, row_error: float
+    ) -> Latent:
         count = (sigma is None) + (size_name is not None)
-        return cls(sigma, None if size_name else 1.0, size_name, likely_size, count)
+        return cls(sigma, None if size_name else 1.0, size_name, likely_size, count, row_error)
 
     @property
     def variance(self) -> float:
@@ -48,14 +51,15 @@ class LatentSpace(ParameterSpace):
     multimodal = False
 
     def __init__(self, template: Latent) -> None:
-        farthest = math.asinh(_LARGEST_SIGMA / _SMALL_SIGMA)
+        small = _SMALL_SIGMA * template.row_error
+        farthest = math.asinh(_LARGEST_SIGMA / small)
         sigma = Parameter(
             "sigma",
-            lambda t: _SMALL_SIGMA * math.sinh(abs(t)),
-            lambda term: math.asinh(term.sigma / _SMALL_SIGMA),
+            lambda t: small * math.sinh(abs(t)),
+            lambda term: math.asinh(term.sigma / small),
             (-farthest, farthest),
             (0.0, np.inf),
-            np.arcsinh(np.array([0.1, 0.4, 0.8, 1.3, 2.5]) / _SMALL_SIGMA),
+            np.arcsinh(np.array([0.1, 0.4, 0.8, 1.3, 2.5]) / small),
             edge=0.0,
             stride=0.3,
         )
@@ -85,7 +89,7 @@ class LatentSpace(ParameterSpace):
 
     def notes(self, term: Any) -> list[str]:
         notes = []
-        if self.template.sigma is None and term.sigma < 1e-3:
+        if self.template.sigma is None and term.sigma < 1e-3 * term.row_error:
             notes.append(
                 "The latent field's variance is estimated as 0, so its other parameters mean "
                 "nothing. The fit without a correlation does as well."

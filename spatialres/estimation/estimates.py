@@ -14,11 +14,14 @@ from spatialres.covariance.joint import JointSpace
 from spatialres.covariance.model import CovarianceModel
 from spatialres.data.formula.design import Design
 from spatialres.data.sites.sites import Sites
+from spatialres.errors import SpatialResError
+from spatialres.estimation.approximations import likelihood_of
 from spatialres.estimation.curvature import Curvature, spread, stand_in
 from spatialres.estimation.fitted_errors import FittedErrors
-from spatialres.estimation.laplace import Laplace, LaplaceSolution, likelihood_of
+from spatialres.estimation.laplace import Laplace, LaplaceSolution
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
+from spatialres.estimation.propagation import Propagation
 from spatialres.estimation.search import Optimum
 from spatialres.estimation.study import Study
 from spatialres.parallel import serial_blas
@@ -26,6 +29,10 @@ from spatialres.parallel import serial_blas
 Result = TypeVar("Result")
 
 _LEAST_CURVATURE = 0.25  # Along a flatter ridge, a straight line says little of the coefficients.
+_NO_POSTERIOR = (
+    "The latent terms' distribution, given the data, could not be found. Refit with more "
+    "neighbors, or with solver='exact'."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +41,12 @@ class Estimates:
     template: CovarianceModel  # As it was asked for, with its parameters free.
     restricted: bool
     optimum: Optimum
+    approximation: str | None = None  # Of the likelihood under a link, where it needs one.
     _found: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return Estimates, (self.study, self.template, self.restricted, self.optimum)
+        fitted = self.template, self.restricted, self.optimum, self.approximation
+        return Estimates, (self.study, *fitted)
 
     def once(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         """A costly result, which is kept."""
@@ -93,7 +102,7 @@ class Estimates:
     @cached_property
     def likelihood(self) -> Likelihood:
         eta = getattr(self.optimum.solution, "eta", None)
-        found = likelihood_of(self.study, self.template, self.restricted, eta)
+        found = likelihood_of(self.study, self.template, self.restricted, self.approximation, eta)
         return found.with_neighbors(self.optimum.planned, self.optimum.neighborhood)
 
     @cached_property
@@ -101,18 +110,38 @@ class Estimates:
         """Under a link, those of the pseudo-data at the mode."""
         if isinstance(self.likelihood, Laplace):
             return FittedErrors(self.likelihood.working(self.model, self.conditional), self.model)
-        if (solver := self.likelihood.solver).corrected:
-            return FittedErrors(replace(self.likelihood, solver=solver.plain), self.model)
+        solver = self.likelihood.solver
         if solver.neighborhood is not None or not self.likelihood.in_blocks:
-            return FittedErrors(self.likelihood, self.model)
+            return FittedErrors(self.likelihood.working(self.model), self.model)
         found = Likelihood.of(self.study, self.template, self.restricted, quickest=False)
         return FittedErrors(found.with_neighbors(self.model, None), self.model)
 
-    @property
+    @cached_property
+    def posterior(self) -> FittedErrors:
+        """Those from which to predict.
+
+        Under a link the latent terms' mode is not their mean, and kriging from it overstates
+        counts. So whatever the fit's approximation, they are those of expectation propagation.
+        """
+        if not isinstance(self.likelihood, Laplace) or self.approximation is None:
+            return self.errors
+        held = self.likelihood.given(self.fitted, Propagation)
+        with serial_blas():
+            last, rested = held.iterate(self.model, self.conditional)
+        if not rested:
+            raise SpatialResError(_NO_POSTERIOR)
+        return FittedErrors(self.likelihood.pseudo_data(last.eta, last.taylor), self.model)
+
+    @cached_property
     def conditional(self) -> Floats:
-        """Under a link, the linear predictor with every latent term."""
-        assert isinstance(self.optimum.solution, LaplaceSolution)
-        return self.optimum.solution.eta
+        """Under a link, the linear predictor with every latent term at its mode."""
+        solution, likelihood = self.optimum.solution, self.likelihood
+        assert isinstance(solution, LaplaceSolution) and isinstance(likelihood, Laplace)
+        if not isinstance(likelihood, Propagation):
+            return solution.eta
+        with serial_blas():  # Its own η is the mean.
+            last = likelihood.given(self.fitted, Laplace).iterate(self.model, solution.eta)[0]
+        return last.eta + last.step
 
     @property
     def count(self) -> int:

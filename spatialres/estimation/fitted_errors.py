@@ -5,6 +5,7 @@ V is over the mean row's residual variance.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from spatialres.arrays import Floats
 from spatialres.covariance.correlation import draw_noise
 from spatialres.covariance.model import CovarianceModel
+from spatialres.errors import SingularError
 from spatialres.estimation.likelihood import Evaluation, Likelihood
 from spatialres.estimation.new_terms import NewTerms
 from spatialres.estimation.rows import ModelRows, RandomRows
@@ -24,9 +26,9 @@ from spatialres.solvers.dense import check_dense
 from spatialres.solvers.kernel import Kernel
 from spatialres.solvers.random_effects import inverse_root
 from spatialres.solvers.solver import Interpolation
-from spatialres.solvers.terms import Support
+from spatialres.solvers.terms import Expansion, Support
 
-_JITTER = 1e-7  # Lets rows that coincide, or a smooth field, be drawn without a nugget.
+_JITTERS = (1e-14, 1e-12, 1e-10, 1e-7)  # As shares of the variance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,15 +174,14 @@ class FittedErrors:
         joint, count, inputs = terms.joint, len(terms.deviations), self._at.inputs
         assert joint is not None
         fitted, width = inputs.shape
-        joint = joint._replace(noise=np.maximum(joint.noise, _JITTER * self.model.own_variance))
         with serial_blas():
-            solver = Solvers(fitted + count, None, {}).choose(joint)
-            field = solver.whitener(joint).color(draw_noise(solver.order, random, size))
+            solvers = Solvers(fitted + count, None, {})
+            field = draw_field(joint, solvers, self.model.own_variance, random, size)
             found = self._interpolated(terms, np.hstack([inputs, field[:fitted]]))
             errors = field[fitted:] - _summing(found.targets, count) @ found.means[:, width:]
             found = found._replace(means=found.means[:, :width])
             means, explained, combinations = self._with_effects(found, terms.combinations)
-            errors[terms.variances - explained < 1e-10 * self.model.own_variance] = 0.0
+            errors[terms.variances - explained < 1e-14 * self.model.own_variance] = 0.0
             if self.likelihood.sparsity.width:
                 whitened = self.likelihood.sparsity.rows(self._at.elimination.columns)
                 effects = random.standard_normal((whitened.shape[1], size))
@@ -223,6 +224,27 @@ class FittedErrors:
             for whole, own in zip(fitted.supports, near.supports, strict=True)
         ]
         return replace(new, supports=tuple(supports), variance=near.variance)
+
+
+def draw_field(
+    expansion: Expansion, solvers: Solvers, variance: float, random: np.random.Generator, size: int
+) -> Floats:
+    """Normal draws with this covariance, whose diagonal is about `variance`, a column for each.
+
+    Rows that coincide, or a smooth field, need some noise to be factored. Kriging can magnify that
+    many times, so it is the least that will do. Unlike solving, drawing needs no good condition.
+    """
+    solver = solvers.choose(expansion)
+    noise = draw_noise(solver.order, random, size)
+
+    def colored(jitter: float) -> Floats:
+        least = np.maximum(expansion.noise, jitter * max(variance, 1e-100))
+        return solver.whitener(expansion._replace(noise=least, checked=False)).color(noise)
+
+    for jitter in _JITTERS[:-1]:
+        with suppress(SingularError):
+            return colored(jitter)
+    return colored(_JITTERS[-1])
 
 
 def _summing(targets: Any, count: int) -> Any:

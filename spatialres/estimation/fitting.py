@@ -9,9 +9,9 @@ from scipy import special
 
 from spatialres.arrays import Floats
 from spatialres.covariance.correlation import Correlation
+from spatialres.estimation.approximations import approximation_for, likelihood_of
 from spatialres.estimation.confounding import confounding_notes
 from spatialres.estimation.estimates import Estimates
-from spatialres.estimation.laplace import likelihood_of
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.objective import objective
 from spatialres.estimation.planning import estimate
@@ -44,11 +44,12 @@ def fit_model(
     solver: str = "auto",
     neighbors: int | Neighborhood | None = None,
     known: Known = None,
+    approximation: str = "auto",
 ) -> Estimates:
     evaluations = 0
     with serial_blas():
         template = study.model(correlation, sigma)
-        space = template.space(study.observations)
+        space, used = template.space(study.observations), approximation_for(template, approximation)
         with progress(f"Fitting {template.name}" if space.size else None) as step:
 
             def tick() -> None:
@@ -57,10 +58,9 @@ def fit_model(
                 step()
 
             eta = plain_fit(study) if template.latent else None
-            likelihood = replace(likelihood_of(study, template, restricted, eta), tick=tick)
-            found = Estimates(
-                study, template, restricted, estimate(likelihood, space, solver, neighbors, known)
-            )
+            likelihood = replace(likelihood_of(study, template, restricted, used, eta), tick=tick)
+            optimum = estimate(likelihood, space, solver, neighbors, known)
+            found = Estimates(study, template, restricted, optimum, used)
             if study.variance and study.variance.iterated:
                 found = _follow_the_mean(found, likelihood)
         notes = (

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -19,7 +19,6 @@ from spatialres.covariance.model import CovarianceModel
 from spatialres.errors import SingularError
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Evaluation, Likelihood
-from spatialres.estimation.study import Study
 from spatialres.families import Family, Taylor
 from spatialres.optimize import positive
 from spatialres.solvers.kernel import Kernel
@@ -27,16 +26,14 @@ from spatialres.solvers.plan import NEIGHBORHOODS
 
 _MOST_STEPS, _LONGEST_STEP = 60, 2.0
 _PASSES = 10  # What one evaluation costs, in Gaussian ones.
-# Where the data leave a typical row's η vaguer than this, the approximation has broken down.
-_VAGUEST = 4.0
 # Shares of overwhelmed rows. A plan is taken on with room to spare, since a search adds to them.
 _MOST_OVERWHELMED, _WORKABLE = 0.06, 0.015
 _FEWEST_DRAWN, _DRAWN_SHARE = 3000, 1 / 12
 
 FALSE_MAXIMUM = (
-    "The Laplace likelihood has no proper maximum: it rises towards a huge latent variance, where "
-    "the approximation fails, as it can with sparse counts or 0/1 data. Hold the range or sigma, "
-    "drop a random term, or pool rows into larger counts."
+    "The likelihood has no proper maximum: it rises towards a huge latent variance, as it can with "
+    "sparse counts or 0/1 data. Hold the range or sigma, drop a random term, or pool rows into "
+    "larger counts."
 )
 _TOO_NARROW = (
     "The latent field's mode cannot be found with so few neighbours. Raise neighbors or leave it "
@@ -109,6 +106,8 @@ class Laplace(Likelihood):
     memory: dict[str, Any] = field(default_factory=dict, kw_only=True)
 
     difference = 2e-2
+    # Where the data leave a typical row's η vaguer than this, the approximation has broken down.
+    vaguest: ClassVar[float] = 4.0
 
     @property
     def cost(self) -> float:
@@ -139,9 +138,8 @@ class Laplace(Likelihood):
         offset = (self.offset + x @ (x.T @ (self.memory["eta"] - self.offset)))[kept]
         rows = replace(self.rows.take(kept), columns=np.ones((count, 2)))
         solver = rows.solvers.choose(rows.expansion(model, self.in_blocks))
-        family = replace(self.family, y=self.family.y[kept], trials=self.family.trials[kept])
         parts = rows, np.eye(2), solver, self.in_blocks, False
-        found = Laplace(*parts, tick=self.tick, family=family, offset=offset)
+        found = type(self)(*parts, tick=self.tick, family=self.family.take(kept), offset=offset)
         found.memory["eta"] = offset
         return found.with_neighbors(model, self.solver.neighborhood)  # type: ignore[return-value]
 
@@ -181,16 +179,28 @@ class Laplace(Likelihood):
         """The Gaussian likelihood of the pseudo-data at `eta`, or else at the mode."""
         if eta is None:
             return self.evaluate(model).last.working
-        return self._pseudo(eta, self.family.around(eta, _size(model)))
+        return self.pseudo_data(eta, self.family.around(eta, size_of(model)))
 
-    def _pseudo(self, eta: Floats, taylor: Taylor) -> Likelihood:
+    def given(self, fixed: Floats, kind: type[Laplace]) -> Laplace:
+        """An approximation of this `kind` in which Xβ + offset is held at `fixed`."""
+        rows = replace(self.rows, columns=self.rows.columns[:, -1:])
+        parts = rows, np.eye(1), self.solver, self.in_blocks, False
+        held = kind(*parts, family=self.family, offset=fixed)
+        vars(held).update(sparsity=self.sparsity, entries_of_terms=self.entries_of_terms)
+        return held
+
+    def pseudo_data(self, eta: Floats, taylor: Taylor) -> Likelihood:
+        """The Gaussian likelihood of readings with this score and weight at `eta`."""
         columns = self.rows.columns.copy()
         columns[:, -1] = eta - self.offset + taylor.score / taylor.weight
         return self.with_columns(columns, 1 / taylor.weight)
 
     def newton(self, model: CovarianceModel, eta: Floats) -> Step:
-        taylor = self.family.around(eta, _size(model))
-        working, noise = self._pseudo(eta, taylor), 1 / taylor.weight
+        return self.solve_readings(model, eta, self.family.around(eta, size_of(model)))
+
+    def solve_readings(self, model: CovarianceModel, eta: Floats, taylor: Taylor) -> Step:
+        """The Gaussian solve, with each row's likelihood replaced by a parabola around `eta`."""
+        working, noise = self.pseudo_data(eta, taylor), 1 / taylor.weight
         columns, (solved, diagonal) = working.rows.columns, working.precision(model)
         variances = np.maximum(1 + 1e-12 - diagonal * noise, 0) * noise  # Rounding must not give 0.
         shift = -taylor.skew * variances / 2
@@ -205,6 +215,9 @@ class Laplace(Likelihood):
     def _overwhelmed(self, step: Step) -> float:
         """The share of rows whose variance a plan puts below 0, as on weak data that lie thick."""
         return float(np.mean(step.variances == 0)) if self.solver.neighborhood else 0.0
+
+    def breaks_down(self, step: Step) -> bool:
+        return self._overwhelmed(step) > _MOST_OVERWHELMED
 
     def iterate(self, model: CovarianceModel, eta: Floats) -> tuple[Step, bool]:
         """The last of Newton's steps, and whether they came to rest."""
@@ -233,28 +246,30 @@ class Laplace(Likelihood):
         if self.memory.get("key") == key:
             return self.memory["mode"]
         last, rested = self.iterate(model, self.memory.get("eta", self.family.start))
-        if not rested or self._overwhelmed(last) > _MOST_OVERWHELMED:
-            self.memory["failures"] = self.memory.get("failures", 0) + 1
+        if not rested or self.breaks_down(last):
             raise SingularError(_TOO_NARROW if self._overwhelmed(last) else FALSE_MAXIMUM)
         columns, taylor, dual = last.working.rows.columns, last.taylor, last.dual
         residuals = columns[:, -1] - columns[:, :-1] @ last.beta
         gaussian = self.with_columns(np.column_stack([residuals, last.shift]), 1 / taylor.weight)
         at = gaussian.evaluate(model, factor_all=False)
         latent = last.eta + last.step - self.offset - columns[:, :-1] @ last.beta
-        # The terms in the last step leave an error of the second order in it.
-        slope = (taylor.score + dual) / 2 + last.shift * taylor.weight
-        llf = taylor.value.sum() + slope @ last.step - dual @ latent / 2
+        llf = self._of_rows(model, last) - dual @ latent / 2
         llf -= (at.logdet + np.log(taylor.weight).sum()) / 2
         correction = self._correction(gaussian, model)
         mode = Mode(model, last, gaussian, at, float(llf) - correction / 2, correction)
         self.memory.update(key=key, mode=mode, eta=last.eta + last.step)
         return mode
 
+    def _of_rows(self, model: CovarianceModel, last: Step) -> float:
+        """The rows' own log-likelihood, but for an error of the second order in the last step."""
+        slope = (last.taylor.score + last.dual) / 2 + last.shift * last.taylor.weight
+        return float(last.taylor.value.sum() + slope @ last.step)
+
     def value(self, at: Mode) -> float:  # type: ignore[override]
         return -at.llf
 
     def objection(self, model: CovarianceModel) -> str | None:
-        vague = np.median(self.evaluate(model).last.variances) > _VAGUEST**2
+        vague = np.median(self.evaluate(model).last.variances) > self.vaguest**2
         return FALSE_MAXIMUM if vague else None
 
     def least_squares(self, at: Mode) -> LaplaceSolution:  # type: ignore[override]
@@ -273,17 +288,23 @@ class Laplace(Likelihood):
         by_score = last.shift - (transposed[:, -2] - transposed[:, -1]) / last.taylor.weight
 
         def change(other: CovarianceModel) -> float:
-            total, old = by_covariance(other), last.taylor
-            total += self._correction(at.gaussian, other) - at.correction
-            if _size(other) != _size(at.model):
-                new = self.family.around(last.eta, _size(other))
-                total -= 2 * float(
-                    np.sum(new.value - old.value + by_score * (new.score - old.score))
-                )
-                total += float(last.variances @ (new.weight - old.weight))
+            total = by_covariance(other) + self._correction(at.gaussian, other) - at.correction
+            if size_of(other) != size_of(at.model):
+                total += self._by_size(at, other, by_score)
             return total
 
         return change
+
+    def _by_size(self, at: Mode, other: CovarianceModel, by_score: Floats) -> float:
+        """The change in −2·log-likelihood with the family's size, which moves the mode too."""
+        old, new = at.last.taylor, self.family.around(at.last.eta, size_of(other))
+        rise = np.sum(new.value - old.value + by_score * (new.score - old.score))
+        return float(at.last.variances @ (new.weight - old.weight) - 2 * rise)
+
+    def _inverse(self, information: Floats) -> Floats:
+        """The coefficients' covariance, from their information in the orthonormal basis."""
+        root = solve_triangular(self.back[:-1, :-1], np.eye(len(information)))
+        return root @ np.linalg.solve(information, root.T)
 
     def covariance(self, model: CovarianceModel) -> Floats:
         """The inverse of the likelihood's curvature in the coefficients."""
@@ -300,21 +321,8 @@ class Laplace(Likelihood):
         return root @ np.linalg.solve(curvature, root.T)
 
 
-def likelihood_of(
-    study: Study, model: CovarianceModel, restricted: bool, eta: Floats | None = None
-) -> Likelihood:
-    """Gaussian, or Laplace's from `eta` on if the study has a family."""
-    found, family = Likelihood.of(study, model, restricted), study.design.family
-    if family is None:
-        return found
-    back = found.back.copy()
-    back[:, -1] = np.eye(len(back))[-1]
-    offset, memory = study.design.offset, {} if eta is None else {"eta": eta}
-    parts = found.rows, back, found.solver, found.in_blocks, False
-    return Laplace(*parts, family=family, offset=offset, memory=memory)
-
-
-def _size(model: CovarianceModel) -> float:
+def size_of(model: CovarianceModel) -> float:
+    """The family's own parameter, θ or the shape."""
     assert model.latent is not None and model.latent.size is not None
     return model.latent.size
 

@@ -188,6 +188,10 @@ class Likelihood:
         vars(found).update(sparsity=self.sparsity, entries_of_terms=self.entries_of_terms)
         return found
 
+    def working(self, model: CovarianceModel) -> Likelihood:
+        """The Gaussian likelihood that stands for this one at a model: here, itself."""
+        return replace(self, solver=self.solver.plain) if self.solver.corrected else self
+
     def _inputs(self, model: CovarianceModel) -> tuple[Floats, Floats | None, float]:
         """S⁻¹[ZΛ X y], the deviations in S, and log|S²|."""
         rows, width = self.used, self.sparsity.width

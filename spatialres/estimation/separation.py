@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Mask
 from spatialres.errors import SpatialResError, listed
-from spatialres.estimation.laplace import likelihood_of
+from spatialres.estimation.approximations import likelihood_of
 from spatialres.estimation.study import Study
 
 
@@ -22,15 +22,16 @@ def plain_fit(study: Study) -> Floats:
     assert design.family is not None and model.latent is not None
     model = replace(model, latent=replace(model.latent, size=model.latent.likely_size))
     laplace: Any = likelihood_of(plain, model, False)
-    last = laplace.iterate(model, design.family.start)[0]
-    _check_separation(study, design.family.pull, last.eta + last.step)
-    return last.eta + last.step
+    last, rested = laplace.iterate(model, design.family.start)
+    eta, pull = last.eta + last.step, design.family.pull
+    # Where Newton's steps came to rest, only rows that are fitted as certain can be singled out.
+    _check_separation(study, pull, pull * eta > 4 if rested else pull != 0)
+    return eta
 
 
-def _check_separation(study: Study, pull: Floats, eta: Floats) -> None:
-    """Look for a direction that moves only rows at a bound, and each further towards it."""
-    design, certain = study.design, pull * eta > 4
-    informed = study.basis[~certain, :-1]
+def _check_separation(study: Study, pull: Floats, certain: Mask) -> None:
+    """Look for a direction that moves only `certain` rows, and each further towards its bound."""
+    design, informed = study.design, study.basis[~certain, :-1]
     values, vectors = np.linalg.eigh(informed.T @ informed)
     if not (loose := vectors[:, values < 1e-11]).size:
         return

@@ -17,11 +17,12 @@ from spatialres.covariance.model import CovarianceModel
 from spatialres.covariance.noise import Noise
 from spatialres.covariance.random_terms import RandomTerm
 from spatialres.covariance.variance import VarianceFunction
-from spatialres.data.formula.design import Design, packed_trend, read_design
+from spatialres.data.formula.design import Design, read_design
+from spatialres.data.formula.readers import column_readers
 from spatialres.data.formula.variance import FITTED, VarianceDesign, VarianceFormula
 from spatialres.data.sites.columns import with_missing
 from spatialres.data.sites.frames import as_frame
-from spatialres.data.sites.observations import Observations, gaps_in
+from spatialres.data.sites.observations import Observations, gaps_in, with_settled_codes
 from spatialres.data.sites.sites import Sites, Where
 from spatialres.errors import SpatialResError
 from spatialres.estimation.rows import ModelRows, RandomRows
@@ -52,6 +53,7 @@ class Study:
     ) -> Study:
         """Rows that lack one of `columns` are dropped too."""
         frame = as_frame(data).copy()
+        where = with_settled_codes(frame, where)
         asked = VarianceFormula.of(variance, weights, frame)
         gaps = gaps_in(frame, where, columns)
         if asked is not None:
@@ -83,7 +85,7 @@ class Study:
     def with_variance(self, formula: VarianceFormula, fitted: Floats) -> Study:
         frame, where = self.observations.frame, self.observations.where
         frame = with_missing(formula.with_weights(frame), where.get("missing"))
-        clocks, frame = packed_trend(formula.nodes, frame, where), frame.iloc[self.sites.rows]
+        clocks, frame = column_readers(formula.nodes, frame, where), frame.iloc[self.sites.rows]
         if FITTED in formula.columns(frame):
             frame = frame.assign(**{FITTED: fitted})
         return replace(self, variance=VarianceDesign.of(formula, frame, clocks))
@@ -169,8 +171,12 @@ class Study:
                 correlation = correlation.without_nugget()
         # The first guess gives half of the scatter on the link's scale to the family.
         size = np.clip(2 * len(self.sites) / self.design.factor[-1, -1] ** 2, 0.1, 1e5)
-        latent = Latent.of(model.sigma if correlation else 0.0, family.size_name, float(size))
-        return CovarianceModel(correlation, None, model.random, 1.0, latent)
+        # Large counts tell η so closely that latent variances far below 1 matter.
+        weight = family.around(family.start, float(size)).weight.mean()
+        precision, sigma = min(1.0, float(weight**-0.5)), model.sigma if correlation else 0.0
+        latent = Latent.of(sigma, family.size_name, float(size), precision)
+        random = [replace(term, resolution=term.resolution * precision) for term in model.random]
+        return CovarianceModel(correlation, None, tuple(random), 1.0, latent)
 
     def rows(self, model: CovarianceModel) -> ModelRows:
         observations = self.observations

@@ -20,11 +20,13 @@ from spatialres.data.sites.quadrature import are_areas, area_nodes
 from spatialres.data.sites.targets import NewRows, in_space
 from spatialres.errors import SpatialResError, TooLargeError
 from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.fitted_errors import FittedErrors
 from spatialres.estimation.new_terms import NewTerms
 from spatialres.estimation.rows import ModelRows
-from spatialres.inference.prediction import locate, universal
+from spatialres.inference.prediction import locate
+from spatialres.inference.predictor import Predictor, margins
 
-_FIRST_NODES = 144
+_FIRST_NODES, _NODES_FOR_MARGINS = 144, 1000
 # The share of an area's variance that may come from its nodes being finite, and the most nodes
 # that are spent on reaching that.
 _GOALS = ((0.003, 4096), (0.02, 50_000))
@@ -41,11 +43,15 @@ class Nodes(NamedTuple):
     terms: NewTerms  # Without what averages out.
     weights: Any  # Sparse, with a row for each area.
     sizes: Floats  # Of the areas, in the fit's unit of distance squared.
+    owners: Ints  # Each node's area.
 
-    def kriged(self, estimates: Estimates, weights: Any) -> tuple[Floats, Floats]:
+    def under(self, errors: FittedErrors) -> Nodes:
+        """The same nodes under another covariance."""
+        return self._replace(terms=errors.terms(self.rows).within(self.owners))
+
+    def kriged(self, predictor: Predictor, weights: Any) -> tuple[Floats, Floats]:
         """The mean and standard error of weighted sums of the nodes."""
-        linear = Linear(weights @ self.linear.x, weights @ self.linear.offset)
-        found = universal(estimates, linear, *estimates.errors.predict_sums(self.terms, weights))
+        found = predictor.of_sums(self.terms, self.linear, weights)
         mean, se = np.where(np.diff(self.weights.indptr) > 0, found, np.nan)
         return mean, se
 
@@ -101,7 +107,8 @@ class Areas:
             if ((edges > 180) & (edges < 360)).any():
                 raise SpatialResError(
                     "A polygon has an edge of over 180° of longitude, which could run either way "
-                    "round. Split it at the 180° meridian, or add vertices along the edge."
+                    "round. Write its longitudes on past 180, as 170 to 190, or add vertices along "
+                    "the edge."
                 )
 
     @cached_property
@@ -113,7 +120,7 @@ class Areas:
         while len(waiting):
             further = []
             for which, nodes in self.batches(waiting, counts, 200_000):
-                mean[which], se[which] = nodes.kriged(estimates, nodes.weights)
+                mean[which], se[which] = nodes.kriged(Predictor.of(estimates), nodes.weights)
                 # Nodes add their own error, so the variance without it is at most this.
                 variance = se[which] ** 2 / estimates.solution.variance
                 scale = nodes.weights @ nodes.terms.deviations**2 / np.maximum(variance, 1e-300)
@@ -135,6 +142,22 @@ class Areas:
                 stacklevel=2,
             )
         return counts, mean, se
+
+    def margins(self, alpha: float) -> Floats:
+        """How many standard errors each area's limits lie from its mean."""
+        counts, _, se = self.settled
+        # A ratio of two errors needs no fine nodes, and their cost grows with their square.
+        counts, batches = np.minimum(counts, _NODES_FOR_MARGINS), list[tuple[Ints, Nodes]]()
+
+        def predict(predictor: Predictor, chosen: Ints) -> tuple[Floats, Floats]:
+            batches[:] = batches or self.batches(chosen, counts, 200_000)  # The same every time.
+            mean, error = np.full((2, len(se)), np.nan)
+            for which, nodes in batches:
+                own = nodes.under(predictor.errors)
+                mean[which], error[which] = own.kriged(predictor, nodes.weights)
+            return mean[chosen], error[chosen]
+
+        return margins(self.estimates, alpha, se, predict, rows_each=float(counts.mean()))
 
     def _coarseness(self, sizes: Floats, counts: Any) -> Floats:
         """About the variance by which the mean of a lattice of nodes misses that of its area."""
@@ -177,8 +200,8 @@ class Areas:
         rows, linear = rows.take(chosen), Linear(linear.x[chosen], linear.offset[chosen])
         entries = sizes[kept] / totals[owners], (owners, np.arange(len(owners)))
         weights = csr_array(entries, shape=(len(which), len(owners)))
-        terms = self.estimates.errors.terms(rows).within(owners)
-        return Nodes(rows, linear, terms, weights, totals.astype(float))
+        terms = self.estimates.posterior.terms(rows).within(owners)
+        return Nodes(rows, linear, terms, weights, totals.astype(float), owners)
 
     def _check_size(self, placed: Floats, owners: Ints, which: Ints) -> None:
         fitted = self.estimates.sites.located()[1][:, :2]

@@ -13,13 +13,12 @@ from spatialres.arrays import Floats
 from spatialres.covariance.correlation import draw_noise
 from spatialres.errors import SpatialResError, check_count
 from spatialres.estimation.estimates import Estimates
-from spatialres.estimation.fitted_errors import FittedErrors
+from spatialres.estimation.fitted_errors import FittedErrors, draw_field
 from spatialres.families import Family
 from spatialres.inference.posterior import Posterior
 from spatialres.parallel import serial_blas
 
 KINDS = ("quantile", "response", "conditional", "pearson", "deviance")
-_JITTER = 1e-6  # Lets a smooth field without a nugget be drawn.
 
 
 def family_of(estimates: Estimates) -> tuple[Family, float]:
@@ -88,12 +87,8 @@ def drawn_predictor(estimates: Estimates, random: np.random.Generator) -> Floats
 def _latent(estimates: Estimates, random: np.random.Generator, size: int | None) -> Floats:
     """New fields and random effects at the fitted rows, a column for each draw."""
     rows, model = estimates.likelihood.rows, estimates.model
-    expansion = rows.expansion(model)
-    expansion = expansion._replace(noise=expansion.noise + _JITTER)
-    solver = rows.solvers.choose(expansion)
-    found = estimates.sigma * solver.whitener(expansion).color(
-        draw_noise(solver.order, random, size)
-    )
+    count = 1 if size is None else check_count("size", size)
+    found = estimates.sigma * draw_field(rows.expansion(model), rows.solvers, 1.0, random, count)
     for k, term in enumerate(model.random):
         effects = random.standard_normal((len(term.names), term.levels, found.shape[1]))
         for loading, effect in zip(rows.loadings(model, k, None).T, effects, strict=True):

@@ -8,40 +8,44 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from spatialres.arrays import Floats, Ints
 from spatialres.data.formula.design import Linear
 from spatialres.data.sites.coordinates import geometry_of
 from spatialres.data.sites.rasters import Raster
 from spatialres.data.sites.sites import Where
 from spatialres.data.sites.targets import NewRows
-from spatialres.errors import SpatialResError, check_count, check_memory
+from spatialres.errors import SpatialResError, check_count, check_memory, check_share
 from spatialres.estimation.estimates import Estimates
 from spatialres.inference import support
 from spatialres.inference.areas import Areas
-from spatialres.inference.prediction import band, drawn_errors, kriged, locate, read_new
+from spatialres.inference.new_rows import read_new
+from spatialres.inference.prediction import band, locate
+from spatialres.inference.predictor import Predictor, margins
 from spatialres.inference.scales import Scale
-from spatialres.inference.tables import critical
 
 
 def krige(
     estimates: Estimates, data: Any, alpha: float, where: Where, scale: Scale, areas: bool | None
 ) -> Any:
     """A new observation at each row, or the mean over it."""
-    new, margin = read_new(estimates, data, where), critical(alpha, estimates.solution.test_df)
+    check_share("alpha", alpha)
+    new = read_new(estimates, data, where)
     found, averaged = Areas.among(estimates, new, areas)
     columns = ["mean", "se", "lower", "upper"]
     values = np.full((len(averaged), 4), np.nan)
     if not averaged.all():
         points = NewRows(new.frame[~averaged], new.given) if found else new
-        rows, linear, complete = locate(estimates, points)
-        mean, se = kriged(estimates, rows, linear, True) if len(rows) else (linear.offset,) * 2
-        values[~averaged] = scale.expected(band(mean, se, margin, points.frame.index, complete))
+        values[~averaged] = scale.expected(_at_points(estimates, points, alpha))
     if found is not None:
         (counts, mean, se), places = found.settled, np.flatnonzero(averaged)
+        margin = found.margins(alpha)
         if scale.is_identity:
             values[places] = band(mean, se, margin, found.shapes.index, averaged[places])
         else:
             for which, nodes in found.batches(np.flatnonzero(~np.isnan(mean)), counts, 20_000):
-                values[places[which]] = support.response_means(estimates, nodes, scale, margin)
+                values[places[which]] = support.response_means(
+                    estimates, nodes, scale, margin[which]
+                )
     table = pd.DataFrame(values, new.frame.index, columns)
     if (geometry := geometry_of(new.frame)) is not None:
         # Geometry without a CRS was taken to be in the given one, or the fit's.
@@ -50,6 +54,19 @@ def krige(
         table = type(new.frame)(table, geometry=geometry.array.copy(), crs=crs)
     table.attrs = {"response": scale.response} | ({"support": "area"} if found else {})
     return like(estimates, data, table, where)
+
+
+def _at_points(estimates: Estimates, points: NewRows, alpha: float) -> pd.DataFrame:
+    rows, linear, complete = locate(estimates, points)
+
+    def predict(predictor: Predictor, which: Ints) -> tuple[Floats, Floats]:
+        own = Linear(linear.x[which], linear.offset[which])
+        return predictor.at_rows(rows.take(which), own, correlated=True)
+
+    if not len(rows):
+        return band(linear.offset, linear.offset, 0.0, points.frame.index, complete)
+    mean, se = Predictor.of(estimates).at_rows(rows, linear, correlated=True)
+    return band(mean, se, margins(estimates, alpha, se, predict), points.frame.index, complete)
 
 
 def simulate(
@@ -78,13 +95,13 @@ def simulate(
     values = np.full((len(averaged), count), np.nan)
 
     def draws(terms: Any, linear: Linear) -> Any:
-        mean, errors = drawn_errors(estimates, terms, linear, random, count)
+        mean, errors = Predictor.of(estimates).draw(terms, linear, random, count)
         return mean[:, None] + errors
 
     if found is None:
         rows, linear, complete = locate(estimates, new)
         if len(rows):
-            values[complete] = scale.inverse(draws(estimates.errors.terms(rows), linear))
+            values[complete] = scale.inverse(draws(estimates.posterior.terms(rows), linear))
     else:
         for _, nodes in found.batches(np.arange(len(found.shapes)), found.settled[0], places + 1):
             drawn = draws(nodes.terms, nodes.linear)

@@ -11,8 +11,9 @@ from spatialres.covariance.composite import Product
 from spatialres.covariance.correlation import Structure
 from spatialres.data.formula.variance import FITTED
 from spatialres.data.sites.groups import alike, combined_codes
-from spatialres.estimation.confounding import absorbs, spans
+from spatialres.estimation.confounding import absorbs
 from spatialres.estimation.estimates import Estimates
+from spatialres.qr import spans
 
 
 class Aligned(NamedTuple):

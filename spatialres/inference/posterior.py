@@ -1,8 +1,8 @@
-"""The linear predictor given the data, more closely than Laplace's approximation has it.
+"""The linear predictor given the data, from which quantile residuals draw their latent terms.
 
-That understates the latent variance of 0/1 data and small counts, and what it misses would show in
-the residuals as correlation. So the pseudo-data are refined by expectation propagation, and with
-them one factor on all latent variances, by MacKay's rule with β integrated out.
+Maximum likelihood understates the latent variance of small data, most of all for 0/1 data, and what
+it misses would show in the residuals as correlation. So expectation propagation runs beside a
+search for one factor on all latent variances, by MacKay's rule with β integrated out.
 """
 
 from __future__ import annotations
@@ -10,14 +10,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from spatialres.arrays import Floats
 from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.propagation import Readings, matched
 from spatialres.families import Family
 from spatialres.parallel import serial_blas
 
-_MOST_SWEEPS, _DAMPING, _MOST_FACTOR = 12, 0.8, 4.0
+_MOST_SWEEPS, _MOST_FACTOR = 12, 4.0
 
 
 class Posterior(NamedTuple):
@@ -51,20 +51,6 @@ class Posterior(NamedTuple):
             if sweep and abs(factor / found.factor - 1) < 0.01 and np.std(mean - before) < 0.01:
                 break
             variances = np.maximum((1 - diagonal * noise) * noise, 1e-6)
-            weight, slope = _matched(family, size, mean, variances, weight, dual)
+            readings = Readings(mean, dual, weight)
+            mean, slope, weight = matched(family, size, readings, variances)[0]
         return found
-
-
-def _matched(
-    family: Family, size: float, mean: Floats, variances: Floats, weight: Floats, slope: Floats
-) -> tuple[Floats, Floats]:
-    """The weight and the slope at `mean` of pseudo-data that give each η its true two moments."""
-    (nodes, masses), deviations = special.roots_hermitenorm(16), np.sqrt(variances)
-    steps = np.outer(nodes, deviations)
-    logs = np.array([family.around(mean + step, size).value for step in steps])
-    logs += (weight * steps / 2 - slope) * steps
-    shares = special.softmax(logs + np.log(masses)[:, None], axis=0)
-    centre = nodes @ shares
-    spread = np.maximum(nodes**2 @ shares - centre**2, 0.1)
-    matched = weight + _DAMPING * (1 / spread - 1) / variances
-    return np.maximum(matched, 0.1 * weight), slope + _DAMPING * centre / (spread * deviations)

@@ -8,15 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from spatialres.arrays import Floats, Mask
+from spatialres.arrays import Floats, Ints, Mask
+from spatialres.covariance.noise import Noise
 from spatialres.data.formula.design import Linear
 from spatialres.data.formula.variance import FITTED
-from spatialres.data.sites.sites import Where
 from spatialres.data.sites.targets import NewRows
 from spatialres.errors import SpatialResError
 from spatialres.estimation.estimates import Estimates
-from spatialres.estimation.new_terms import NewTerms
+from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.rows import ModelRows, RandomRows
+from spatialres.inference.averaging import spread_and_error
+from spatialres.inference.new_rows import read_new
+from spatialres.inference.predictor import Predictor, margins
+from spatialres.inference.scales import Scale, scale_of
 from spatialres.inference.tables import critical
 from spatialres.inference.uncertainty import Uncertainty
 
@@ -28,34 +32,56 @@ def band(mean: Floats, se: Floats, margin: Any, labels: pd.Index, complete: Mask
     return pd.DataFrame(table, index=labels, columns=["mean", "se", "lower", "upper"])
 
 
-def read_new(estimates: Estimates, data: Any, where: Where) -> NewRows:
-    observations = estimates.study.observations
-    return NewRows.read(data, observations.sites, observations.where, where)
-
-
-def predict(estimates: Estimates, data: Any, alpha: float, random: bool) -> pd.DataFrame:
+def predict(
+    estimates: Estimates, data: Any, alpha: float, scale: Scale, *, random: bool, average: bool
+) -> pd.DataFrame:
     """The mean and its confidence band."""
-    design, solution = estimates.design, estimates.solution
     if not isinstance(random, bool | np.bool_):
         raise SpatialResError(
             f"random is True or False, not {random!r}. To leave one grouping's effects out, "
             "empty its column in the new rows."
         )
+    if not isinstance(average, bool | np.bool_):
+        raise SpatialResError(f"average is True or False, not {average!r}.")
+    design, correlation = estimates.design, estimates.model.correlation
+    # Latent noise is an effect of each row, which only the fitted rows have.
+    with_noise = bool(random) and data is None and isinstance(correlation, Noise)
     random = random and bool(design.random)
+    average = average and not (scale.is_identity or with_noise)
     if data is None:
         linear, labels = Linear(design.x, design.offset), estimates.sites.labels
         rows, complete = estimates.likelihood.rows, np.ones(len(labels), dtype=bool)
     else:
-        new = read_new(estimates, data, {})
+        new = read_new(estimates, data, {}, kriged=False)
         labels, (linear, complete) = new.frame.index, design.rows_for(new.frame)
-        if random:
-            rows, linear, complete = _complete(_random_rows(estimates, new), linear, complete)
-    if random and len(rows):
-        mean, se = kriged(estimates, rows, linear, correlated=False)
+        if random or average:
+            rows = _random_rows(estimates, new, with_levels=random)
+            rows = _with_variance(estimates, rows, new) if average else rows
+            rows, linear, complete = _complete(rows, linear, complete)
+
+    def means(predictor: Predictor, which: Ints) -> tuple[Floats, Floats]:
+        own = Linear(linear.x[which], linear.offset[which])
+        if with_noise:
+            return predictor.without_own_noise(own, which)
+        if random and len(which):
+            return predictor.at_rows(rows.take(which), own, correlated=False)
+        return _fixed_part(predictor.solution, own)
+
+    if random or with_noise:
+        mean, se = means(Predictor(estimates.errors, estimates.solution), np.arange(len(linear.x)))
+        margin = margins(estimates, alpha, se, means)
     else:
-        mean, se = linear.x @ solution.beta + linear.offset, solution.errors(linear.x)
-    df = Uncertainty.of(estimates).of_each(linear.x)[0]
-    return band(mean, se, critical(alpha, df), labels, complete)
+        mean, se = _fixed_part(estimates.solution, linear)
+        margin = critical(alpha, Uncertainty.of(estimates).of_each(linear.x)[0])
+    if average and len(mean):
+        spread = np.zeros(len(labels))
+        spread[complete], se = spread_and_error(estimates, rows, scale, mean, means, random=random)
+        scale = scale.averaged(spread)
+    return scale.undo(band(mean, se, margin, labels, complete), "mean")
+
+
+def _fixed_part(solution: LeastSquares, linear: Linear) -> tuple[Floats, Floats]:
+    return linear.x @ solution.beta + linear.offset, solution.errors(linear.x)
 
 
 def locate(estimates: Estimates, new: NewRows) -> tuple[ModelRows, Linear, Mask]:
@@ -65,22 +91,32 @@ def locate(estimates: Estimates, new: NewRows) -> tuple[ModelRows, Linear, Mask]
     leaves = correlation.leaves if correlation else ()
     supports = tuple(leaf.new_support(study.observations, new) for leaf in leaves)
     rows = replace(_random_rows(estimates, new), supports=supports)
-    if study.variance is not None:
-        frame = new.frame
-        if study.variance.iterated:
-            frame = frame.assign(
-                **{FITTED: predict(estimates, frame, 0.05, True)["mean"].to_numpy()}
-            )
-        rows = replace(rows, variance=study.variance.new_rows(frame))
-    return _complete(rows, linear, complete)
+    return _complete(_with_variance(estimates, rows, new), linear, complete)
 
 
-def _random_rows(estimates: Estimates, new: NewRows) -> ModelRows:
+def _with_variance(estimates: Estimates, rows: ModelRows, new: NewRows) -> ModelRows:
+    variance, frame = estimates.study.variance, new.frame
+    if variance is None:
+        return rows
+    if variance.iterated:
+        linear = scale_of(estimates.design, "link")
+        fitted = predict(estimates, new, 0.05, linear, random=True, average=False)["mean"]
+        frame = frame.assign(**{FITTED: fitted.to_numpy()})
+    return replace(rows, variance=variance.new_rows(frame))
+
+
+def _random_rows(estimates: Estimates, new: NewRows, *, with_levels: bool = True) -> ModelRows:
     """A row without a level is taken to have a new one."""
     fitted, design, count = estimates.likelihood.rows, estimates.design, len(new.frame)
     random = []
     for term in design.random:
-        levels, z = term.new_rows(design.variables, new.frame)
+        if with_levels:
+            levels, z = term.new_rows(design.variables, new.frame)
+        else:
+            levels, z = (
+                np.full(count, -1),
+                term.matrix.build_new(design.variables, new.frame)[:, :-1],
+            )
         fresh = max(levels.max() + 1, len(term.level_names)) + np.arange(count)
         random.append(RandomRows(np.where(levels < 0, fresh, levels), z))
     columns = np.zeros((count, fitted.columns.shape[1]))
@@ -99,39 +135,6 @@ def _complete(rows: ModelRows, linear: Linear, has_mean: Mask) -> tuple[ModelRow
         Linear(linear.x[kept], linear.offset[kept]),
         complete,
     )
-
-
-def kriged(
-    estimates: Estimates, rows: ModelRows, linear: Linear, correlated: bool
-) -> tuple[Floats, Floats]:
-    """The mean and standard error of each row."""
-    return universal(estimates, linear, *estimates.errors.predict(rows, correlated))
-
-
-def drawn_errors(
-    estimates: Estimates, terms: NewTerms, linear: Linear, random: np.random.Generator, size: int
-) -> tuple[Floats, Floats]:
-    """The kriged mean of each row, and joint draws of its error, β's included."""
-    solution, (means, errors) = estimates.solution, estimates.errors.draw(terms, random, size)
-    errors *= np.sqrt(solution.variance)
-    moves = solution.root @ random.standard_normal((len(solution.beta), size))
-    errors += (linear.x - means[:, :-1]) @ moves
-    return universal(estimates, linear, means, np.zeros(len(means)))[0], errors
-
-
-def universal(
-    estimates: Estimates, linear: Linear, means: Floats, left: Floats
-) -> tuple[Floats, Floats]:
-    """The residuals and the columns of X are kriged alike; what X leaves is β's uncertainty."""
-    solution = estimates.solution
-    if left.min() < -1e-6:
-        raise SpatialResError(
-            "The correlation is so negative that a group cannot have one more row, so none can be "
-            "kriged. Use predict for the mean."
-        )
-    x = linear.x - means[:, :-1]
-    variance = np.maximum(left, 0) * solution.variance + solution.errors(x) ** 2
-    return x @ solution.beta + linear.offset + means[:, -1], np.sqrt(variance)
 
 
 def random_effects(estimates: Estimates) -> pd.DataFrame:

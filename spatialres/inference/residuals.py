@@ -49,8 +49,15 @@ def residuals(estimates: Estimates, kind: str, order: str = "sites", seed: Any =
     return normalized if kind == "normalized" else _standardized(estimates, normalized, leverage)
 
 
+def check_residuals(estimates: Estimates) -> None:
+    """Refuse a saturated fit, in which no row can be judged by the others."""
+    if estimates.solution.df < 1:
+        raise SpatialResError("The fit has a coefficient for each row, so it has no residuals.")
+
+
 def influence(estimates: Estimates) -> pd.DataFrame:
     """Leverage and Cook's distance."""
+    check_residuals(estimates)
     errors = generalized.expected_errors(estimates) if estimates.design.family else estimates.errors
     normalized, leverage = _split(estimates, errors.whitened)
     odds = leverage / np.maximum(1 - leverage, 1e-300)
@@ -62,10 +69,12 @@ def _split(estimates: Estimates, whitened: Floats) -> tuple[Floats, Floats]:
     """The normalised residuals and the leverages, from the orthonormal basis of [X y]."""
     with serial_blas():
         factor = r_factor(whitened)
-        basis = solve_triangular(factor, whitened.T, trans="T", check_finite=False)
-    length = factor[-1, -1] * estimates.likelihood.back[-1, -1]
-    leverage = np.einsum("ij,ij->j", basis[:-1], basis[:-1])
-    return basis[-1] * (length / estimates.mean_sigma), leverage
+        basis = solve_triangular(
+            factor[:-1, :-1], whitened[:, :-1].T, trans="T", check_finite=False
+        )
+        left = whitened[:, -1] - factor[:-1, -1] @ basis
+    leverage = np.einsum("ij,ij->j", basis, basis)
+    return left * (estimates.likelihood.back[-1, -1] / estimates.mean_sigma), leverage
 
 
 def _standardized(estimates: Estimates, normalized: Floats, leverage: Floats) -> Floats:

@@ -12,6 +12,7 @@ from scipy import special
 from spatialres.arrays import Floats
 from spatialres.data.formula.design import Design
 from spatialres.data.formula.evaluation import evaluate
+from spatialres.data.formula.logits import with_qlogis
 from spatialres.data.formula.syntax import Call, Node, is_call
 from spatialres.errors import SpatialResError, check_choice
 
@@ -61,11 +62,20 @@ class Scale:
         spread = np.sqrt(np.maximum(second - first**2, 0))
         return self.undo(table, "mean").assign(mean=middle + first, se=spread)
 
-    def blurred(self, centre: Floats, spread: Floats) -> Floats:
+    def averaged(self, spread: Floats) -> Scale:
+        """The way back to the mean over normal terms, with a standard deviation for each row."""
+        slope = Scale(self.response, self.slope)
+
+        def of(curve: Scale) -> Curve:
+            return lambda x: curve.blurred(x.T, spread, 48).T
+
+        return Scale(self.response, of(self), of(slope))
+
+    def blurred(self, centre: Floats, spread: Floats, count: int = 20) -> Floats:
         """The expected value of a normal variable that is taken back."""
         if not spread.any():
             return self.inverse(centre)
-        nodes = zip(*_normal_nodes(20), strict=True)
+        nodes = zip(*_normal_nodes(count), strict=True)
         return sum((weight * self.inverse(centre + node * spread) for node, weight in nodes), _ZERO)
 
     def hermite(self, centre: Floats, spread: Floats, orders: int) -> Floats:
@@ -95,7 +105,7 @@ def scale_of(design: Design, scale: str | None = "response") -> Scale:
         return replace(_logistic(name), ratio=Scale.log(f"the odds of {name}").ratio)
     if family:
         return Scale.log(name)
-    if (found := _undone(design.left, design)) is None:
+    if (found := _undone(with_qlogis(design.left), design)) is None:
         raise SpatialResError(
             f"{design.response} cannot be undone. scale='response' undoes logs, roots, qlogis, "
             "asin and arithmetic with constants. Leave it out for results on the fitted scale."
@@ -110,6 +120,8 @@ def _undone(node: Node, design: Design) -> Scale | None:
         return _undone(node.children[0], design)
     varying = [child for child in node.children if design.variables.names_in([child])]
     if len(varying) != 1:  # A total or a rate, as in log(count / area), is itself the response.
+        if len(design.variables.names_in([node])) == 1:  # One column used twice is no rate.
+            return None
         plain = (not isinstance(n, Call) or is_call(n, *"+-*/(I") for n in node.walk())
         return Scale(node.text) if all(plain) else None
     (argument,) = varying

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from spatialres.display import number
+from spatialres.estimation.approximations import IN_WORDS
 from spatialres.estimation.estimates import Estimates
 from spatialres.inference.generalized import family_of
 from spatialres.inference.tables import coefficients
@@ -69,9 +70,8 @@ def parts(estimates: Estimates) -> list[str | pd.DataFrame]:
     table.insert(5, "df", table.pop("df"))
     design, method = estimates.design, f"GLS by {'REML' if estimates.restricted else 'ML'}"
     if design.family:
-        latent = estimates.model.correlation or estimates.model.random
         method = f"GLM ({design.family.label}, {design.family.link} link) by "
-        method += "Laplace's approximation" if latent else "ML"
+        method += IN_WORDS[estimates.approximation] if estimates.approximation else "ML"
     return [
         f"{method}: {design.formula}",
         estimates.sites.describe(),

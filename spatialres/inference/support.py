@@ -13,7 +13,7 @@ import numpy as np
 from spatialres.arrays import Floats
 from spatialres.estimation.estimates import Estimates
 from spatialres.inference.areas import Nodes
-from spatialres.inference.prediction import drawn_errors, kriged
+from spatialres.inference.predictor import Predictor
 from spatialres.inference.scales import Scale
 
 _ORDERS, _DRAWS = 8, 400
@@ -21,15 +21,18 @@ _FACTORIALS = np.array([math.factorial(k) for k in range(1, _ORDERS + 1)])
 
 
 def response_means(estimates: Estimates, nodes: Nodes, scale: Scale, margin: Floats) -> Floats:
-    """The `mean`, `se`, `lower` and `upper` of each area, as columns."""
-    weights = nodes.weights
-    centre, se = kriged(estimates, nodes.rows, nodes.linear, True)
+    """The `mean`, `se`, `lower` and `upper` of each area, as columns.
+
+    `margin` is how many standard errors each area's limits lie from its mean on the linear scale.
+    """
+    weights, predictor = nodes.weights, Predictor.of(estimates)
+    centre, se = predictor.at_rows(nodes.rows, nodes.linear, correlated=True)
     series = scale.hermite(np.nan_to_num(centre), se, _ORDERS)
     spread = np.where(se > 0, se, 1.0)
-    linear = nodes.kriged(estimates, weights.multiply(series[:, 1] / spread).tocsr())[1]
+    linear = nodes.kriged(predictor, weights.multiply(series[:, 1] / spread).tocsr())[1]
 
     random = np.random.default_rng(0)
-    errors = drawn_errors(estimates, nodes.terms, nodes.linear, random, _DRAWS)[1] / spread[:, None]
+    errors = predictor.draw(nodes.terms, nodes.linear, random, _DRAWS)[1] / spread[:, None]
     kept = (1 - _averaged_out(estimates, nodes) / spread**2)[:, None].clip(0) * (se > 0)[:, None]
     first = weights @ (series[:, [1]] * errors) / np.where(linear > 0, linear, 1.0)[:, None]
     variance, own, guide = linear**2, (np.ones_like(kept), errors), (np.ones_like(first), first)
@@ -50,7 +53,7 @@ def response_means(estimates: Estimates, nodes: Nodes, scale: Scale, margin: Flo
         middle = (low + high) / 2
         above = (summed[:, 1:] * middle[:, None] ** np.arange(1, _ORDERS + 1)) ** 2 @ _FACTORIALS
         low, high = np.where(above > variance, (low, middle), (middle, high))
-    tie = np.repeat(low, np.diff(weights.indptr))
+    tie, margin = low[nodes.owners], margin[nodes.owners]
     limits = [
         weights @ scale.blurred(centre + side * margin * tie * se, np.sqrt(1 - tie**2) * se)
         for side in (-1, 1)
@@ -67,5 +70,5 @@ def averaged(estimates: Estimates, nodes: Nodes, scale: Scale, draws: Floats) ->
 
 
 def _averaged_out(estimates: Estimates, nodes: Nodes) -> Floats:
-    lost = estimates.errors.terms(nodes.rows).variances - nodes.terms.variances
+    lost = estimates.posterior.terms(nodes.rows).variances - nodes.terms.variances
     return np.maximum(lost, 0) * nodes.terms.deviations**2 * estimates.solution.variance

@@ -14,8 +14,6 @@ from spatialres.estimation.laplace import Laplace
 from spatialres.estimation.least_squares import LeastSquares
 from spatialres.parallel import serial_blas
 
-_LEAST_DF = 6.0  # For what a range or a serial correlation takes away; set by simulation.
-
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
@@ -27,7 +25,6 @@ class Uncertainty:
 
     root: Floats
     variances: Floats  # Parameters by coefficients by coefficients.
-    component_variances: Floats  # The same, were all ranges and serial correlations known.
     boundary_variances: Floats  # The same for random intercepts that are estimated as 0.
     shifts: Floats  # Parameters by coefficients.
     sigma_df: float  # Of σ, were the others known.
@@ -43,7 +40,7 @@ class Uncertainty:
         sigma_df = solution.df if solution.held_sigma is None else np.inf
         if not estimates.space.size:
             none = np.zeros((0, size, size))
-            return cls(solution.root, none, none, none, none[:, 0], sigma_df, solution.test_df)
+            return cls(solution.root, none, none, none[:, 0], sigma_df, solution.test_df)
         with serial_blas():
             hessian, centre, sides, step = estimates.curvature
             whitening = centre.factor[:-1, :-1] / np.sqrt(centre.variance)
@@ -57,14 +54,12 @@ class Uncertainty:
                 @ whitening.T
                 * (0.5**0.5 if estimates.model.latent else 1)
             )
-            sizes = ~np.array(estimates.space.decays)[list(sides)]
-            steps, own_steps = spread(hessian), spread(hessian[np.ix_(sizes, sizes)])
+            steps = spread(hessian)
             # The stand-in's factor may differ from the fit's in the signs of its rows.
             signs = np.sign(centre.factor.diagonal() * solution.factor.diagonal())[:-1]
             return cls(
                 solution.root * signs,
                 np.tensordot(steps, variances, 1),
-                np.tensordot(own_steps, variances[sizes], 1),
                 np.reshape(list(_at_zero(estimates, centre, whitening)), (-1, size, size)),
                 steps @ shifts,
                 sigma_df,
@@ -126,10 +121,7 @@ class Uncertainty:
         df = satterthwaite(self.variances)
         if not adjusted:
             return df, np.ones(len(moved))
-        # Where a range is long, the variance is uncertain upwards, but a t distribution with few
-        # degrees of freedom guards against its having come out far too large as well.
-        least = np.minimum(satterthwaite(self.component_variances), _LEAST_DF)
-        df = np.minimum(np.maximum(df, least), satterthwaite(self.boundary_variances))
+        df = np.minimum(df, satterthwaite(self.boundary_variances))
         # Kackar and Harville's term counts twice, as the plain variance falls short by as much.
         return np.minimum(df, self.residual_df), np.minimum(1 + 2 * moved, 2.0)
 

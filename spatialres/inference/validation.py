@@ -11,6 +11,7 @@ from spatialres.arrays import Floats
 from spatialres.display import Displayed, number
 from spatialres.estimation.estimates import Estimates
 from spatialres.inference.generalized import family_of
+from spatialres.inference.residuals import check_residuals
 from spatialres.inference.scales import scale_of
 from spatialres.inference.tables import critical
 from spatialres.parallel import serial_blas
@@ -39,8 +40,9 @@ class CrossValidation(Displayed):
 
 def leave_one_out(estimates: Estimates, alpha: float) -> CrossValidation:
     """With P = V⁻¹ − V⁻¹X(XᵀV⁻¹X)⁻¹XᵀV⁻¹, row i's error is (Py)ᵢ / Pᵢᵢ."""
-    likelihood, design = estimates.errors.likelihood, estimates.design
-    basis, (solved, diagonal) = likelihood.rows.columns, estimates.errors.precision()
+    check_residuals(estimates)
+    likelihood, design = estimates.posterior.likelihood, estimates.design
+    basis, (solved, diagonal) = likelihood.rows.columns, estimates.posterior.precision()
     with serial_blas():
         gram = basis.T @ solved
         weights = np.linalg.solve(gram[:-1, :-1], solved[:, :-1].T).T

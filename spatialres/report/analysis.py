@@ -92,8 +92,9 @@ def analyze(
     "ratio" and "matern" in space, and "ar1", "arma" and "car1" in time.
 
     `family` is one of `glm`'s, or "gaussian"; "poisson" tries the negative binomial too. Without
-    it, a response of 0/1 or two labels is binomial, and counts with many zeros are an error that
-    asks for it. `method` is by default "REML", and under a link "ML".
+    it, a response of 0/1 or two labels is binomial, and whole numbers with a log offset are counts.
+    Other whole numbers with many zeros are an error that asks for it. `method` is by default
+    "REML", and under a link "ML".
 
     `outline` is drawn behind the maps, `seed` fixes the envelopes and samples, and `executor` is a
     Dask client or `concurrent.futures` executor to run the fits on.

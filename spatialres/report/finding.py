@@ -10,6 +10,7 @@ from scipy import special
 from spatialres.display import number, p_equals
 from spatialres.fit import Fit
 from spatialres.report.causes import causes, leaves
+from spatialres.report.doubts import doubts
 from spatialres.report.outcome import Outcome
 from spatialres.report.verdicts import verdicts
 from spatialres.report.wording import ALPHA, cited, joined, percent, rejects
@@ -125,6 +126,7 @@ def _checks(outcome: Outcome) -> Iterator[str]:
 
 def _cautions(outcome: Outcome) -> Iterator[str]:
     best, independent = outcome.best, outcome.independent
+    yield from doubts(outcome)
     if best.family != "gaussian":
         yield from _misfit(outcome)
         return

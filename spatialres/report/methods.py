@@ -14,6 +14,7 @@ from spatialres.covariance.composite import Composite, Product
 from spatialres.covariance.correlation import Correlation
 from spatialres.covariance.noise import Noise
 from spatialres.display import counted
+from spatialres.estimation.approximations import IN_WORDS
 from spatialres.fit import Fit
 from spatialres.report.wording import joined, within
 from spatialres.selection.caution import CLOSE
@@ -39,7 +40,7 @@ def call(fit: Fit) -> str:
     request, arguments = fit.request, [_literal(fit.formula), "data"]
     if (correlation := fit.estimates.template.correlation) is not None:  # In the data's units.
         arguments.append(_TEXT_OR_CLASS.sub(lambda found: found[1] or "sr.", repr(correlation)))
-    own = ("family",) if request.family else ("variance", "weights", "method")
+    own = ("family", "approximation") if request.family else ("variance", "weights", "method")
     for name in (*own, "sigma", "solver", "neighbors"):
         value = getattr(request, name)
         if name == "weights" and not isinstance(value, str | None):
@@ -77,8 +78,11 @@ def _model(fit: Fit) -> Iterator[str]:
     )
     if design.family:
         text = f"The response was {design.family.label}, with a {design.family.link} link"
-        latent = model.random or model.correlation
-        yield text + (", and the likelihood was Laplace's approximation." if latent else ".")
+        if fit.approximation:
+            text += f", and the likelihood was computed by {IN_WORDS[fit.approximation]}"
+        if fit.approximation == "ep" and design.family.pull.all():
+            text += ", with a weak penalty on the latent variance"
+        yield f"{text}."
     effects: dict[str, list[str]] = {}
     for term in model.random:
         what = joined(["intercepts" if n == "Intercept" else f"slopes in {n}" for n in term.names])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,14 +13,15 @@ from spatialres.comparison import ranking, standing
 from spatialres.covariance.composite import Product
 from spatialres.covariance.correlation import Correlation
 from spatialres.errors import SpatialResError
+from spatialres.estimation.approximations import approximation_for, likelihood_of
 from spatialres.estimation.estimates import Estimates
-from spatialres.estimation.laplace import likelihood_of
 from spatialres.estimation.study import Study
 from spatialres.fit import Fit
 from spatialres.inference.ranking import rankable
 from spatialres.parallel import map_tiles, share
 from spatialres.request import Request
 from spatialres.selection.layout import Layout, Stratum
+from spatialres.selection.sanity import distortion
 from spatialres.solvers.plan import NEIGHBORHOODS
 
 _SCREENED_COST = 4e8  # An exact likelihood that costs more is first taken on the narrowest plan.
@@ -45,7 +46,10 @@ class Candidate(NamedTuple):
 
 @dataclass
 class Candidates:
-    """`barred` has the reason why a fit may not be chosen, and `failed` why there is none."""
+    """`barred` has the reason why a fit may not be chosen, and `failed` why there is none.
+
+    The `distorted` ones are barred for their coefficients, so they are no rivals either.
+    """
 
     request: Request
     layout: Layout
@@ -53,6 +57,7 @@ class Candidates:
     fits: dict[Candidate, Fit] = field(default_factory=dict)
     failed: dict[Candidate, str] = field(default_factory=dict)
     barred: dict[Candidate, str] = field(default_factory=dict)
+    distorted: set[Candidate] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         study = self.layout.study
@@ -90,11 +95,29 @@ class Candidates:
             ):
                 break
             self._final.add(best)
-            self._fit({best: self.asked(best)})
+            self._fit({best: self._comparable(best)})
             self._level()
         self.fits = {
             each: replace(fit, request=self.asked(each)) for each, fit in self.fits.items()
         }
+        if all(
+            approximation_for(fit.estimates.model, "auto") != "ep" for fit in self.fits.values()
+        ):
+            self.by_default_approximation(list(self.fits))
+
+    def by_default_approximation(self, chosen: Iterable[Candidate]) -> None:
+        """Refit those for which `glm` has a better approximation than the one that all share."""
+        for each in chosen:
+            fit = self.fits[each]
+            if fit.approximation != approximation_for(fit.estimates.model, "auto"):
+                better = _attempt(self._study, fit.request)
+                kept = Fit(self._comparable(each), fit.estimates)
+                self.fits[each] = kept if isinstance(better, str) else Fit(fit.request, better)
+
+    def _comparable(self, candidate: Candidate) -> Request:
+        """Under a link, candidates are ranked on the one approximation that suits them all."""
+        request = self.asked(candidate)
+        return request._replace(approximation="ep") if request.family else request
 
     def asked(self, candidate: Candidate) -> Request:
         """The arguments of `gls` for a candidate."""
@@ -114,7 +137,7 @@ class Candidates:
         )
 
     def _screening(self, candidate: Candidate) -> Request:
-        request = self.asked(candidate)
+        request = self._comparable(candidate)
         if (
             candidate.correlation is None
             or request.solver == "exact"
@@ -154,6 +177,21 @@ class Candidates:
             self.fits[candidate] = Fit(request, found)
             if not found.optimum.converged:
                 self.barred[candidate] = "Its search did not converge."
+            elif reason := self._distortion(candidate):
+                self.barred[candidate] = reason
+                self.distorted.add(candidate)
+
+    def _distortion(self, candidate: Candidate) -> str | None:
+        """Why an uneven variance that was added cannot be believed, beside the best without it."""
+        if candidate.variance == self.request.variance:
+            return None
+        even = [
+            fit
+            for each, fit in self.fits.items()
+            if each.variance == self.request.variance and each not in self.barred
+        ]
+        plainer = min(even, key=lambda fit: fit.aicc, default=None)
+        return None if plainer is None else distortion(self.fits[candidate], plainer)
 
     def _level(self) -> None:
         """Put the approximate likelihoods that are in the running on one plan."""
@@ -226,4 +264,10 @@ def _far(study: Study, request: Request) -> Any:
     found = _attempt(lambda request: _reread(study, request), request)
     if isinstance(found, str):
         return found
-    return found.study.variance, found.template, found.restricted, found.optimum
+    return (
+        found.study.variance,
+        found.template,
+        found.restricted,
+        found.optimum,
+        found.approximation,
+    )

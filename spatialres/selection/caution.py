@@ -8,30 +8,31 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from spatialres.fit import Fit
-from spatialres.selection.candidates import Candidates
+from spatialres.selection.candidates import Candidate, Candidates
 
 TIED, CLOSE = 2.0, 4.0  # In AICc.
 _MOST_RIVALS = 6
 
 
-def rivals(candidates: Candidates) -> dict[str, Fit]:
+def rivals(candidates: Candidates) -> list[Candidate]:
     """The best fit, those tied with it, and the best of each other structure that comes close.
 
     An extra that did not earn its place counts only if it is a variance, and has a lower AICc.
     """
     fits, best = candidates.fits, candidates.best
-    found, structures = {best: fits[best]}, {best.structure}
+    close, structures = [best], {best.structure}
     for each in sorted(fits, key=lambda each: fits[each].aicc):
         margin = TIED if each.structure in structures else CLOSE
         if each in candidates.barred:
             margin = 0 if each.variance != best.variance else -math.inf
+        if each == best or each in candidates.distorted:
+            continue
         if any(s.kind == "plots" and not candidates.size(each, s) for s in each.strata):
             continue  # Whole plots were only a guess, and the data show none.
         if fits[each].converged and fits[each].aicc < fits[best].aicc + margin:
-            found[each] = fits[each]
+            close.append(each)
             structures.add(each.structure)
-    return {candidates.name(each): fits[each] for each in list(found)[:_MOST_RIVALS]}
+    return close[:_MOST_RIVALS]
 
 
 def most_cautious(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

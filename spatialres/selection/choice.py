@@ -30,6 +30,7 @@ class Choice:
     layout: Layout
     candidates: dict[str, Candidate]  # What each of `fits` adds to the user's own model.
     overfit: pd.DataFrame | None
+    distorted: dict[str, Fit]  # Those whose uneven variance fits better, but bends the effects.
 
     @property
     def name(self) -> str:
@@ -79,22 +80,28 @@ def choose(
     candidates = Candidates(request, layout, executor)
     stages = Stages(candidates, families)
     stages.run()
-    tried = {candidates.name(each): each for each in candidates.fits}
-    tried[candidates.name(candidates.best)] = candidates.best
-    fits = {name: candidates.fits[each] for name, each in tried.items()}
-    best, independent = (
-        candidates.fits[candidates.best],
-        fits.get("independent") or _ols(study, request),
-    )
+    close = caution.rivals(candidates)
+    tried = {candidates.name(each): each for each in [*candidates.fits, close[0]]}
+    plain = tried.get("independent")
+    independent = _ols(study, request) if plain is None else candidates.fits[plain]
     table = candidates.table(independent)
+    candidates.by_default_approximation(close)
+    fits = {name: candidates.fits[each] for name, each in tried.items()}
+    best = candidates.fits[close[0]]
     if not any(fit.correlation for fit in fits.values()) and len(fits) == 1 and candidates.failed:
         reason = next(iter(candidates.failed.values()))
         if best is independent:
             raise SpatialResError(f"No correlation structure could be fitted. {reason}")
     every = fits | {"independent": independent}
     ordered = {name: every[name] for name in table.index if name in every}
-    rivals = caution.rivals(candidates)
-    return Choice(best, independent, table, ordered, rivals, layout, tried, stages.overfit)
+    rivals = {candidates.name(each): candidates.fits[each] for each in close}
+    distorted = {
+        name: fits[name]
+        for name in ordered
+        if tried.get(name) in candidates.distorted and fits[name].aicc < best.aicc
+    }
+    checks = stages.overfit, distorted
+    return Choice(best, independent, table, ordered, rivals, layout, tried, *checks)
 
 
 def _ols(study: Study, request: Request) -> Fit:

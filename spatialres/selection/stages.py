@@ -128,8 +128,8 @@ class Stages:
     def _variance(self) -> None:
         best = self.candidates.best
         tests = screen(self.candidates.fits[best], self.layout)
-        for variance, pvalue in tests[:2]:
-            if pvalue < (0.02 if "fitted" in variance else 0.1):
+        for variance, pvalue, by_level in tests[:2]:
+            if pvalue < (0.1 if by_level else 0.02):
                 extra = best._replace(variance=variance)
                 self._try_extra(extra, best, _LEVEL_OF_VARIANCE / len(tests))
                 self._bar_collapsed([extra])

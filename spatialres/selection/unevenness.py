@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from spatialres.arrays import Floats, Ints
-from spatialres.data.formula.variance import FITTED
 from spatialres.data.sites.sites import BY_SITE, BY_TIME
 from spatialres.fit import Fit
 from spatialres.selection.layout import Layout, quoted
@@ -19,12 +19,15 @@ _MOST_LEVELS, _LEAST_ROWS = 40, 4
 class Unevenness(NamedTuple):
     variance: str  # The formula that would model it.
     pvalue: float
+    by_level: bool
 
 
 def screen(fit: Fit, layout: Layout) -> list[Unevenness]:
-    """A test for each factor, the groups and the mean; the strongest first.
+    """A test for each factor, each number and the groups; the strongest first.
 
-    It is Levene's on the whitened residuals, which heavy tails do not mislead.
+    It is Levene's on the whitened residuals, which heavy tails do not mislead. A variance that
+    follows the fitted mean is not offered. Its fit is a fixed point and no maximum, so its
+    likelihood cannot be ranked, and the predictors that make up the mean do the same job.
     """
     sizes = np.abs(fit.residuals("standardized").fillna(0.8).to_numpy())
     table = layout.study.design.variables.table
@@ -39,19 +42,29 @@ def screen(fit: Fit, layout: Layout) -> list[Unevenness]:
             codes = np.unique(layout.sites.groups, return_inverse=True)[1]
             groupings.setdefault(f"{function}({names})", codes)
     found = [
-        Unevenness(f"~ {term}", _between(sizes, codes))
+        Unevenness(f"~ {term}", _between(sizes, codes), by_level=True)
         for term, codes in groupings.items()
         if 0 < codes.max() < _MOST_LEVELS and np.bincount(codes).min() >= _LEAST_ROWS
     ]
-    mean, frame = fit.estimates.fitted, layout.study.observations.frame
-    if len(np.unique(mean.round(9))) > 2 and FITTED not in frame:
-        # A power of the mean, where that is safely above 0.
-        power = mean.min() > 0 and fit.predict(random=True)["mean"].min() > 0.02 * mean.mean()
-        term, values = (f"log(abs({FITTED}))", np.log(mean)) if power else (FITTED, mean)
+    for term, values in _numbers(layout).items():
         centred = values - values.mean()
         line = centred * (centred @ sizes) / (centred @ centred) + sizes.mean()
-        found.append(Unevenness(f"~ {term}", _explained(sizes, line, 1)))
+        found.append(Unevenness(f"~ {term}", _explained(sizes, line, 1), by_level=False))
     return sorted(found, key=lambda each: each.pvalue)
+
+
+def _numbers(layout: Layout) -> dict[str, Floats]:
+    """Each numeric predictor, as the formula's own term of one column if it has such a one."""
+    design, numbers = layout.study.design, dict[Hashable, tuple[str, Floats]]()
+    for term, columns in design.terms.items():
+        names = [name for name in design.term_variables[term] if name not in layout.factors]
+        if not names or len(design.matrix.terms[term]) > 1:
+            continue
+        if columns.stop - columns.start == 1 and len(np.unique(design.x[:, columns])) > 2:
+            numbers.setdefault(tuple(names), (term, design.x[:, columns.start]))
+        elif (values := design.variables.table[names[0]]).dtype.kind in "iuf":
+            numbers.setdefault(tuple(names), (quoted(names[0]), values.to_numpy(float)))
+    return dict(numbers.values())
 
 
 def collapsed(fit: Fit) -> bool:

@@ -60,7 +60,7 @@ class Kernel(NamedTuple):
             np.array([0, *accumulate(len(factor.table) for factor in factors)]),
             np.array([component.weight for component in expansion.components], dtype=float),
             np.array(bounds),
-            bool(suspect),
+            bool(suspect and expansion.checked),
         )
 
     def take(self, rows: Ints) -> Kernel:

@@ -66,7 +66,7 @@ class Mesh:
         # The error is that of the kink at the range, in the pairs that lie within a cell of it.
         error = 0.05 * matrix.weights[0] * precision * rows * np.sqrt(in_reach)
         area = np.prod(sides + np.minimum(sides, 1))
-        cell = min((_ERROR / error) ** 0.4, 0.02, sides.max() / 100)
+        cell = min((_ERROR / max(error, 1e-300)) ** 0.4, 0.02, sides.max() / 100)
         cell = max(cell, (area / _MOST_CELLS) ** (1 / len(sides)))
         # Few sizes in the data's own unit, so that the lattice seldom changes with the range.
         cell = sides.max() / 2 ** (np.ceil(4 * np.log2(sides.max() / cell)) / 4)

@@ -96,6 +96,7 @@ class Expansion(NamedTuple):
     components: tuple[Component, ...]
     noise: Any  # One for all rows, or one for each.
     valid: bool = True  # Whether it is positive definite at any parameters.
+    checked: bool = True  # Whether to refuse it where it is too ill-conditioned to solve with.
 
     @property
     def pieces(self) -> list[Piece]:

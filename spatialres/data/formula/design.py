@@ -31,8 +31,6 @@ from spatialres.errors import SpatialResError, listed
 from spatialres.families import Family
 from spatialres.qr import r_factor
 
-packed_trend = column_readers  # The name under which estimation/study.py imports it.
-
 
 class Linear(NamedTuple):
     """The quantities x·β + offset. The offset is NaN for one that cannot be estimated."""
@@ -207,13 +205,16 @@ def read_design(
 
 
 def suited_family(text: str, frame: pd.DataFrame, where: Where) -> str | None:
-    """Binomial for a response of 0/1 or two labels, and None for one that may be normal."""
+    """The family that the response and its offset leave no doubt of; None if it may be normal."""
     frame = with_missing(as_frame(frame), where.get("missing"))
-    left = _sides(text, frame)[0]
+    left, terms = _sides(text, frame)
     if is_call(left, "cbind"):
         return "binomial"
-    values = Variables.read(frame, [(left, "any")], {}).evaluate([left])[0][left]
-    return obvious_family(left, values.dropna()) if isinstance(values, pd.Series) else None
+    nodes = [left, *terms.offsets]
+    values = Variables.read(frame, [(node, "any") for node in nodes], {}).evaluate(nodes)[0]
+    if not isinstance(values[left], pd.Series):
+        return None
+    return obvious_family(left, values[left].dropna(), {node: values[node] for node in nodes[1:]})
 
 
 def _sides(text: str, frame: pd.DataFrame) -> tuple[Node, Terms]:

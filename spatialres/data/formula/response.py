@@ -71,17 +71,25 @@ def _zeros_and_ones(left: Node, column: pd.Series) -> tuple[Floats, str | None]:
     return factor.codes.to_numpy(dtype=float), str(factor.categories[1])
 
 
-def obvious_family(left: Node, column: pd.Series) -> str | None:
-    """Counts with many zeros have none, and must not pass for normal."""
+def obvious_family(left: Node, column: pd.Series, offsets: Values) -> str | None:
+    """Whole numbers that may be counts must not pass for normal, so doubt is an error."""
     if is_labelled(column):
         return "binomial" if column.nunique() == 2 else None
     y = as_number(column).to_numpy()
     if set(np.unique(y)) == {0, 1}:
         return "binomial"
-    if len(y) and y.min() == 0 and (zeros := np.mean(y == 0)) >= 0.1 and (y == np.rint(y)).all():
-        raise SpatialResError(
-            f"{left.text} looks like a count: whole numbers, of which {zeros:.0%} are 0. Choose "
-            "its family (--family): 'poisson', which tries the negative binomial too, or "
-            f"'gaussian' for normal errors. {_OF_TRIALS}"
-        )
-    return None
+    if not len(y) or y.min() < 0 or (y != np.rint(y)).any():
+        return None
+    if any(is_call(node, "log", "np.log") for offset in offsets for node in offset.walk()):
+        return "poisson"
+    if any((np.nan_to_num(as_number(values)) % 1).any() for values in offsets.values()):
+        sign = "with an offset that could be the log of an effort"
+    elif (zeros := np.mean(y == 0)) >= 0.1:
+        sign = f"of which {zeros:.0%} are 0"
+    else:
+        return None
+    raise SpatialResError(
+        f"{left.text} looks like a count: whole numbers, {sign}. Choose its family (--family): "
+        "'poisson', which tries the negative binomial too, or 'gaussian' for normal errors. "
+        f"{_OF_TRIALS}"
+    )

@@ -1,0 +1,68 @@
+"""Which approximation stands for the likelihood of a model under a link."""
+
+from __future__ import annotations
+
+from spatialres.arrays import Floats
+from spatialres.covariance.model import CovarianceModel
+from spatialres.errors import SpatialResError
+from spatialres.estimation.laplace import Laplace
+from spatialres.estimation.likelihood import Likelihood
+from spatialres.estimation.propagation import Propagation
+from spatialres.estimation.quadrature import Quadrature
+from spatialres.estimation.study import Study
+
+# From the nearest to the exact likelihood to the farthest.
+APPROXIMATIONS: dict[str, type[Laplace]] = {
+    "quadrature": Quadrature,
+    "ep": Propagation,
+    "laplace": Laplace,
+}
+
+
+IN_WORDS = {
+    "quadrature": "adaptive quadrature",
+    "ep": "expectation propagation",
+    "laplace": "Laplace's approximation",
+}
+
+
+def approximation_for(model: CovarianceModel, asked: str) -> str | None:
+    """The name of the one to use; None where the likelihood has a closed form."""
+    if model.latent is None or not (model.correlation or model.random):
+        return None
+    scalar = model.correlation is None and [len(term.names) for term in model.random] == [1]
+    if asked == "quadrature" and not scalar:
+        raise SpatialResError(
+            "Quadrature needs one random term with one effect, such as (1 | g), and no "
+            "correlation. Leave out approximation."
+        )
+    if asked != "auto":
+        return asked
+    return "quadrature" if scalar else "ep"
+
+
+def likelihood_of(
+    study: Study,
+    model: CovarianceModel,
+    restricted: bool,
+    approximation: str | None = None,
+    eta: Floats | None = None,
+) -> Likelihood:
+    """The Gaussian likelihood or, if the study has a family, an approximate one from `eta` on."""
+    gaussian, family = Likelihood.of(study, model, restricted), study.design.family
+    if family is None:
+        return gaussian
+    back = gaussian.back.copy()
+    back[:, -1] = 0.0
+    back[-1, -1] = 1.0
+    # Without latent terms, Laplace's method is Newton's on the exact likelihood.
+    return APPROXIMATIONS[approximation or "laplace"](
+        gaussian.rows,
+        back,
+        gaussian.solver,
+        gaussian.in_blocks,
+        restricted=False,
+        family=family,
+        offset=study.design.offset,
+        memory={} if eta is None else {"eta": eta},
+    )

@@ -1,0 +1,148 @@
+"""Universal kriging at one covariance model, and limits that allow for its being an estimate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from spatialres.arrays import Floats, Ints
+from spatialres.covariance.model import CovarianceModel
+from spatialres.data.formula.design import Linear
+from spatialres.errors import SpatialResError
+from spatialres.estimation.estimates import Estimates
+from spatialres.estimation.fitted_errors import FittedErrors
+from spatialres.estimation.least_squares import LeastSquares
+from spatialres.estimation.nearby import NearbyLikelihood
+from spatialres.estimation.new_terms import NewTerms
+from spatialres.estimation.plausible import one_error_away
+from spatialres.estimation.rows import ModelRows
+from spatialres.inference.tables import critical
+from spatialres.parallel import serial_blas
+
+_EXACT_COST = 2e9  # In operations. A costlier likelihood has a narrow plan stand in for it.
+_PAIRS, _FEWEST_TARGETS = 2e6, 128  # Of fitted and new rows, to be kriged with each nearby model.
+_TARGETS_IN_A_BIN = 16
+_LEAST_DF = 2.0
+
+
+class Predictor(NamedTuple):
+    """The errors' covariance and the coefficients. Each method gives means first."""
+
+    errors: FittedErrors
+    solution: LeastSquares
+
+    @classmethod
+    def of(cls, estimates: Estimates) -> Predictor:
+        return cls(estimates.posterior, estimates.solution)
+
+    def at_rows(
+        self, rows: ModelRows, linear: Linear, *, correlated: bool
+    ) -> tuple[Floats, Floats]:
+        """The mean and standard error of each row; unless `correlated`, of its random effects."""
+        return self._universal(linear, *self.errors.predict(rows, correlated))
+
+    def of_sums(self, terms: NewTerms, linear: Linear, weights: csr_array) -> tuple[Floats, Floats]:
+        """The mean and standard error of the sums of rows that the rows of `weights` give."""
+        summed = Linear(weights @ linear.x, weights @ linear.offset)
+        return self._universal(summed, *self.errors.predict_sums(terms, weights))
+
+    def without_own_noise(self, linear: Linear, which: Ints) -> tuple[Floats, Floats]:
+        """Under a link, the mean and standard error of these fitted rows' η, given all the data."""
+        likelihood, (solved, diagonal) = self.errors.likelihood, self.errors.precision()
+        noise = likelihood.rows.noise
+        assert noise is not None
+        means = (likelihood.rows.columns - noise[:, None] * solved)[which] @ likelihood.back
+        return self._universal(linear, means, np.maximum(noise - noise**2 * diagonal, 0)[which])
+
+    def draw(
+        self, terms: NewTerms, linear: Linear, random: np.random.Generator, size: int
+    ) -> tuple[Floats, Floats]:
+        """The kriged mean of each row, and joint draws of its error, β's included."""
+        means, errors = self.errors.draw(terms, random, size)
+        errors *= np.sqrt(self.solution.variance)
+        moves = self.solution.root @ random.standard_normal((len(self.solution.beta), size))
+        errors += (linear.x - means[:, :-1]) @ moves
+        return self._universal(linear, means, np.zeros(len(means)))[0], errors
+
+    def _universal(self, linear: Linear, means: Floats, left: Floats) -> tuple[Floats, Floats]:
+        """The residuals and the columns of X are kriged alike; what X leaves is β's uncertainty."""
+        if left.min() < -1e-6:
+            raise SpatialResError(
+                "The correlation is so negative that a group cannot have one more row, so none can "
+                "be kriged. Use predict for the mean."
+            )
+        x, solution = linear.x - means[:, :-1], self.solution
+        variance = np.maximum(left, 0) * solution.variance + solution.errors(x) ** 2
+        return x @ solution.beta + linear.offset + means[:, -1], np.sqrt(variance)
+
+
+# The means and standard errors that a predictor gives to some of the targets, by their positions.
+Predict = Callable[[Predictor, Ints], tuple[Floats, Floats]]
+
+
+def margins(
+    estimates: Estimates, alpha: float, se: Floats, predict: Predict, rows_each: float = 1.0
+) -> Floats:
+    """How many of its standard errors `se` each prediction's limits lie from it.
+
+    Each target is predicted again with the parameters one standard error away. The moves of its
+    mean widen the error (Kackar and Harville 1984), and those of its error give Satterthwaite's
+    degrees of freedom. Of many targets, which have `rows_each` rows, a sample is predicted again,
+    and the others take the margin of those with a like standard error.
+    """
+    known = np.flatnonzero(se > 0)
+    result = np.full(len(se), critical(alpha, estimates.solution.test_df))
+    if not (estimates.space.size and len(known)):
+        return result
+    most = int(max(_PAIRS / len(estimates.sites) / rows_each, _FEWEST_TARGETS))
+    if len(known) <= most:
+        result[known] = _margins(estimates, alpha, predict, known)
+        return result
+    bins = most // _TARGETS_IN_A_BIN
+    ranks = np.linspace(0, len(known) - 1, bins * _TARGETS_IN_A_BIN).astype(int)
+    sample = known[np.argsort(se[known], kind="stable")[ranks]]
+    result[np.sort(sample)] = _margins(estimates, alpha, predict, np.sort(sample))
+    binned = (each[sample].reshape(bins, -1).mean(axis=1) for each in (se, result))
+    result[known] = np.interp(se[known], *binned)
+    return result
+
+
+def _margins(estimates: Estimates, alpha: float, predict: Predict, targets: Ints) -> Floats:
+    centre, *others = nearby_predictors(estimates)
+    mean, se = predict(centre, targets)
+    se = np.maximum(se, 1e-7 * np.sqrt(centre.solution.variance))  # Below that it is rounding.
+    shifts, scatter = np.zeros(len(se)), np.zeros(len(se))
+    for other in others:  # Two for each parameter, so each counts half.
+        try:
+            moved, other_se = predict(other, targets)
+        except SpatialResError:  # These parameters cannot have given the new rows.
+            continue
+        shifts += ((moved - mean) / se) ** 2 / 2
+        # An error that might be far smaller is no reason for wider limits.
+        scatter += np.log(np.maximum(other_se / se, 0.5) ** 2) ** 2 / 2
+    sigma_df = estimates.solution.test_df
+    df = 2 / np.maximum(2 / sigma_df + scatter, 1e-12)
+    # The shifts count twice, as the plain variance falls short by as much again. Under a link the
+    # coefficients' errors have them once already.
+    widening = np.sqrt(1 + (1 if estimates.model.latent else 2) * shifts)
+    return widening * critical(alpha, np.maximum(df, min(_LEAST_DF, sigma_df)))
+
+
+def nearby_predictors(estimates: Estimates) -> list[Predictor]:
+    """That of the fitted model, and then those one standard error away, all on one solver."""
+
+    def find() -> list[Predictor]:
+        nearby = NearbyLikelihood(estimates, _EXACT_COST)
+
+        def at(model: CovarianceModel) -> Predictor:
+            solution = nearby.likelihood.solve(model)
+            return Predictor(FittedErrors(nearby.likelihood.working(model), model), solution)
+
+        with serial_blas():
+            others = one_error_away(estimates, nearby) if estimates.space.size else []
+            return [at(model) for model in [estimates.model, *others]]
+
+    return estimates.once("nearby predictors", find)

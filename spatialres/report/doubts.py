@@ -1,0 +1,76 @@
+"""What a reader should be told where the chosen fit's mean or effects look wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from spatialres.data.formula.syntax import Call
+from spatialres.display import counted, number
+from spatialres.report.outcome import Outcome
+from spatialres.report.wording import ALPHA
+from spatialres.selection.sanity import outside_the_response
+
+_MOST_REVERSALS = 3
+
+
+def doubts(outcome: Outcome) -> Iterator[str]:
+    yield from _reversals(outcome)
+    sentences = [*_set_aside(outcome), *_outside(outcome)]
+    yield from sentences
+    design = outcome.best.estimates.design
+    if sentences and _skewed(design.observed) and not isinstance(design.left, Call):
+        yield f"The response is skewed, and log({design.response}) may suit it better."
+
+
+def _set_aside(outcome: Outcome) -> Iterator[str]:
+    if outcome.distorted:
+        fit = min(outcome.distorted.values(), key=lambda each: each.aicc)
+        yield (
+            f"The residuals' spread changes with {str(fit.request.variance).lstrip('~ ')}. A model "
+            "of that has a lower AICc, but was set aside, because its variance takes the place of "
+            "the mean. So the standard errors above are rough."
+        )
+
+
+def _outside(outcome: Outcome) -> Iterator[str]:
+    best = outcome.best
+    if not (outside := outside_the_response(best)).any():
+        return
+    observed, mean = best.estimates.design.observed, best.estimates.fitted
+    farthest = mean[np.argmax(np.where(outside, np.abs(mean - np.median(observed)), 0))]
+    yield (
+        f"In {counted(int(outside.sum()), 'row')} the fitted mean lies outside the observed "
+        f"{number(observed.min(), 3)} to {number(observed.max(), 3)}, and reaches "
+        f"{number(farthest, 3)}."
+    )
+    if not outside_the_response(outcome.independent).any() or outside.mean() > 0.5:
+        yield (
+            "The correlated errors or the random effects make up the difference there, so predict "
+            "with krige, which includes them, and not from the coefficients."
+        )
+    else:
+        yield "The formula's straight lines overshoot there, so do not predict from them."
+
+
+def _reversals(outcome: Outcome) -> Iterator[str]:
+    """Effects whose sign the independent fit contradicts, where neither is mere chance."""
+    table = outcome.coefficients
+    effects = np.ptp(outcome.best.estimates.design.x, axis=0) > 0
+    opposed = table["estimate"] * table["estimate_independent"] < 0
+    clear = (table["p"] <= ALPHA) & (table["p_independent"] <= 2 * ALPHA)
+    for name, row in table[effects & opposed & clear].head(_MOST_REVERSALS).iterrows():
+        yield (
+            f"The independent fit gives {name} the opposite sign "
+            f"({number(row['estimate_independent'], 3)}). That fit rests on differences between "
+            "distant or unrelated rows, and this one on those between related rows. Something that "
+            "the formula lacks probably varies with it on the larger scale."
+        )
+
+
+def _skewed(values: np.ndarray) -> bool:
+    """Whether they are positive, and their logs are more nearly symmetric."""
+    from scipy.stats import skew
+
+    return bool(values.min() > 0 and abs(skew(np.log(values))) < skew(values) - 0.3)
