@@ -114,3 +114,12 @@ def test_weights_that_number_the_rows_from_one():
     expected = sr.moran(data, "v", weights=rook).statistic
     assert_allclose(sr.moran(data, "v", weights=shifted.sparse).statistic, expected)
     assert_allclose(sr.moran(data.set_axis(range(1, 17)), "v", weights=shifted).statistic, expected)
+
+
+def test_a_logit_by_hand_is_undone_to_the_percentage():
+    data = pd.DataFrame({"percent": [20.0, 50, 60, 75], "f": list("aabb")})
+    means = sr.gls("log(percent / (100 - percent)) ~ f", data).marginal_means("f", scale="response")
+    odds = np.sqrt([0.25 * 1, 1.5 * 3])
+    assert_allclose(means["mean"], 100 * odds / (1 + odds))
+    with pytest.raises(sr.SpatialResError, match="cannot be undone"):
+        sr.gls("log(percent / (1 + percent)) ~ f", data).predict(scale="response")
