@@ -52,6 +52,12 @@ class Request(NamedTuple):
                     "sigma='sill' holds the sill of a variogram model. Pass one as the "
                     "correlation, or give sigma as a number."
                 )
+            if self.variance is not None or self.weights is not None:
+                raise SpatialResError(
+                    "A sill pools all rows, while beside variance or weights σ is that of a row "
+                    "whose terms are 0 and whose weight is 1. Leave out sigma='sill', and σ is "
+                    "estimated."
+                )
             sigma = float(correlation.sill) ** 0.5
         return self._replace(
             sigma=sigma,

@@ -211,3 +211,12 @@ def test_an_approximation_that_does_not_apply_is_refused():
         sr.gls("y ~ x + (1 | g)", data).refit(approximation="laplace")
     fit = sr.glm("y ~ x + (1 | g)", data, family="poisson", approximation="Laplace")
     assert pickle.loads(pickle.dumps(fit)).approximation == "laplace"
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + (1 | g)", "y ~ x + (1 | g) + (1 | t)"])
+def test_large_groups_of_zeros_do_not_make_the_sweeps_swing(formula):
+    data = clusters("poisson", 12, 40, 2, 0.3)
+    data["y"] *= data["g"] % 2
+    fit = sr.glm(formula, data, family="poisson")
+    assert fit.converged and abs(fit.residuals().std() - 1) < 0.15
+    assert fit.krige(data)["mean"].sum() == pytest.approx(data["y"].sum(), rel=0.01)

@@ -78,3 +78,18 @@ def test_an_offset_that_may_be_a_log_asks_for_the_family(districts):
         sr.analyze("deaths ~ x + offset(log_births)", districts, **QUICK)
     logged = sr.analyze("log(deaths) ~ x + offset(log(births))", districts, **QUICK)
     assert logged.best.family == "gaussian"
+
+
+def test_a_variance_that_the_user_ties_to_the_mean_is_doubted_where_it_misleads(meuse):
+    given = "zinc ~ dist", meuse, sr.Exponential()
+    result = sr.analyze(*given, variance="~ fitted", coords=["x", "y"])
+    assert result.best.fittedvalues.median() < meuse["zinc"].min()
+    assert "outside the range of the response" in " ".join(result.best.notes)
+    assert "outside the observed" in " ".join(result.finding)
+
+
+@pytest.mark.parametrize("uneven", [{"variance": "~ dist"}, {"weights": "elev"}])
+def test_a_pooled_sill_is_not_held_beside_uneven_variance(meuse, uneven):
+    model = sr.VariogramModel("exponential", range=350, partial_sill=0.55, nugget=0.06)
+    with pytest.raises(sr.SpatialResError, match="pools all rows"):
+        sr.gls("log(zinc) ~ 1", meuse, model, sigma="sill", coords=["x", "y"], **uneven)

@@ -185,7 +185,7 @@ class Estimates:
 
     @cached_property
     def residuals(self) -> Floats:
-        """The response less the population mean."""
+        """The response less the formula's mean."""
         return self.design.y - self.design.x @ self.solution.beta
 
     @property

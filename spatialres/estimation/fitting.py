@@ -30,6 +30,11 @@ _UNSTEADY_MEAN = (
     "The fitted mean and the variance that depends on it did not converge, so do not rely on "
     "these estimates. Let the variance depend on a predictor, or transform the response."
 )
+_MEAN_ASTRAY = (
+    "Most of the fitted means lie outside the range of the response. The variance scales the "
+    "correlated errors too, and they have taken the place of the effects, so do not rely on the "
+    "coefficients. Transform a skewed response, or use glm with family='gamma'."
+)
 _LITTLE_EVIDENCE = (
     "There is little evidence of correlation: the independent fit does as well, and the "
     "correlation's parameters are poorly determined."
@@ -74,6 +79,8 @@ def fit_model(
             notes = confounded + [note for note in notes if note not in split]
         if not found.optimum.converged and _UNSTEADY_MEAN not in notes:
             notes.append(_NOT_CONVERGED)
+        if template.variance and template.correlation and _mean_is_astray(found):
+            notes.append(_MEAN_ASTRAY)
         if template.plain and space.size:
             plain = replace(template, correlation=None)
             independent = maximize(
@@ -83,6 +90,11 @@ def fit_model(
             notes += [_LITTLE_EVIDENCE] * bool(2 * gain < special.chdtri(space.size, 0.05))
     model = found.model.stamped(study.observations, template)
     return found.with_optimum(model=model, notes=tuple(notes), evaluations=evaluations)
+
+
+def _mean_is_astray(estimates: Estimates) -> bool:
+    observed = estimates.design.observed
+    return not observed.min() <= np.median(estimates.fitted) <= observed.max()
 
 
 def conditional_mean(found: Estimates) -> Floats:

@@ -86,6 +86,31 @@ def matched(
     return Readings(mean, slope, np.maximum(weight, LEAST_WEIGHT)), log_mass
 
 
+class Damping:
+    """Many rows that say the same, such as a group of zeros, overshoot when all move at once.
+
+    So where the sweeps swing, each reading makes only a share of its move, which the secant through
+    its last two moves gives. No weight changes more than e-fold in a sweep.
+    """
+
+    def __init__(self, rows: int) -> None:
+        self.shares: Floats = np.ones(rows)
+        self.change: Floats = np.zeros(rows)  # That which was last asked of each log weight.
+
+    def towards(self, old: Readings, wanted: Readings) -> Readings:
+        earlier, change = self.change, np.log(wanted.weight / old.weight)
+        ratio = np.divide(change, earlier, np.zeros(len(change)), where=earlier != 0)
+        swinging = (ratio < -0.3) & (np.abs(change).max() > np.abs(earlier).max() / 2)
+        shares = np.where(swinging, self.shares / np.clip(1 - ratio, 1, 3), 1.3 * self.shares)
+        shares = np.minimum(np.maximum(shares, 0.02), 1 / np.maximum(np.abs(change), 1))
+        self.shares, self.change = shares, change
+        # The blend of the two parabolas whose log weight has moved by that share.
+        blend = shares * special.exprel(shares * change) / special.exprel(change)
+        old_slope = old.slope - old.weight * (wanted.eta - old.eta)
+        slope = old_slope + blend * (wanted.slope - old_slope)
+        return Readings(wanted.eta, slope, old.weight * np.exp(shares * change))
+
+
 @dataclass(frozen=True, eq=False)
 class Propagation(Laplace):
     """It starts from the mode, and later from the readings of the last model."""
@@ -109,8 +134,7 @@ class Propagation(Laplace):
         """Update all readings until they stay put. The last solve, and whether they did."""
         # The likelihood's error is of the second order in this, and a plan's own error is larger.
         tolerance = 1e-2 if self.solver.neighborhood else 1e-4 if self.cost < 1e8 else 1e-3
-        zero: Floats = np.zeros(len(readings.eta))
-        damping, earlier = zero + 1, zero
+        zero, damping = np.zeros(len(readings.eta)), Damping(len(readings.eta))
         for sweep in range(_MOST_SWEEPS):
             taylor = Taylor(zero, readings.slope, readings.weight, zero)
             last = self.solve_readings(model, readings.eta, taylor)
@@ -120,10 +144,8 @@ class Propagation(Laplace):
             if sweep > 2 and self.breaks_down(last):
                 break
             wanted, log_mass = matched(self.family, size_of(model), _at_mean(last), last.variances)
-            change = np.log(wanted.weight / taylor.weight)
-            damping, earlier = _damping(damping, earlier, change), change
-            readings = _towards(_at_mean(last), wanted, damping)
-            if max(move, np.abs(change).max()) < tolerance:
+            readings = damping.towards(_at_mean(last), wanted)
+            if max(move, np.abs(damping.change).max()) < tolerance:
                 self.memory["readings"] = readings
                 return last._replace(taylor=taylor._replace(value=log_mass)), True
         return last, False
@@ -164,24 +186,3 @@ class Propagation(Laplace):
 def _at_mean(step: Step) -> Readings:
     """The readings of a solve, as seen from the mean that it gives."""
     return Readings(step.eta + step.step, step.dual, step.taylor.weight)
-
-
-def _damping(damping: Floats, earlier: Floats, change: Floats) -> Floats:
-    """The share of its `change` that each reading should make, by the secant from the `earlier`.
-
-    Many rows that say the same, such as a group of zeros, overshoot when they all move at once.
-    No weight changes more than e-fold.
-    """
-    ratio = np.divide(change, earlier, np.zeros(len(change)), where=earlier != 0)
-    swinging = (ratio < -0.3) & (np.abs(change).max() > np.abs(earlier).max() / 2)
-    damping = np.where(swinging, damping / np.clip(1 - ratio, 1, 3), 1.3 * damping)
-    return np.minimum(np.maximum(damping, 0.02), 1 / np.maximum(np.abs(change), 1))
-
-
-def _towards(old: Readings, new: Readings, damping: Floats) -> Readings:
-    """A blend of two parabolas, whose log weight has moved by the share `damping`."""
-    change = np.log(new.weight / old.weight)
-    share = damping * special.exprel(damping * change) / special.exprel(change)
-    old_slope = old.slope - old.weight * (new.eta - old.eta)
-    slope = old_slope + share * (new.slope - old_slope)
-    return Readings(new.eta, slope, old.weight * np.exp(damping * change))

@@ -13,7 +13,7 @@ import numpy as np
 
 from spatialres.arrays import Floats
 from spatialres.estimation.estimates import Estimates
-from spatialres.estimation.propagation import Readings, matched
+from spatialres.estimation.propagation import Damping, Readings, matched
 from spatialres.families import Family
 from spatialres.parallel import serial_blas
 
@@ -33,6 +33,7 @@ class Posterior(NamedTuple):
         x, weight, factor = columns[:, :-1], taylor.weight, 1.0
         mean, slope = estimates.conditional, taylor.score
         held = bool(estimates.template.latent and estimates.template.latent.sigma)
+        damping = Damping(len(x))
         for sweep in range(_MOST_SWEEPS):
             noise, before = 1 / weight, mean
             columns[:, -1] = mean - offset + slope * noise
@@ -52,5 +53,7 @@ class Posterior(NamedTuple):
                 break
             variances = np.maximum((1 - diagonal * noise) * noise, 1e-6)
             readings = Readings(mean, dual, weight)
-            mean, slope, weight = matched(family, size, readings, variances)[0]
+            mean, slope, weight = damping.towards(
+                readings, matched(family, size, readings, variances)[0]
+            )
         return found
