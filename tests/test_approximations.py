@@ -220,3 +220,14 @@ def test_large_groups_of_zeros_do_not_make_the_sweeps_swing(formula):
     fit = sr.glm(formula, data, family="poisson")
     assert fit.converged and abs(fit.residuals().std() - 1) < 0.15
     assert fit.krige(data)["mean"].sum() == pytest.approx(data["y"].sum(), rel=0.01)
+
+
+@pytest.mark.parametrize(("family", "each"), [("poisson", 1), ("poisson", 3), ("binomial", 3)])
+def test_counts_that_are_nearly_all_0_add_up_too(family, each):
+    data = clusters(family, 600, each, -4, 2.3)
+    fit = sr.glm("y ~ x + (1 | g)", data, family=family)
+    means = fit.krige(data)["mean"]
+    assert means.sum() == pytest.approx(data["y"].sum(), rel=0.03)
+    if family == "binomial":
+        mirrored = fit.refit(formula="I(1 - y) ~ x + (1 | g)").krige(data)["mean"]
+        assert_allclose(1 - mirrored, means, atol=1e-3)

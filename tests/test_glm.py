@@ -145,9 +145,13 @@ def test_kriging_gives_the_lognormal_mean_of_the_latent_prediction(approximation
     _, dual, both = plain.propagated(plain.poisson(old["y"]), mean[:60], whole[:60, :60])
     weights = np.linalg.solve(both, whole[:60, 60:]).T
     left = x[60:] - weights @ x[:60]
-    variance = np.diag(
-        whole[60:, 60:] - weights @ whole[:60, 60:] + left @ fit.cov_params().to_numpy() @ left.T
+    noisy = (
+        both
+        if approximation == "ep"
+        else dense_poisson(old["y"].to_numpy(), mean[:60], whole[:60, :60])[2]
     )
+    given = np.linalg.inv(x[:60].T @ np.linalg.solve(noisy, x[:60]))  # β's, given the covariance.
+    variance = np.diag(whole[60:, 60:] - weights @ whole[:60, 60:] + left @ given @ left.T)
     eta = mean[60:] + whole[60:, :60] @ dual
     assert_allclose(fit.krige(new, scale="link")[["mean", "se"]].T, [eta, variance**0.5], atol=2e-4)
     assert_allclose(fit.krige(new)["mean"], np.exp(eta + variance / 2), rtol=1e-4)

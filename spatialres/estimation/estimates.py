@@ -23,6 +23,7 @@ from spatialres.estimation.least_squares import LeastSquares
 from spatialres.estimation.likelihood import Likelihood
 from spatialres.estimation.propagation import Propagation
 from spatialres.estimation.search import Optimum
+from spatialres.estimation.skewness import with_true_total
 from spatialres.estimation.study import Study
 from spatialres.parallel import serial_blas
 
@@ -128,9 +129,10 @@ class Estimates:
         held = self.likelihood.given(self.fitted, Propagation)
         with serial_blas():
             last, rested = held.iterate(self.model, self.conditional)
-        if not rested:
-            raise SpatialResError(_NO_POSTERIOR)
-        return FittedErrors(self.likelihood.pseudo_data(last.eta, last.taylor), self.model)
+            if not rested:
+                raise SpatialResError(_NO_POSTERIOR)
+            readings = with_true_total(held, self.model, last)
+        return FittedErrors(self.likelihood.pseudo_data(*readings), self.model)
 
     @cached_property
     def conditional(self) -> Floats:

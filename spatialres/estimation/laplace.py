@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -23,6 +23,8 @@ from spatialres.families import Family, Taylor
 from spatialres.optimize import positive
 from spatialres.solvers.kernel import Kernel
 from spatialres.solvers.plan import NEIGHBORHOODS
+
+Kind = TypeVar("Kind", bound="Laplace")
 
 _MOST_STEPS, _LONGEST_STEP = 60, 2.0
 _PASSES = 10  # What one evaluation costs, in Gaussian ones.
@@ -181,7 +183,7 @@ class Laplace(Likelihood):
             return self.evaluate(model).last.working
         return self.pseudo_data(eta, self.family.around(eta, size_of(model)))
 
-    def given(self, fixed: Floats, kind: type[Laplace]) -> Laplace:
+    def given(self, fixed: Floats, kind: type[Kind]) -> Kind:
         """An approximation of this `kind` in which Xβ + offset is held at `fixed`."""
         rows = replace(self.rows, columns=self.rows.columns[:, -1:])
         parts = rows, np.eye(1), self.solver, self.in_blocks, False

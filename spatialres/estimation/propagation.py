@@ -143,8 +143,8 @@ class Propagation(Laplace):
                 break
             if sweep > 2 and self.breaks_down(last):
                 break
-            wanted, log_mass = matched(self.family, size_of(model), _at_mean(last), last.variances)
-            readings = damping.towards(_at_mean(last), wanted)
+            wanted, log_mass = matched(self.family, size_of(model), at_mean(last), last.variances)
+            readings = damping.towards(at_mean(last), wanted)
             if max(move, np.abs(damping.change).max()) < tolerance:
                 self.memory["readings"] = readings
                 return last._replace(taylor=taylor._replace(value=log_mass)), True
@@ -173,7 +173,7 @@ class Propagation(Laplace):
 
     def _by_size(self, at: Mode, other: CovarianceModel, by_score: Floats) -> float:
         total = 0.0
-        for own in tilted(self.family, size_of(at.model), _at_mean(at.last), at.last.variances):
+        for own in tilted(self.family, size_of(at.model), at_mean(at.last), at.last.variances):
             rise = own.family.around(own.eta, size_of(other)).value - own.taylor.value
             total -= 2 * float(np.vdot(own.chances, rise))
         return total
@@ -183,6 +183,6 @@ class Propagation(Laplace):
         return self._inverse(positive(self.evaluate(model).last.information, 0))
 
 
-def _at_mean(step: Step) -> Readings:
+def at_mean(step: Step) -> Readings:
     """The readings of a solve, as seen from the mean that it gives."""
     return Readings(step.eta + step.step, step.dual, step.taylor.weight)

@@ -68,7 +68,9 @@ def predict(
         return _fixed_part(predictor.solution, own)
 
     if random or with_noise:
-        mean, se = means(Predictor(estimates.errors, estimates.solution), np.arange(len(linear.x)))
+        mean, se = means(
+            Predictor(estimates.errors, estimates.optimum.solution), np.arange(len(linear.x))
+        )
         margin = margins(estimates, alpha, se, means)
     else:
         mean, se = _fixed_part(estimates.solution, linear)

@@ -36,7 +36,9 @@ class Predictor(NamedTuple):
 
     @classmethod
     def of(cls, estimates: Estimates) -> Predictor:
-        return cls(estimates.posterior, estimates.solution)
+        # Under a link β also moves with the variances, in step with the latent terms. Counted
+        # alone that would inflate expected counts, so it is left to `margins`.
+        return cls(estimates.posterior, estimates.optimum.solution)
 
     def at_rows(
         self, rows: ModelRows, linear: Linear, *, correlated: bool
@@ -125,9 +127,8 @@ def _margins(estimates: Estimates, alpha: float, predict: Predict, targets: Ints
         scatter += np.log(np.maximum(other_se / se, 0.5) ** 2) ** 2 / 2
     sigma_df = estimates.solution.test_df
     df = 2 / np.maximum(2 / sigma_df + scatter, 1e-12)
-    # The shifts count twice, as the plain variance falls short by as much again. Under a link the
-    # coefficients' errors have them once already.
-    widening = np.sqrt(1 + (1 if estimates.model.latent else 2) * shifts)
+    # The shifts count twice, as the plain variance falls short by as much again.
+    widening = np.sqrt(1 + 2 * shifts)
     return widening * critical(alpha, np.maximum(df, min(_LEAST_DF, sigma_df)))
 
 
