@@ -3,8 +3,8 @@
 Usage: python benchmarks/designs.py [DESIGN ...] [--replicates N]
 
 Power is against 2.8 true standard errors of either sign. Adding the effect moves every model's
-limits by that much, so it needs no second analysis; a variance that follows the mean, which is
-rarely chosen here, is the one exception.
+limits by that much, so it needs no second analysis; the check of an uneven variance against the
+plainer fit, which looks at the effects, is the one exception.
 """
 
 import argparse
