@@ -39,6 +39,7 @@ from spatialres.data.sites.columns import (
     with_missing,
 )
 from spatialres.data.sites.dates import PLAIN, parse_dates
+from spatialres.data.sites.utc_offsets import OFFSETS, recorded
 from spatialres.errors import SpatialResError, listed
 from spatialres.parallel import thread_count
 
@@ -186,7 +187,11 @@ def typed(
         if position in coded:
             values = _with_codes(values, coded[position], taken)
         frame.isetitem(position, values)
-    notes = {UNREAD: {names[k]: unread[k] for k in sorted(unread)}, DIGITS_AS_TEXT: sorted(digits)}
+    notes = {
+        UNREAD: {names[k]: unread[k] for k in sorted(unread)},
+        DIGITS_AS_TEXT: sorted(digits),
+        OFFSETS: recorded({names[k]: values for k, values in columns.items()}),
+    }
     frame.attrs = {key: note for key, note in notes.items() if note}
     return with_missing(frame, options.missing, elsewhere=taken)
 

@@ -44,7 +44,7 @@ class ModelTimes(NamedTuple):
 
     def read(self, values: pd.Series) -> pd.Series:
         dtype = np.dtype("datetime64[us]" if self.calendar.dated else float)
-        return times_like(values, dtype, self._parse, self.calendar)
+        return times_like(values, pd.Series(dtype=dtype), self._parse, self.calendar)
 
     def _parse(self, values: pd.Series) -> pd.Series:
         return read_clock_times(values, None, packed=self.calendar.dated)[0]

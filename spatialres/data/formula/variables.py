@@ -26,6 +26,7 @@ from spatialres.data.sites.columns import blank, check_spellings, column, is_fac
 from spatialres.data.sites.dates import as_times
 from spatialres.data.sites.levels import positions, spelling
 from spatialres.data.sites.new_times import times_like
+from spatialres.data.sites.utc_offsets import OFFSETS, recorded
 from spatialres.errors import SpatialResError
 
 Values = dict[Node, Any]
@@ -81,7 +82,7 @@ class Variables:
         first = self.table[name]
         values = _column(new, name, self.readers, as_names=new_levels or first.dtype.kind == "O")
         if first.dtype.kind in "mM":
-            return times_like(values, first.dtype, parse_times)
+            return times_like(values, first, parse_times)
         values = as_times(values)
         if first.dtype.kind == "O":
             if new_levels or not isinstance(first.dtype, pd.CategoricalDtype):
@@ -111,7 +112,10 @@ class Variables:
 
 
 def _frame(columns: dict[Hashable, pd.Series], index: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame({name: values.array for name, values in columns.items()}, index=index)
+    frame = pd.DataFrame({name: values.array for name, values in columns.items()}, index=index)
+    if offsets := recorded(columns):
+        frame.attrs = {OFFSETS: offsets}
+    return frame
 
 
 def _undefined(value: Any) -> Mask:

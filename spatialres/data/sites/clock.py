@@ -13,7 +13,15 @@ from pandas.api import types
 from spatialres.arrays import Floats, Ints, Mask
 from spatialres.data.sites.calendars import ModelCalendar
 from spatialres.data.sites.columns import blank, numbers
-from spatialres.data.sites.dates import OPTION, PLAIN, as_times, check_read, formatted, parse_dates
+from spatialres.data.sites.dates import (
+    OPTION,
+    PLAIN,
+    as_times,
+    check_read,
+    formatted,
+    parse_dates,
+    without_offsets,
+)
 from spatialres.data.sites.new_times import times_like
 from spatialres.data.sites.packed import packed_form
 from spatialres.data.sites.steps import DAY, Step, find_step, gaps_within, parse_step, stride
@@ -130,13 +138,14 @@ class Clock:
     def unpacked(self, times: pd.Series, form: str | None = None) -> pd.Series:
         """Other rows' times, read as this clock's own were unless `form` says otherwise."""
         parse = partial(self._parse, form=form)
-        return times_like(times, self.times.dtype, parse, self.calendar)
+        return times_like(times, self.times, parse, self.calendar)
 
     def _parse(self, times: pd.Series, form: str | None) -> pd.Series:
         text = not types.is_numeric_dtype(times)
         if form is None and text and self.form is None and self.dated and self.written is not None:
             # This clock's own text shows whether 01/02/2024 has the day first.
-            both = pd.concat([times.astype(object), self.written.drop_duplicates().astype(object)])
+            own = without_offsets(self.written.dropna().drop_duplicates())
+            both = pd.concat([times.astype(object), own.astype(object)])
             return read_clock_times(both.rename(times.name), None)[0].iloc[: len(times)]
         iso = text and times.dropna().astype(str).str.match(r"\d{4}-\d\d-").all()
         form = form or (None if iso and "-" not in (self.form or "") else self.form)

@@ -15,6 +15,7 @@ from pyarrow import compute
 
 from spatialres.data.sites.calendars import ModelCalendar
 from spatialres.data.sites.columns import rows_named
+from spatialres.data.sites.utc_offsets import UtcOffsets
 from spatialres.errors import SpatialResError
 
 PLAIN = "number"  # The `date_format` which says that numbers are no dates.
@@ -85,7 +86,8 @@ def as_times(values: pd.Series) -> pd.Series:
         filled = pd.to_datetime(filled.map(lambda cell: cell.start_time, na_action="ignore"))
     elif not kind.startswith("timedelta") or types.is_object_dtype(filled):
         return values
-    return _like(values, as_times(filled).array.take(codes, allow_fill=True))
+    times = _like(values, as_times(filled).array.take(codes, allow_fill=True))
+    return times if (offsets := UtcOffsets.of(filled)) is None else offsets.attach(times)
 
 
 def parse_dates(
@@ -149,10 +151,12 @@ def formatted(cells: pd.Series, form: str) -> pd.Series:
         day = re.sub(r"[T ,_]*%[HI].*", "", form)
         rest = _stamps(cells.where(dates.isna()), form=day)
         dates = dates.fillna(rest) if rest.dtype.kind == "M" else dates
+        if (offsets := UtcOffsets.of(rest)) is not None:
+            dates = offsets.attach(dates)
     years = dates.dt.year if "%y" in form else pd.Series([0])
     if years.min() < 1943 and years.max() > 2036:
         raise SpatialResError(f"The years in {cells.name!r} need their century. Write four digits.")
-    return dates
+    return UtcOffsets(local=True).attach(dates) if "%z" in form else dates
 
 
 def widths(form: str) -> tuple[int, int]:
@@ -183,7 +187,8 @@ def _iso(cells: pd.Series, sample: pd.Series) -> pd.Series | None:
             kind = pa.timestamp("us", "UTC" if first.endswith("Z") else None)
             dates = pa.array(cells, from_pandas=True).cast(kind).to_numpy(zero_copy_only=False)
             if not (dates > np.datetime64("2262")).any():  # 9999-12-31 stands for no date.
-                return _like(cells, dates)
+                times = _like(cells, dates)
+                return UtcOffsets(local=False).attach(times) if kind.tz else times
     return None
 
 
@@ -275,10 +280,20 @@ def _stamps(cells: pd.Series, dayfirst: bool | None = None, form: str | None = N
     dates += clocks.where(clocks <= pd.Timedelta(days=1)).where(
         timed.to_numpy(bool), pd.Timedelta(0)
     )
+    dates, zoned = dates.dt.as_unit("us"), (zone != "").to_numpy(bool)
+    if not zoned.any():
+        return dates
+    offsets = _by_distinct(zone, _offsets)
     # The same hour each day is regular by the wall clock, whatever summer time does.
-    if clocks.nunique() > 1 or dates.nunique() == 1:
-        dates -= _by_distinct(zone, _offsets)
-    return dates.dt.as_unit("us")
+    if clocks.nunique() == 1 and dates.nunique() > 1:
+        return UtcOffsets.of_wall_clock(dates[zoned], offsets[zoned]).attach(dates)
+    local = bool((offsets != pd.Timedelta(0)).any())
+    return UtcOffsets(local).attach((dates - offsets).dt.as_unit("us"))
+
+
+def without_offsets(cells: pd.Series) -> pd.Series:
+    """Text, with any zone that follows a clock left out."""
+    return cells.astype(str).str.replace(rf"(?i)({_CLOCK}){_ZONE}\s*$", r"\1", regex=True)
 
 
 def _hyphenated(day: str) -> str:

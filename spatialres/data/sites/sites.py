@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypedDict
 
@@ -22,6 +22,7 @@ from spatialres.data.sites.groups import crossed_groups
 from spatialres.data.sites.longitudes import full_turn
 from spatialres.data.sites.space import Space, Unit
 from spatialres.data.sites.spacing import Spacing
+from spatialres.data.sites.utc_offsets import OFFSETS
 from spatialres.display import counted
 from spatialres.errors import SpatialResError, listed
 
@@ -82,6 +83,7 @@ class Sites:
     space: Space | None
     coordinates: Floats | None
     all_labels: pd.Index  # Those of the frame, with the dropped rows.
+    utc_offsets: dict[str, list[object]] = field(default_factory=dict)  # From the frame's attrs.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -256,6 +258,7 @@ def read_sites(frame: pd.DataFrame, where: Where, gaps: Mapping[str, Mask] | Non
         space=space,
         coordinates=coordinates,
         all_labels=frame.index,
+        utc_offsets=frame.attrs.get(OFFSETS, {}),
     )
 
 

@@ -35,6 +35,7 @@ from spatialres.data.sites.sites import (
     read_groups,
 )
 from spatialres.data.sites.space import Space
+from spatialres.data.sites.utc_offsets import OFFSETS
 from spatialres.errors import SpatialResError
 
 if TYPE_CHECKING:
@@ -172,10 +173,14 @@ class NewRows(NamedTuple):
         if BY_SITE in names:
             coordinates = _on_fitted_sites(self.coordinates(sites, fitted), sites)
         first = sites.group_names[0]
-        for name, level in zip(names, first if len(names) > 1 else [first], strict=True):
+        for k, (name, level) in enumerate(
+            zip(names, first if len(names) > 1 else [first], strict=True)
+        ):
             if isinstance(level, pd.Timestamp) and (own := find_column(new, name)) is not None:
-                new = new.copy(deep=False)
-                new[own] = times_like(new[own], pd.Series([level]).dtype, parse_times)
+                levels = [each[k] if len(names) > 1 else each for each in sites.group_names]
+                dates, new = pd.Series(levels, name=name), new.copy(deep=False)
+                dates.attrs = {OFFSETS: sites.utc_offsets}
+                new[own] = times_like(new[own], dates, parse_times)
         if BY_TIME in names and where.get("time") is not None:
             written = find_time(new, where, np.zeros(len(new), dtype=np.int64))[0]
             times = sites.clock.unpacked(written, self.given.get("date_format"))
