@@ -29,6 +29,12 @@ def quick_r_factor(columns: Floats) -> Floats:
     return r_factor(columns)
 
 
+def orthonormal_basis(columns: Floats) -> Floats:
+    """The upper triangular matrix that makes the columns orthogonal, with a mean square of 1."""
+    factor = r_factor(columns) / np.sqrt(len(columns))
+    return np.linalg.inv(factor * np.sign(factor.diagonal())[:, None])
+
+
 def spans(large: Floats, small: Floats) -> bool:
     """Whether the columns of `small` lie within those of `large`."""
     rest = small - large @ np.linalg.lstsq(large, small, rcond=None)[0]

@@ -15,7 +15,7 @@ from spatialres.covariance.joint import JointSpace, Member
 from spatialres.covariance.latent import Latent
 from spatialres.covariance.parameters import ParameterSpace
 from spatialres.covariance.random_terms import RandomTerm
-from spatialres.covariance.variance import VarianceFunction
+from spatialres.covariance.variance import FARTHEST_SHIFT, VarianceFunction
 from spatialres.data.sites.observations import Observations
 from spatialres.qr import spans
 
@@ -57,7 +57,8 @@ class CovarianceModel:
     @property
     def sigma_ratio(self) -> float:
         """The mean row's standard deviation, in which a fit works, over σ."""
-        return math.exp(min(self.variance.shift, 700)) if self.variance else 1.0
+        shift = self.variance.shift if self.variance else 0.0
+        return math.exp(min(max(shift, -FARTHEST_SHIFT), FARTHEST_SHIFT))
 
     @property
     def mean_sigma(self) -> float | None:

@@ -17,7 +17,7 @@ from spatialres.covariance.parameters import (
     correlation_root,
 )
 from spatialres.display import number
-from spatialres.qr import r_factor
+from spatialres.qr import orthonormal_basis
 
 _LARGEST = 3e5  # Of a standard deviation over σ.
 
@@ -39,9 +39,7 @@ class RandomTerm:
 
     @classmethod
     def of(cls, group: str, names: list[str], levels: int, z: Floats) -> RandomTerm:
-        factor = r_factor(z) / np.sqrt(len(z))
-        basis = np.linalg.inv(factor * np.sign(factor.diagonal())[:, None])
-        return cls(group, tuple(names), levels, basis, math.sqrt(levels / len(z)))
+        return cls(group, tuple(names), levels, orthonormal_basis(z), math.sqrt(levels / len(z)))
 
     @property
     def name(self) -> str:

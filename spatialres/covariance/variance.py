@@ -6,33 +6,44 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import null_space, solve_triangular
 
 from spatialres.arrays import Floats
 from spatialres.covariance.parameters import Parameter, ParameterSpace
 from spatialres.display import number
 from spatialres.errors import SpatialResError
 from spatialres.optimize import Function
+from spatialres.qr import orthonormal_basis
 
 _WIDEST = 40.0  # The log of the largest ratio of two rows' standard deviations.
+FARTHEST_SHIFT = 600.0  # The log of about the largest ratio that a float can hold.
 
 
 @dataclass(frozen=True, eq=False)
 class VarianceFunction:
     """Its columns end with the log of the standard deviation that known weights give.
 
-    Within a fit, standard deviations are relative to that of the mean row, `centre`.
+    Within a fit, standard deviations are relative to that of the mean row, `centre`. The search
+    works on orthonormal columns, the centred ones times `basis`, so that no unit, origin or
+    baseline level matters.
     """
 
     text: str
     names: tuple[str, ...]
     centre: Floats
     spans: Floats
+    basis: Floats
+    extremes: Floats  # The rows at which some column is least or greatest.
     coefficients: Floats | None = None
 
     @classmethod
     def of(cls, text: str, names: list[str], columns: Floats) -> VarianceFunction:
-        spans = np.ptp(columns[:, :-1], axis=0)
-        return cls(text, tuple(names), columns.mean(axis=0), spans, None if names else np.zeros(0))
+        centre, own = columns.mean(axis=0), columns[:, :-1]
+        if not names:
+            return cls(text, (), centre, np.zeros(0), np.eye(0), own[:0], np.zeros(0))
+        basis = orthonormal_basis(own - centre[:-1])
+        extremes = own[np.union1d(own.argmin(axis=0), own.argmax(axis=0))]
+        return cls(text, tuple(names), centre, np.ptp(own, axis=0), basis, extremes)
 
     @property
     def name(self) -> str:
@@ -61,34 +72,60 @@ class VarianceFunction:
         return f"log SD ~ {self.text}; {shown}"
 
     def space(self) -> ParameterSpace:
-        return VarianceSpace(self)
+        return VarianceSpace(self, self.basis)
 
 
 class VarianceSpace(ParameterSpace):
-    """Each coefficient, times half the span of its column."""
+    """The coefficients are `origin` plus `basis` times x. By default x is orthonormal."""
 
     multimodal = False
 
-    def __init__(self, template: VarianceFunction) -> None:
-        self.scales = np.maximum(template.spans / 2, 1e-300)
-        parameters = [
-            Parameter(
-                f"variance.{name}",
-                lambda t, scale=scale: t / scale,  # type: ignore[misc]
-                lambda term, k=k: term.coefficients[k] * self.scales[k],  # type: ignore[misc]
-                (-_WIDEST / 2, _WIDEST / 2),
-                (-np.inf, np.inf),
-                stride=0.25,
-            )
-            for k, (name, scale) in enumerate(zip(template.names, self.scales, strict=True))
-        ]
-        super().__init__(template, parameters)
+    def __init__(
+        self, template: VarianceFunction, basis: Floats, origin: Floats | float = 0.0
+    ) -> None:
+        super().__init__(template)
+        self.basis, self.origin = basis, origin
+        self.box = np.outer([-_WIDEST / 2, _WIDEST / 2], np.ones(basis.shape[1]))
 
     def build(self, x: Floats) -> VarianceFunction:
-        return replace(self.template, coefficients=x / self.scales)
+        return replace(self.template, coefficients=self.origin + self.basis @ x)
+
+    def locate(self, term: Any) -> Floats:
+        if not self.size:
+            return np.zeros(0)
+        # On the orthonormal columns, where this space's axes are at right angles.
+        axes = solve_triangular(self.template.basis, self.basis)
+        point = solve_triangular(self.template.basis, term.coefficients - self.origin)
+        return np.clip(point @ axes, *self.box)
+
+    def scatter(self, uniform: Floats) -> Floats:
+        return np.zeros(self.size)
+
+    def profiled(self, term: Any) -> list[Parameter]:
+        return [self._coefficient(k) for k in range(self.size)]
+
+    def _coefficient(self, k: int) -> Parameter:
+        """Along the shortest way in which the orthonormal coordinates can change it."""
+        scale = float(np.linalg.norm(self.basis[k]))
+        direction = self.basis[k] / scale
+
+        def hold(t: float) -> ParameterSpace:
+            others = self.basis @ null_space(direction[None])
+            return VarianceSpace(self.template, others, t * self.basis @ direction)
+
+        return Parameter(
+            f"variance.{self.template.names[k]}",
+            lambda t: t * scale,
+            lambda term: term.coefficients[k] / scale,
+            (-_WIDEST / 2, _WIDEST / 2),
+            (-np.inf, np.inf),
+            stride=0.25,
+            hold=hold,
+        )
 
     def degenerate(self, f: Function, x: Floats) -> bool:
-        return bool(np.abs(x).max() > _WIDEST / 2 - 1)
+        logs = self.template.extremes @ self.build(x).coefficients
+        return bool(np.ptp(logs) > _WIDEST - 2 or np.abs(x).max() > _WIDEST / 2 - 1)
 
     def no_fit(self) -> SpatialResError:
         return SpatialResError(
@@ -97,9 +134,16 @@ class VarianceSpace(ParameterSpace):
         )
 
     def notes(self, term: Any) -> list[str]:
-        far = (np.abs(term.coefficients) > np.log(1000)) & (term.spans == 1)
-        return [
-            f"The standard deviation differs over a thousandfold with {name}. Check for rows "
-            "that are all alike."
-            for name in np.array(term.names)[far]
-        ]
+        notes = []
+        if np.ptp(term.extremes @ term.coefficients) > np.log(1000):
+            notes.append(
+                f"The standard deviation differs over a thousandfold with {term.text}. Check for "
+                "rows that are all alike."
+            )
+        if abs(term.shift) > FARTHEST_SHIFT:
+            notes.append(
+                "σ is the standard deviation where the terms of variance are 0, which is so far "
+                "from these data that its value means nothing. All else stands. To get it, centre "
+                "those terms."
+            )
+        return notes

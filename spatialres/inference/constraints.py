@@ -13,6 +13,7 @@ import numpy as np
 from spatialres.arrays import Floats
 from spatialres.covariance.model import CovarianceModel
 from spatialres.covariance.parameters import Parameter, ParameterSpace
+from spatialres.covariance.variance import FARTHEST_SHIFT
 from spatialres.errors import SpatialResError
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.nearby import NearbyLikelihood
@@ -41,7 +42,8 @@ def constraints(estimates: Estimates) -> dict[str, Callable[[], Constraint]]:
     count = sum(len(term.names) for term in estimates.model.random)
     for name in list(estimates.model.sources())[:count]:
         found[f"sd({name})"] = source_constraint(estimates, name)
-    if estimates.model.sigma is None:
+    variance = estimates.model.variance
+    if estimates.model.sigma is None and not (variance and abs(variance.shift) > FARTHEST_SHIFT):
         found["sigma"] = partial(Held, estimates, _sigma(estimates))
     return found
 
