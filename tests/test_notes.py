@@ -115,3 +115,8 @@ def test_pairs_show_only_the_sum_of_two_variances(slope):
         sr.gls("y ~ factor(pair) + side", data, variance="~ side")
     data = data.assign(triple=slope.index // 3, y=np.random.default_rng(0).normal(size=120))
     assert sr.gls("y ~ factor(triple) + f", data, variance="~ f").converged
+
+
+def test_a_glm_without_latent_terms_has_no_variances(slope):
+    fit = sr.glm("g ~ east", slope, family="poisson")
+    assert fit.components(intervals=True).empty and fit.intervals().empty

@@ -81,10 +81,6 @@ class ARMASpace(ParameterSpace):
                 "cannot all be estimated. Use fewer terms, or AR1."
             )
 
-    @property
-    def decays(self) -> list[bool]:
-        return [True] * self.size
-
     def build(self, x: Floats) -> Any:
         first, second = x[: self.split], x[self.split :]
         ar = from_partials(np.tanh(first)) if self.whole_ar else _filled(self.ar, first)

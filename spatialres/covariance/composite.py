@@ -158,7 +158,9 @@ class Composite(Correlation):
 
     def expand(self, supports: Iterator[Support], observations: Observations) -> Expansion:
         parts = [part.expand(supports, observations) for part in self.parts]
-        components, noise = self._combine(parts)
+        # A solver orders the rows by the first parts' places, which must not follow the writing.
+        order = sorted(range(len(parts)), key=lambda k: _rank(self.parts[k]))
+        components, noise = self._combine(parts, order)
         nugget = np.nan if self.nugget is None else self.nugget
         return Expansion(
             tuple(Component((1 - nugget) * weight, pieces) for weight, pieces in components),
@@ -166,7 +168,7 @@ class Composite(Correlation):
             all(part.valid for part in parts),
         )
 
-    def _combine(self, parts: list[Expansion]) -> tuple[list[Component], float]:
+    def _combine(self, parts: list[Expansion], order: list[int]) -> tuple[list[Component], float]:
         raise NotImplementedError
 
     def adapted(self, observations: Observations) -> Self:
@@ -215,7 +217,10 @@ class Composite(Correlation):
     def search_order(self) -> list[int]:
         """The parts' positions, in an order that does not depend on how they were written."""
         shares = self.shares or [None] * len(self.parts)
-        keys = [(_sorted_text(p), str(share)) for p, share in zip(self.parts, shares, strict=True)]
+        keys = [
+            (_rank(part), sorted(map(repr, part.leaves)), str(share))
+            for part, share in zip(self.parts, shares, strict=True)
+        ]
         return sorted(range(len(keys)), key=keys.__getitem__)
 
     @internal
@@ -232,10 +237,9 @@ class Composite(Correlation):
         return lines
 
 
-def _sorted_text(part: Correlation) -> str:
-    if not isinstance(part, Composite):
-        return repr(part)
-    return f"({part.sign.join(sorted(map(_sorted_text, part.parts)))})"
+def _rank(part: Correlation) -> list[tuple[bool, str]]:
+    """A key that sorts space before time, and then by name. No parameter's value changes it."""
+    return sorted((leaf.domain != "space", leaf.name) for leaf in part.leaves)
 
 
 class Mixing(NamedTuple):
@@ -424,8 +428,8 @@ class Sum(Composite):
     def _weights(self) -> list[float]:
         return [np.nan if share is None else share for share in self.shares or [1.0]]
 
-    def _combine(self, parts: list[Expansion]) -> tuple[list[Component], float]:
-        weighted = list(zip(self._weights(), parts, strict=True))
+    def _combine(self, parts: list[Expansion], order: list[int]) -> tuple[list[Component], float]:
+        weighted = [(self._weights()[k], parts[k]) for k in order]
         components = [Component(s * w, pieces) for s, p in weighted for w, pieces in p.components]
         return components, sum(share * part.noise for share, part in weighted if part.noise)
 
@@ -464,10 +468,10 @@ class Product(Composite):
                     "its own column, as in AR1(along='row') * AR1(along='col')."
                 )
 
-    def _combine(self, parts: list[Expansion]) -> tuple[list[Component], float]:
+    def _combine(self, parts: list[Expansion], order: list[int]) -> tuple[list[Component], float]:
         components = [
             Component(math.prod(c.weight for c in each), tuple(p for c in each for p in c.pieces))
-            for each in product(*(part.components for part in parts))
+            for each in product(*(parts[k].components for k in order))
         ]
         return components, 1 - math.prod(1 - part.noise for part in parts)
 

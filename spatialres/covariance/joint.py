@@ -46,10 +46,6 @@ class JointSpace(ParameterSpace):
         # A term whose coordinates did not move stays the same object, which derivatives rely on.
         self._built = lru_cache(1024)(lambda k, x: members[k].space.build(np.frombuffer(x)))
 
-    @property
-    def decays(self) -> list[bool]:
-        return [each for space, _ in self.free for each in space.decays]
-
     def build(self, x: Floats) -> Any:
         return self.assemble(*(self._built(k, x[s].tobytes()) for k, s in enumerate(self.spans)))
 

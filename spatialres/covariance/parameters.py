@@ -69,11 +69,6 @@ class ParameterSpace:
     def size(self) -> int:
         return self.box.shape[1]
 
-    @property
-    def decays(self) -> list[bool]:
-        """Which coordinates say how correlation falls off, rather than how large a variance is."""
-        return [False] * self.size
-
     def build(self, x: Floats) -> Any:
         """The term at x."""
         if not len(x):
@@ -156,8 +151,12 @@ class ParameterSpace:
 
     def polished(self, f: Function, rough: list[Minimum], tolerance: float) -> list[Minimum]:
         """These rough minima, after the best of them brought to within `tolerance`."""
-        close = contenders(rough, margin=0.1, most=2)
-        return [descend(f, end.x, self.box, tolerance, end.hessian) for end in close] + rough
+        ends = []
+        for end in contenders(rough, margin=0.1, most=2):
+            # A rough descent has not followed a flat ridge far enough to learn its curvature.
+            trusted = np.linalg.eigvalsh(end.hessian)[0] > 1
+            ends.append(descend(f, end.x, self.box, tolerance, end.hessian if trusted else None))
+        return ends + rough
 
     @property
     def kinked(self) -> bool:

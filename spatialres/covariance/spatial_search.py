@@ -75,10 +75,6 @@ class SpatialSpace(ParameterSpace):
         }
         self.box = np.array([bounds[name] for name in self.names]).reshape(-1, 2).T
 
-    @property
-    def decays(self) -> list[bool]:
-        return [name != "nugget" for name in self.names]
-
     def _rise(self, values: dict[str, Any], distance: float) -> float:
         """Roughly 1 − ρ at a distance, free of the cancellation in the exact one."""
         smoothness, power = values.get("smoothness"), float(self.template.family.power)
@@ -308,6 +304,13 @@ class SpatialSpace(ParameterSpace):
 
     def rivals(self, f: Function, best: Minimum, tolerance: float) -> list[Minimum]:
         return scan_range(self, f, best, tolerance) if self.kinked else []
+
+    def tidy(self, f: Function, x: Floats, tolerance: float) -> Floats:
+        """A descent only approaches a nugget of 0."""
+        if "nugget" not in self.names or self.repeats or not 0 < self.build(x).nugget < 0.01:
+            return x
+        moved = np.where(np.array(self.names) == "nugget", 0.0, x)
+        return moved if f(moved) <= f(x) + tolerance else x
 
     def degenerate(self, f: Function, x: Floats) -> bool:
         if self.observations.noisy and self.valid:

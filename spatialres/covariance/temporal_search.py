@@ -17,6 +17,9 @@ from spatialres.optimize import Function
 
 NEAR_UNIT = 9.0  # atanh of the largest partial autocorrelation, 1 − 3e-8.
 AR_GRID = np.array([-3, -1.8, -1, -0.35, 0.35, 1, 1.8, 3])  # Where its profile is taken, in atanh.
+_SHORT = (
+    "The correlation dies out before the closest two times, so it is only known to be short-lived."
+)
 _UNSIGNED = (
     "The rows lie an even number of steps apart, with too few exceptions to show the sign of phi. "
     "It is taken to be positive."
@@ -46,10 +49,6 @@ def unit_root(sites: Sites, *, oscillating: bool = False) -> Endless:
 
 
 class _DecaySpace(ParameterSpace):
-    @property
-    def decays(self) -> list[bool]:
-        return [True]
-
     def grids(self) -> dict[int, Floats]:
         return {0: np.asarray(self.parameters[0].starts, dtype=float)}
 
@@ -99,7 +98,8 @@ class CAR1Space(_DecaySpace):
             raise SpatialResError(f"No two rows of one group differ in {sites.clock.name!r}.")
         spans = sites.series(times).groupby(sites.groups)
         self.spacing, self.extent = float(np.median(gaps)), float((spans.max() - spans.min()).max())
-        shortest, longest = gaps.min() / self.spacing, math.log(1000 * self.extent / self.spacing)
+        self.closest = float(gaps.min())
+        shortest, longest = self.closest / self.spacing, math.log(1000 * self.extent / self.spacing)
         phi = Parameter(
             "phi",
             lambda t: math.exp(-self._rate(t)),
@@ -133,6 +133,9 @@ class CAR1Space(_DecaySpace):
 
     def endless(self, term: Any) -> list[Endless]:
         return [unit_root(self.sites)] if term.rate * self.extent < 0.1 else []
+
+    def notes(self, term: Any) -> list[str]:
+        return [_SHORT] if term.rate * self.closest > math.log(1000) else []
 
 
 class SymmetrySpace(ParameterSpace):

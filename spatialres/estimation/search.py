@@ -187,7 +187,7 @@ def tolerance(likelihood: Likelihood, model: CovarianceModel) -> float:
         return 1e-3 if likelihood.cost < 2e10 else 5e-3
     if likelihood.cost >= _CHEAP:  # Many parameters make flat ridges, and each step is costly.
         return 2e-3 if likelihood.cost > 1e9 and model.count > 3 else 5e-5
-    return 1e-6 if model.plain else 1e-9  # Balanced designs have exact tests to reproduce.
+    return 1e-6 if model.plain else 1e-11  # Balanced designs have exact tests to reproduce.
 
 
 def refine(

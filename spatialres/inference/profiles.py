@@ -109,7 +109,8 @@ def components(estimates: Estimates, with_intervals: bool, alpha: float) -> pd.D
             _profile(estimates, f"sd({name})", source_constraint(estimates, name), alpha)
             for name in variances.index
         ]
-        table["lower"], table["upper"] = np.square([[p.lower, p.upper] for p in found]).T
+        table["lower"] = np.square([each.lower for each in found])
+        table["upper"] = np.square([each.upper for each in found])
     return table.rename_axis("source")
 
 
