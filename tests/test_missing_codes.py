@@ -199,3 +199,34 @@ def test_new_rows_take_a_code_as_the_fit_did():
     fit = sr.gls("mass ~ score + height", data, missing=99)
     assert fit.predict(new.assign(score=99, height=97))["mean"].isna().all()
     assert_allclose(fit.predict(new)["mean"], expected)
+
+
+def line(x):
+    return pd.DataFrame({"x": x, "y": 2.0 * np.asarray(x) + np.cos(np.arange(len(x)))})
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize("code", [-9999, 9999])
+def test_new_rows_of_nothing_but_a_code_are_judged_by_the_fitted_values(code, rows):
+    data, new = line(np.arange(20.0)), pd.DataFrame({"x": [code] * rows})
+    with pytest.raises(sr.SpatialResError, match=f"has {code} .* when fitting or reading"):
+        sr.gls("y ~ x", data).predict(new)
+    assert sr.gls("y ~ x", data, missing={"x": code}).predict(new)["mean"].isna().all()
+    real = sr.gls("y ~ x", data, missing={"x": []}).predict(new)
+    assert_allclose(real["mean"], np.polyval(np.polyfit(data.x, data.y, 1), code))
+
+
+@pytest.mark.parametrize(("most", "x"), [(2000, [1, 2, 999]), (500, [99, 99, 400]), (5, [99, 99])])
+def test_new_values_that_only_look_like_codes_are_real(most, x):
+    data = line(np.linspace(0, most, 20))
+    predicted = sr.gls("y ~ x", data).predict(pd.DataFrame({"x": x}))
+    assert_allclose(predicted["mean"], np.polyval(np.polyfit(data.x, data.y, 1), x))
+
+
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [(np.linspace(178e3, 181e3, 20), [9999]), (np.linspace(100, 1900, 20), [9999, 9999])],
+)
+def test_nines_below_large_values_or_repeated_above_them_are_suspected(values, codes):
+    with pytest.raises(sr.SpatialResError, match="has 9999"):
+        sr.gls("y ~ x", line(np.append(values, codes)))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from spatialres.arrays import Ints, Mask
+from spatialres.arrays import Floats, Ints, Mask
 from spatialres.data.formula.evaluation import evaluate, makes_factor, uses
 from spatialres.data.formula.factors import Coded
 from spatialres.data.formula.readers import Readers
@@ -91,7 +91,9 @@ class Variables:
         if first.dtype.kind == "b" and values.dtype.kind not in "iuf":
             truths = with_levels(_labels(values), pd.Index([False, True]), str(name))
             return truths.astype("boolean")
-        return as_logical(_floats(values)) if first.dtype.kind == "b" else _floats(values)
+        if first.dtype.kind == "b":
+            return as_logical(_floats(values))
+        return _floats(values, fitted=first.to_numpy(dtype=float))
 
     def evaluate(self, nodes: Iterable[Node]) -> tuple[Values, dict[str, Mask]]:
         """Each expression's value, and which rows lack one for want of each column."""
@@ -147,9 +149,9 @@ def _read(frame: pd.DataFrame, name: Hashable, roles: set[str], readers: Readers
     return _floats(values, f"; if it is a factor, write factor({name})")
 
 
-def _floats(values: pd.Series, otherwise: str = "") -> pd.Series:
-    found = numbers(values, f"Correct or empty those cells{otherwise}.")
-    return pd.Series(found, index=values.index, name=values.name)
+def _floats(values: pd.Series, otherwise: str = "", fitted: Floats | None = None) -> pd.Series:
+    floats = numbers(values, f"Correct or empty those cells{otherwise}.", fitted)
+    return pd.Series(floats, index=values.index, name=values.name)
 
 
 def _respelt(labels: pd.Series, fitted: pd.Series) -> pd.Series:

@@ -224,16 +224,24 @@ def doubt_message(codes: Codes, code: str, name: Hashable, others: Iterable[Hash
     )
 
 
-def suspected_code(held: Floats) -> float | None:
-    """A −9999 or its kin that lies far outside the other values."""
-    ends = [np.fmin.reduce(held, initial=0), np.fmax.reduce(held, initial=0)]
+def suspected_code(held: Floats, fitted: Floats | None = None) -> float | None:
+    """A −9999 or its kin that lies far outside the other values.
+
+    New rows may be too few to show that, so the column's `fitted` values count among the others.
+    """
+    ends = [np.fmin.reduce(held, initial=np.inf), np.fmax.reduce(held, initial=-np.inf)]
     for code in np.intersect1d(ends, _USUAL).tolist():
-        others = np.unique(held[~np.isin(held, _USUAL) & ~np.isnan(held)])
-        may_be_real = (0 < code < 100 or code == 255) and (held == code).sum() < 2
-        if may_be_real or not len(others):
+        is_small, repeated = 0 < code < 100 or code == 255, (held == code).sum() > 1
+        # A prediction may well be asked for at 99 alone, however far the fitted values are.
+        alone = is_small and np.isin(held, _USUAL).all()
+        known = held if fitted is None or alone else np.concatenate([held, fitted])
+        others = np.unique(known[~np.isin(known, _USUAL) & ~np.isnan(known)])
+        if (is_small and not repeated) or not len(others):
             continue
         gap, spread = max(others[0] - code, code - others[-1]), others[-1] - others[0]
-        far = gap > max(abs(code) / 2, spread if code < 0 else 5 * spread)
+        # A skewed amount may reach 9999, but hardly that very number twice.
+        may_be_tail = code > 0 and (is_small or not repeated)
+        far = gap > max(abs(code) / 2, 5 * spread if may_be_tail else spread)
         # Amounts that are never negative may be widely spread, as heights and rainfall are.
         if far or (code < 0 <= others[0] and gap > 3 * spread / len(others)):
             return code

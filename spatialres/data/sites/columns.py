@@ -280,8 +280,13 @@ def check_spellings(values: pd.Series) -> None:
             )
 
 
-def numbers(values: pd.Series, remedy: str = "Correct or empty those cells.") -> Floats:
-    """A column as floats, with NaN where it is missing. Text and infinities are errors."""
+def numbers(
+    values: pd.Series, remedy: str = "Correct or empty those cells.", fitted: Floats | None = None
+) -> Floats:
+    """A column as floats, with NaN where it is missing. Text and infinities are errors.
+
+    For new rows, `fitted` has the values that the fit saw.
+    """
     if values.dtype.kind in "mMc":
         raise SpatialResError(f"Column {values.name!r} must hold numbers, not {values.dtype}.")
     parsed = values
@@ -308,14 +313,14 @@ def numbers(values: pd.Series, remedy: str = "Correct or empty those cells.") ->
             f"Column {values.name!r} is infinite in {rows_named(values.index, infinite)}. "
             "Correct or empty those cells."
         )
-    _check_codes(result, values)
+    _check_codes(result, values, fitted)
     return result
 
 
-def _check_codes(held: Floats, values: pd.Series) -> None:
+def _check_codes(held: Floats, values: pd.Series, fitted: Floats | None) -> None:
     """Refuse a likely code for a missing value. The advice keeps the codes that were given."""
     given = Codes.of(values.attrs.get(CODES_GIVEN))
-    if given.are_complete(values.name) or (code := suspected_code(held)) is None:
+    if given.are_complete(values.name) or (code := suspected_code(held, fitted)) is None:
         return
     single = values.dtype.kind == "f" and values.dtype.itemsize == 4
     shown = (str(np.float32(code)) if single else repr(code)).removesuffix(".0")
@@ -323,5 +328,5 @@ def _check_codes(held: Floats, values: pd.Series) -> None:
     raise SpatialResError(
         f"Column {values.name!r} has {shown} in {rows_named(values.index, held == code)}, far from "
         f"its other values. If that stands for a missing value, give {absent.advice()}; if it is "
-        f"real, {real.advice()}."
+        f"real, {real.advice()}.{'' if fitted is None else ' Give it when fitting or reading.'}"
     )
