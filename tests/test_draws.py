@@ -106,3 +106,11 @@ def test_draws_of_many_rows_share_krigings_error():
     ratios = fit.simulate(new, size=200, seed=0).std(axis=1) / fit.krige(new)["se"]
     assert_allclose(ratios.mean(), 1, atol=0.03)
     assert ratios.max() < 1.35
+
+
+def test_a_field_whose_variance_is_0_can_be_drawn_at_the_fitted_sites():
+    data = plain.field(60).assign(y=np.tile([2, 3], 30))
+    fit = sr.glm("y ~ x", data, sr.Exponential(nugget=0), family="poisson", **XY)
+    table = fit.krige(data, scale="link")
+    assert fit.sigma == 0
+    agree(fit.simulate(data, size=SIZE, seed=0, scale="link"), table["mean"], table["se"])

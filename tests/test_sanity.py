@@ -93,3 +93,14 @@ def test_a_pooled_sill_is_not_held_beside_uneven_variance(meuse, uneven):
     model = sr.VariogramModel("exponential", range=350, partial_sill=0.55, nugget=0.06)
     with pytest.raises(sr.SpatialResError, match="pools all rows"):
         sr.gls("log(zinc) ~ 1", meuse, model, sigma="sill", coords=["x", "y"], **uneven)
+
+
+def test_growth_that_speeds_up_is_not_judged_by_its_first_days():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(np.indices((30, 10)).reshape(2, -1).T, columns=["animal", "day"])
+    rates = 0.2 + 0.06 * (data["animal"] % 2) + 0.02 * random.normal(size=30)[data["animal"]]
+    data["y"] = 40 * np.exp(rates * data["day"] + 0.02 * random.normal(size=300))
+    result = sr.analyze(
+        "y ~ day * diet", data.assign(diet=data["animal"] % 2), time="day", groups="animal"
+    )
+    assert result.best.params["day:diet"] > result.independent.params["day:diet"] / 2

@@ -236,10 +236,13 @@ def draw_field(
     """
     solver = solvers.choose(expansion)
     noise = draw_noise(solver.order, random, size)
+    # Under a link the pseudo-data have noise, and the field's own variance may be 0.
+    variance = max(variance, 1e-9 * np.max(expansion.noise), 1e-100)
+    unit = expansion.scaled(1 / variance)
 
     def colored(jitter: float) -> Floats:
-        least = np.maximum(expansion.noise, jitter * max(variance, 1e-100))
-        return solver.whitener(expansion._replace(noise=least, checked=False)).color(noise)
+        noisy = unit._replace(noise=np.maximum(unit.noise, jitter), checked=False)
+        return np.sqrt(variance) * solver.whitener(noisy).color(noise)
 
     for jitter in _JITTERS[:-1]:
         with suppress(SingularError):

@@ -81,7 +81,9 @@ def matched(
         slope[rows] = np.einsum("ij,ij->j", chances, taylor.score)
         apart = eta - mean[rows]
         covariance = np.einsum("ij,ij,ij->j", chances, apart, taylor.score - slope[rows])
-        weight[rows] = -covariance / np.einsum("ij,ij,ij->j", chances, apart, apart)
+        # Readings from a model far away can leave all the chance on one node.
+        variance = np.maximum(np.einsum("ij,ij,ij->j", chances, apart, apart), 1e-300)
+        weight[rows] = -covariance / variance
         log_mass[rows] = own_mass
     return Readings(mean, slope, np.maximum(weight, LEAST_WEIGHT)), log_mass
 
@@ -145,7 +147,7 @@ class Propagation(Laplace):
                 break
             wanted, log_mass = matched(self.family, size_of(model), at_mean(last), last.variances)
             readings = damping.towards(at_mean(last), wanted)
-            if max(move, np.abs(damping.change).max()) < tolerance:
+            if move < tolerance and np.abs(damping.change).max() < tolerance:
                 self.memory["readings"] = readings
                 return last._replace(taylor=taylor._replace(value=log_mass)), True
         return last, False

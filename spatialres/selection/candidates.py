@@ -21,7 +21,7 @@ from spatialres.inference.ranking import rankable
 from spatialres.parallel import map_tiles, share
 from spatialres.request import Request
 from spatialres.selection.layout import Layout, Stratum
-from spatialres.selection.sanity import distortion
+from spatialres.selection.sanity import distortion, follows_a_number
 from spatialres.solvers.plan import NEIGHBORHOODS
 
 _SCREENED_COST = 4e8  # An exact likelihood that costs more is first taken on the narrowest plan.
@@ -180,6 +180,17 @@ class Candidates:
             elif reason := self._distortion(candidate):
                 self.barred[candidate] = reason
                 self.distorted.add(candidate)
+        self._bar_the_like()
+
+    def _bar_the_like(self) -> None:
+        """Where a variance along a predictor misleads one correlation, it bends the others too."""
+        correlated = [each for each in self.fits if each.correlation]
+        misled = [each for each in correlated if each in self.distorted]
+        variances = {each.variance for each in misled if follows_a_number(self.fits[each])}
+        for each in correlated:
+            if each.variance in variances and each not in self.distorted:
+                self.barred[each] = "Beside another correlation, its variance takes over an effect."
+                self.distorted.add(each)
 
     def _distortion(self, candidate: Candidate) -> str | None:
         """Why an uneven variance that was added cannot be believed, beside the best without it."""

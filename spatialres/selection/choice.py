@@ -98,7 +98,9 @@ def choose(
     distorted = {
         name: fits[name]
         for name in ordered
-        if tried.get(name) in candidates.distorted and fits[name].aicc < best.aicc
+        if tried.get(name) in candidates.distorted
+        and fits[name].aicc < best.aicc
+        and tried[name].variance != close[0].variance
     }
     checks = stages.overfit, distorted
     return Choice(best, independent, table, ordered, rivals, layout, tried, *checks)

@@ -19,7 +19,7 @@ from spatialres.fit import Fit
 from spatialres.qr import r_factor
 
 _UNDOUBTED = 0.001  # The p-value of an effect or a difference beyond doubt, over all effects.
-_KEPT = 0.01  # The p-value that an undoubted effect must still reach.
+_CLEAR = 0.01  # The p-value of a clear effect.
 _BEYOND = 0.05  # As a share of the response's range. A line may overshoot a little by chance.
 
 
@@ -46,25 +46,36 @@ def distortion(uneven: Fit, plainer: Fit) -> str | None:
         return None
     z = -special.ndtri(_UNDOUBTED / 2 / effects.sum())
     errors = np.maximum(robust_estimates(plainer, design.y)[1], plainer.bse.to_numpy())
-    apart = effects & (np.abs(own - plain) > z * errors)
-    # A few huge values make robust errors huge too, so the response's ranks may also testify.
-    scores = special.ndtri(pd.Series(design.y).rank().to_numpy() / (len(design.y) + 1))
-    by_ranks = np.divide(*robust_estimates(plainer, scores)) * np.sign(plain)
-    undoubted = (
-        effects
-        & (np.abs(plain) > z * plainer.bse)
-        & ((np.abs(plain) > z * errors) | (by_ranks > z))
-    )
-    lost = undoubted & (own * plain < plain**2 / 2)  # Reversed, or less than half as large.
-    if undoubted.any() and not (lost | apart).any():
-        lost = undoubted & (uneven.adjusted()["p"] > np.maximum(_KEPT, plainer.adjusted()["p"]))
-    if not (bent := lost | apart).any():
+    bent = effects & (np.abs(own - plain) > z * errors)
+    clear = effects & (np.abs(plain) > -special.ndtri(_CLEAR / 2) * plainer.bse)
+    if clear.any() and not bent.any():
+        p = uneven.adjusted()["p"]
+        halved = own * plain < plain**2 / 2  # Or reversed.
+        lost = p > np.maximum(_CLEAR, plainer.adjusted()["p"])
+        # Uneven variance can fake a clear effect, so doubting one is not enough to bar a fit.
+        # A few huge values make robust errors huge too, so the response's ranks may also testify.
+        undoubted = (np.abs(plain) > z * errors) | (_by_ranks(plainer) * np.sign(plain) > z)
+        confounded = follows_a_number(uneven) & (uneven.bse > 2 * errors)
+        bent = clear & ((halved & (p < 0.05)) | ((halved | lost) & (undoubted | confounded)))
+    if not bent.any():
         return None
     name = bent.idxmax()
     return (
         f"Its variance takes over the effect of {name}, which it puts at {number(own[name], 3)} "
         f"where the model with even variance has {number(plain[name], 3)}."
     )
+
+
+def follows_a_number(fit: Fit) -> bool:
+    """Whether its variance runs along a predictor, and is not one for each level."""
+    variance = fit.estimates.study.variance
+    return variance is not None and any(len(np.unique(c)) > 2 for c in variance.columns.T[:-1])
+
+
+def _by_ranks(fit: Fit) -> Floats:
+    """Each coefficient's robust z statistic for the response's normal scores."""
+    ranks = pd.Series(fit.estimates.design.y).rank().to_numpy()
+    return np.divide(*robust_estimates(fit, special.ndtri(ranks / (len(ranks) + 1))))
 
 
 def robust_estimates(fit: Fit, response: Floats) -> tuple[Floats, Floats]:

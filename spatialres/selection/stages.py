@@ -74,12 +74,20 @@ class Stages:
                 self.candidates.add([leader._replace(family="negative_binomial")], leader)
         elif request.variance is None and request.family is None:
             self._variance()
+        leader = self.candidates.best
+        self._refine(kinds)
+        if (
+            leader in self.candidates.distorted
+        ):  # The stages followed a model that has since failed.
+            self._refine(kinds)
+        self.candidates.finish()
+
+    def _refine(self, kinds: list[Correlation | None]) -> None:
         self._prune(kinds)
         if self.given is None:
             self._families()
             self._orders()
             self._extras()
-        self.candidates.finish()
 
     def _ranked(self) -> list[Candidate]:
         return sorted(self.candidates.fits, key=lambda each: self.candidates.fits[each].aicc)
