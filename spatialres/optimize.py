@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Mask
 
 Function = Callable[[Floats], float]
 
-_SLOPE_STEP, _CURVE_STEP = 2e-4, 2e-2
+_SLOPE_STEP, _CURVE_STEP, _CORNER_STEP = 2e-4, 2e-2, 1e-3
 _LONGEST_STEP = 1.0  # Short enough to stay in the basin where the descent began.
 _MOST_STEPS = 150
 _STIFF = 1500  # From this curvature on, a log is known to under 3%.
@@ -178,6 +178,9 @@ def descend(
             if fresh:
                 # No step helps. That is no minimum if an exact slope promised much.
                 converged = promised < 0.2 or not isinstance(f, Differentiable)
+                if not converged and (corners := _corners(f, x, value, box)).any():
+                    rest = descend(f, x, np.where(corners, x, box), tolerance)
+                    return rest._replace(hessian=hessian)
                 break
             hessian, fresh = positive(curvature(f, x, value, box)[1]), True
             gradient = _gradient(f, x, value, hessian, box)
@@ -209,6 +212,15 @@ def descend(
         )
         x, value, gradient, fresh = moved, lower, new_gradient, False
     return Minimum(x, value, hessian, converged)
+
+
+def _corners(f: Function, x: Floats, value: float, box: Floats) -> Mask:
+    """The axes along which f rises both ways. At a kink, its gradient does not show that."""
+    corners = (box[0] < x) & (x < box[1])
+    for axis in np.flatnonzero(corners):
+        step = _CORNER_STEP * (np.arange(len(x)) == axis)
+        corners[axis] = all(value < f(np.clip(x + s, *box)) < np.inf for s in (step, -step))
+    return corners
 
 
 def descend_ridge(f: Function, start: Minimum, box: Floats, tolerance: float) -> Minimum:

@@ -169,3 +169,13 @@ def test_vecchia_fits_are_compared_on_one_plan():
 def test_a_descent_that_loses_its_gradient_has_not_converged(edge):
     bowl = Differentiable(lambda x: float(x @ x), lambda x: 2 * x if x[0] > edge else x * np.nan)
     assert not descend(bowl, np.array([2.0]), np.array([[-9.0], [9.0]]), 1e-6).converged
+
+
+def test_a_descent_converges_to_a_minimum_at_a_kink():
+    def gradient(x):
+        return np.array([np.where(x[0] < 0, -30.0, 20.0), 2 * (x[1] - 1)])
+
+    kinked = Differentiable(lambda x: max(-30 * x[0], 20 * x[0]) + (x[1] - 1) ** 2, gradient)
+    end = descend(kinked, np.array([0.7, -2.0]), np.outer([-9.0, 9.0], [1, 1]), 1e-9)
+    assert end.converged
+    assert_allclose(end.x, [0, 1], atol=1e-3)

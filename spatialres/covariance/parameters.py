@@ -155,7 +155,10 @@ class ParameterSpace:
         for end in contenders(rough, margin=0.1, most=2):
             # A rough descent has not followed a flat ridge far enough to learn its curvature.
             trusted = np.linalg.eigvalsh(end.hessian)[0] > 1
-            ends.append(descend(f, end.x, self.box, tolerance, end.hessian if trusted else None))
+            finer = descend(f, end.x, self.box, tolerance, end.hessian if trusted else None)
+            # Running out of steps on a level ridge is no failure.
+            level = end.converged and abs(end.value - finer.value) < 0.02
+            ends.append(finer._replace(converged=finer.converged or level))
         return ends + rough
 
     @property
