@@ -120,3 +120,11 @@ def test_pairs_show_only_the_sum_of_two_variances(slope):
 def test_a_glm_without_latent_terms_has_no_variances(slope):
     fit = sr.glm("g ~ east", slope, family="poisson")
     assert fit.components(intervals=True).empty and fit.intervals().empty
+
+
+def test_a_field_that_takes_a_gammas_scatter_gives_the_lognormal_fit():
+    data = plain.series(150, [0.3]).assign(amount=lambda d: np.exp(d["y"]))
+    fit = sr.glm("amount ~ x", data, sr.AR1(), family="gamma", time="t")
+    logs = sr.gls("y ~ x", data, sr.AR1(), time="t", method="ML")
+    assert fit.llf > logs.llf - data["y"].sum() - 0.01
+    assert noted(fit, "lognormal") == (fit.llf < logs.llf - data["y"].sum() + 0.01)

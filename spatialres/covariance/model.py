@@ -126,10 +126,18 @@ class ModelSpace(JointSpace):
         return members
 
     def notes(self, term: Any) -> list[str]:
-        return [
+        notes = [
             " ".join(filter(None, [each.finding, self._unidentified(each.groups), each.advice]))
             for each in self.endless(term)
         ] + super().notes(term)
+        latent = term.latent
+        # A gamma's own variance, on the log scale, is about the inverse of its shape.
+        if latent and latent.size_name == "shape" and 1 / latent.size < 1e-3 * latent.variance:
+            notes.append(
+                "The latent field takes all of the scatter, so the shape is only known to be very "
+                "large. The amounts are then lognormal, and gls on their log fits the same model."
+            )
+        return notes
 
     def _unidentified(self, groups: Ints | None) -> str | None:
         """What cannot be known if the errors hold a constant in each of these groups.
