@@ -231,3 +231,11 @@ def test_counts_that_are_nearly_all_0_add_up_too(family, each):
     if family == "binomial":
         mirrored = fit.refit(formula="I(1 - y) ~ x + (1 | g)").krige(data)["mean"]
         assert_allclose(1 - mirrored, means, atol=1e-3)
+
+
+@pytest.mark.parametrize("correlation", [None, sr.Noise(), sr.Exponential(0.2, 0)], ids=str)
+def test_quantile_residuals_follow_neither_the_rows_order_nor_the_levels_names(correlation):
+    data = survey()
+    fit = sr.glm("y ~ x + (1 | g)", data, correlation, family="poisson", **XY)
+    other = fit.refit(data=data.assign(g=9 - data["g"]).sample(frac=1, random_state=0))
+    assert_allclose(other.residuals().sort_index(), fit.residuals(), atol=0.02)

@@ -114,3 +114,14 @@ def test_a_field_whose_variance_is_0_can_be_drawn_at_the_fitted_sites():
     table = fit.krige(data, scale="link")
     assert fit.sigma == 0
     agree(fit.simulate(data, size=SIZE, seed=0, scale="link"), table["mean"], table["se"])
+
+
+def test_a_total_of_counts_varies_more_where_the_covariance_was_estimated():
+    random = np.random.default_rng(0)
+    cells = plain.field(400, scale=0.1, nugget=0)
+    cells["y"] = random.poisson(np.exp(1.5 * (cells["y"] - cells["x"]) - 2.5))
+    fit = sr.glm("y ~ 1", cells[:100], sr.Exponential(), family="poisson", **XY)
+    held = fit.refit(fit.correlation, sigma=fit.sigma)
+    free, known = (each.simulate(cells, size=SIZE, seed=0, scale="link") for each in (fit, held))
+    assert_allclose(free.std(axis=1).mean(), known.std(axis=1).mean(), rtol=0.01)
+    assert free.sum().std() > (1 + CHANCE) * known.sum().std()

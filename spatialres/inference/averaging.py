@@ -6,10 +6,13 @@ import numpy as np
 
 from spatialres.arrays import Floats
 from spatialres.covariance.model import CovarianceModel
+from spatialres.data.formula.design import Linear
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.rows import ModelRows
 from spatialres.inference.predictor import Predict, Predictor, nearby_predictors
-from spatialres.inference.scales import Scale
+from spatialres.inference.scales import Scale, scale_of
+
+_MOST_SHARED = 0.5  # Of a row's variance.
 
 
 def spread_and_error(
@@ -29,9 +32,7 @@ def spread_and_error(
     """
     solution, everything = estimates.solution, np.arange(len(rows))
     variance = _latent_variances(estimates.model, rows, random=random) * solution.variance
-    spread = np.sqrt(np.maximum(variance, 1e-8))
-    _, by_eta, by_variance = scale.hermite(np.nan_to_num(mean), spread, 2).T
-    rate = np.divide(by_variance, by_eta * spread, np.zeros(len(rows)), where=by_eta != 0)
+    rate = _rate(scale, mean, variance)
 
     def equivalent(predictor: Predictor) -> tuple[Floats, Floats]:
         eta, se = predict(predictor, everything)
@@ -44,6 +45,40 @@ def spread_and_error(
     if solution.held_sigma is None:
         squares += 2 * (rate * variance) ** 2 / solution.df
     return np.sqrt(variance), np.sqrt(squares)
+
+
+def with_shared_doubt(
+    estimates: Estimates,
+    rows: ModelRows,
+    linear: Linear,
+    errors: Floats,
+    random: np.random.Generator,
+) -> Floats:
+    """Drawn kriging errors under a link, of which a part is now that of the estimated parameters.
+
+    A latent variance that came out too small lowers every expected count alike. That is little to
+    one place, but it does not average out in a total. Each row keeps its own variance.
+    """
+    centre, *others = nearby_predictors(estimates)
+    mean, se = centre.at_rows(rows, linear, correlated=True)
+    rate = _rate(scale_of(estimates.design), mean, se**2)
+    moved = np.array([other.at_rows(rows, linear, correlated=True) for other in others])
+    equivalent = moved[:, 0] + rate * moved[:, 1] ** 2
+    # Half the difference of each pair, whose square counts twice, as it does in kriging's limits.
+    shifts = (equivalent[::2] - equivalent[1::2]).T / np.sqrt(2)
+    share = np.sum(shifts**2, axis=1, keepdims=True) / np.maximum(se[:, None] ** 2, 1e-300)
+    kept = np.minimum(share, _MOST_SHARED)
+    shifts *= np.sqrt(kept / np.maximum(share, 1e-300))
+    return np.sqrt(1 - kept) * errors + shifts @ random.standard_normal(
+        (len(others) // 2, errors.shape[1])
+    )
+
+
+def _rate(scale: Scale, mean: Floats, variance: Floats) -> Floats:
+    """The change in η that moves the average as much as a unit of variance does: ½ after a log."""
+    spread = np.sqrt(np.maximum(variance, 1e-8))
+    _, by_eta, by_variance = scale.hermite(np.nan_to_num(mean), spread, 2).T
+    return np.divide(by_variance, by_eta * spread, np.zeros(len(mean)), where=by_eta != 0)
 
 
 def _latent_variances(model: CovarianceModel, rows: ModelRows, *, random: bool) -> Floats:

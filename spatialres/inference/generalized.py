@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from spatialres.arrays import Floats
+from spatialres.arrays import Floats, Ints
 from spatialres.covariance.correlation import draw_noise
 from spatialres.errors import SpatialResError, check_count
 from spatialres.estimation.estimates import Estimates
@@ -77,7 +77,7 @@ def drawn_predictor(estimates: Estimates, random: np.random.Generator) -> Floats
     if not len(noise):
         return mean
     # Its error is that of predicting simulated pseudo-data.
-    own = draw_noise(likelihood.solver.order, random, None)[:, 0] * np.sqrt(noise)
+    own = draw_noise(_order(estimates), random, None)[:, 0] * np.sqrt(noise)
     both = np.sqrt(factor) * _latent(estimates, random, None) + own[:, None]
     with serial_blas():
         solved = likelihood.with_columns(both, noise / factor).precision(estimates.model)[0]
@@ -87,13 +87,29 @@ def drawn_predictor(estimates: Estimates, random: np.random.Generator) -> Floats
 def _latent(estimates: Estimates, random: np.random.Generator, size: int | None) -> Floats:
     """New fields and random effects at the fitted rows, a column for each draw."""
     rows, model = estimates.likelihood.rows, estimates.model
-    count = 1 if size is None else check_count("size", size)
-    found = estimates.sigma * draw_field(rows.expansion(model), rows.solvers, 1.0, random, count)
+    order, expansion = _order(estimates), rows.expansion(model)
+    if expansion.components:
+        count = 1 if size is None else check_count("size", size)
+        found = estimates.sigma * draw_field(expansion, rows.solvers, 1.0, random, count)
+    else:
+        found = estimates.sigma * draw_noise(order, random, size)
     for k, term in enumerate(model.random):
         effects = random.standard_normal((len(term.names), term.levels, found.shape[1]))
+        levels = rows.random[k].levels  # They are drawn as they first appear, whatever their names.
+        turns = np.argsort(np.argsort(np.unique(levels[order], return_index=True)[1]))
         for loading, effect in zip(rows.loadings(model, k, None).T, effects, strict=True):
-            found += loading[:, None] * effect[rows.random[k].levels]
+            found += loading[:, None] * effect[turns[levels]]
     return found
+
+
+def _order(estimates: Estimates) -> Ints:
+    """The rows in the order in which they get their random numbers, which the input's is not."""
+    solver, design, sites = estimates.likelihood.solver, estimates.design, estimates.study.sites
+    if solver.groups is not None:
+        return solver.order
+    levels = [term.levels for term in design.random]
+    places = sites.points.T if sites.space is not None else []
+    return np.lexsort([*levels, *design.x.T, design.offset, design.observed, *places])
 
 
 def _quantile(estimates: Estimates, by_rows: bool, random: np.random.Generator) -> Floats:
@@ -103,7 +119,7 @@ def _quantile(estimates: Estimates, by_rows: bool, random: np.random.Generator) 
     eta = drawn_predictor(estimates, random)
     law, share = (
         family.distribution(eta, size),
-        draw_noise(laplace.solver.order, random, None)[:, 0],
+        draw_noise(_order(estimates), random, None)[:, 0],
     )
     mass = law.pmf(family.y) if family.discrete else 0.0
     below = law.cdf(family.y - family.discrete) + mass * special.ndtr(share)

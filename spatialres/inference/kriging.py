@@ -18,6 +18,7 @@ from spatialres.errors import SpatialResError, check_count, check_memory, check_
 from spatialres.estimation.estimates import Estimates
 from spatialres.inference import support
 from spatialres.inference.areas import Areas
+from spatialres.inference.averaging import with_shared_doubt
 from spatialres.inference.new_rows import read_new
 from spatialres.inference.prediction import band, locate
 from spatialres.inference.predictor import Predictor, margins
@@ -92,20 +93,18 @@ def simulate(
     places = len(averaged) if found is None else int(found.settled[0].sum())
     needed = 40.0 * (places + len(estimates.sites)) * count
     check_memory(needed, f"Simulating {count:,} times", "Use a smaller size, with several seeds.")
-    values = np.full((len(averaged), count), np.nan)
-
-    def draws(terms: Any, linear: Linear) -> Any:
-        mean, errors = Predictor.of(estimates).draw(terms, linear, random, count)
-        return mean[:, None] + errors
-
+    values, predictor = np.full((len(averaged), count), np.nan), Predictor.of(estimates)
     if found is None:
         rows, linear, complete = locate(estimates, new)
         if len(rows):
-            values[complete] = scale.inverse(draws(estimates.posterior.terms(rows), linear))
+            mean, errors = predictor.draw(predictor.errors.terms(rows), linear, random, count)
+            if estimates.approximation and estimates.space.size:
+                errors = with_shared_doubt(estimates, rows, linear, errors, random)
+            values[complete] = scale.inverse(mean[:, None] + errors)
     else:
         for _, nodes in found.batches(np.arange(len(found.shapes)), found.settled[0], places + 1):
-            drawn = draws(nodes.terms, nodes.linear)
-            values[averaged] = support.averaged(estimates, nodes, scale, drawn)
+            mean, errors = predictor.draw(nodes.terms, nodes.linear, random, count)
+            values[averaged] = support.averaged(estimates, nodes, scale, mean[:, None] + errors)
     table = pd.DataFrame(values, new.frame.index)
     if Raster.find(data) is None:
         return table[0].rename("simulated") if size is None else table
