@@ -108,7 +108,7 @@ def _order(estimates: Estimates) -> Ints:
     if solver.groups is not None:
         return solver.order
     levels = [term.levels for term in design.random]
-    places = sites.points.T if sites.space is not None else []
+    places = list(sites.points.T) if sites.space is not None else []
     return np.lexsort([*levels, *design.x.T, design.offset, design.observed, *places])
 
 
