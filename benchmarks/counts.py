@@ -48,14 +48,14 @@ def seconds(rows):
 
 
 def small():
-    ours, llf = seconds(500)
+    ours, llf = seconds(500)[0], fitted(survey(500), approximation="laplace").llf
     theirs, their_llf = in_r(
         survey(500),
         "library(glmmTMB); d$place <- numFactor(d$east, d$north); d$all <- factor(1)",
         "glmmTMB(y ~ x + exp(0 + place | all), d, poisson)",
         "as.numeric(logLik(result))",
     )
-    remark = f"{theirs / ours:.0f}× as fast; log-likelihood {llf - their_llf:+.4f}"
+    remark = f"{theirs / ours:.0f}× as fast; by Laplace, log-likelihood {llf - their_llf:+.4f}"
     return ["500", f"{ours:.2f} s", f"glmmTMB: {theirs:.0f} s", remark]
 
 
