@@ -16,9 +16,10 @@ from spatialres.estimation.objective import Objective
 from spatialres.solvers.plan import NEIGHBORHOODS
 
 FLATTEST = 1e-3  # A curvature below this is rounding.
+USUAL_BUDGET = 2e9  # In operations. A costlier likelihood has a narrow plan stand in for it.
 
 
-def stand_in(true: Likelihood, model: CovarianceModel, budget: float = 2e9) -> Likelihood:
+def stand_in(true: Likelihood, model: CovarianceModel, budget: float = USUAL_BUDGET) -> Likelihood:
     """`budget` is the most that one evaluation should cost, in floating-point operations."""
     if true.cost <= budget or not true.valid(model):
         return true

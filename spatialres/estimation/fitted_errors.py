@@ -84,10 +84,7 @@ class FittedErrors:
 
     def variances(self) -> Floats:
         """V's diagonal."""
-        rows = self.likelihood.rows
-        loadings = [rows.loadings(self.model, k, None) for k in range(len(rows.random))]
-        own = self.model.own_variance * self._deviations(rows) ** 2
-        return own + sum(np.sum(each**2, axis=1) for each in loadings)
+        return self.likelihood.rows.variances(self.model)
 
     def matrix(self) -> Floats:
         rows = self.likelihood.rows

@@ -28,10 +28,17 @@ _LONGEST_MOVE = 3.0  # Of η in one sweep, beside 3 standard deviations. The nod
 _LEAST_DEVIATION = 1e-5  # Of η, so that the nodes of a row that is known exactly still differ.
 _CHUNK = 2**15  # Nodes times rows at a time, which keeps the arrays in the processor's cache.
 _LOGISTIC_VARIANCE = np.pi**2 / 3
+# A reading overshot if its next move takes back this share of its last one, or more.
+_REVERSAL = 0.3
+# In one sweep its share of a move is cut at most threefold, or else recovers by this factor.
+_STRONGEST_CUT, _RECOVERY, _LEAST_SHARE = 3, 1.3, 0.02
 
 
 class Readings(NamedTuple):
-    """The normal stand-ins for the rows' likelihoods: their `weight`, and `slope` at `eta`."""
+    """The normal stand-ins for the rows' likelihoods: their `weight`, and `slope` at `eta`.
+
+    The literature calls them site approximations; here a site is a place.
+    """
 
     eta: Floats
     slope: Floats
@@ -102,9 +109,11 @@ class Damping:
     def towards(self, old: Readings, wanted: Readings) -> Readings:
         earlier, change = self.change, np.log(wanted.weight / old.weight)
         ratio = np.divide(change, earlier, np.zeros(len(change)), where=earlier != 0)
-        swinging = (ratio < -0.3) & (np.abs(change).max() > np.abs(earlier).max() / 2)
-        shares = np.where(swinging, self.shares / np.clip(1 - ratio, 1, 3), 1.3 * self.shares)
-        shares = np.minimum(np.maximum(shares, 0.02), 1 / np.maximum(np.abs(change), 1))
+        swinging = (ratio < -_REVERSAL) & (np.abs(change).max() > np.abs(earlier).max() / 2)
+        shares = np.where(
+            swinging, self.shares / np.clip(1 - ratio, 1, _STRONGEST_CUT), _RECOVERY * self.shares
+        )
+        shares = np.minimum(np.maximum(shares, _LEAST_SHARE), 1 / np.maximum(np.abs(change), 1))
         self.shares, self.change = shares, change
         # The blend of the two parabolas whose log weight has moved by that share.
         blend = shares * special.exprel(shares * change) / special.exprel(change)
@@ -117,7 +126,7 @@ class Damping:
 class Propagation(Laplace):
     """It starts from the mode, and later from the readings of the last model."""
 
-    vaguest = 15.0
+    vaguest = 15.0  # It stays accurate far beyond Laplace, until the latent terms decide each row.
 
     def iterate(self, model: CovarianceModel, eta: Floats) -> tuple[Step, bool]:
         if (readings := self.memory.get("readings")) is not None:
@@ -165,7 +174,7 @@ class Propagation(Laplace):
         """
         if not self.family.pull.all():
             return 0.0
-        effects = sum(np.sum(np.linalg.solve(term.basis, term.root) ** 2) for term in model.random)
+        effects = sum(np.sum(term.orthonormal_root**2) for term in model.random)
         return 2 * float(np.log1p((model.own_variance + effects) / _LOGISTIC_VARIANCE))
 
     def linearized(self, at: Mode) -> Callable[[CovarianceModel], float]:  # type: ignore[override]

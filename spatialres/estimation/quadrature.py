@@ -34,12 +34,11 @@ class Levels(NamedTuple):
     """Some levels that share a rule, with their rows, on a grid of nodes."""
 
     rows: Ints
-    summing: csr_array  # Levels by rows.
+    bounds: Ints  # Where each level's rows start among them, and where the last one's end.
     family: Family
     effects: Floats  # Nodes by rows, as are the next two.
     taylor: Taylor
     chances: Floats
-    chances_of_levels: Floats  # Nodes by levels.
     llf: float
 
 
@@ -142,10 +141,8 @@ class Quadrature(Laplace):
                 logs = (summing @ taylor.value.T).T - effects**2 / 2 + np.log(deviations[chosen])
                 logs += (log_weights + nodes**2 / 2)[:, None]
                 masses = special.logsumexp(logs, axis=0)
-                chances = np.exp(logs - masses)
-                yield Levels(
-                    rows, summing, family, by_row, taylor, chances[:, owners], chances, masses.sum()
-                )
+                chances = np.exp(logs - masses)[:, owners]
+                yield Levels(rows, own.indptr, family, by_row, taylor, chances, masses.sum())
 
     def _integrals(self, model: CovarianceModel, beta: Floats, start: Floats) -> Integrals:
         """The information is Louis's (1982): that of known effects, less the score's variance."""
@@ -158,8 +155,8 @@ class Quadrature(Laplace):
             information += x.T * np.einsum("ij,ij->j", own.chances, own.taylor.weight) @ x
             weighted = np.sqrt(own.chances) * (scores - mean_score)
             # One sparse product sums each level's rows at every node.
-            nodes, indptr = len(weighted), own.summing.indptr
-            starts = (indptr[:-1] + len(x) * np.arange(nodes)[:, None]).ravel()
+            nodes = len(weighted)
+            starts = (own.bounds[:-1] + len(x) * np.arange(nodes)[:, None]).ravel()
             layout = np.tile(np.arange(len(x)), nodes), np.append(starts, weighted.size)
             by_level = csr_array((weighted.ravel(), *layout)) @ x
             information -= by_level.T @ by_level

@@ -89,6 +89,15 @@ class ModelRows:
         loadings = self.random[term].z @ model.random[term].root
         return loadings if deviations is None else loadings / deviations[:, None]
 
+    def variances(self, model: CovarianceModel, *, given_fitted_levels: bool = False) -> Floats:
+        """Each row's variance over σ², with or without that of the effects that were fitted."""
+        logs = self.log_deviations(model)
+        total = model.own_variance * (np.ones(len(self)) if logs is None else np.exp(logs)) ** 2
+        for k, term in enumerate(model.random):
+            counted = (self.random[k].levels >= term.levels) | (not given_fitted_levels)
+            total += counted * np.sum(self.loadings(model, k, None) ** 2, axis=1)
+        return total
+
     @cached_property
     def _effect_supports(self) -> list[Support]:
         """Rows load alike at all parameters where these places agree."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -147,12 +147,15 @@ class Areas:
         """How many standard errors each area's limits lie from its mean."""
         counts, _, se = self.settled
         # A ratio of two errors needs no fine nodes, and their cost grows with their square.
-        counts, batches = np.minimum(counts, _NODES_FOR_MARGINS), list[tuple[Ints, Nodes]]()
+        counts = np.minimum(counts, _NODES_FOR_MARGINS)
+
+        @cache  # Every nearby model is asked for the same areas.
+        def batches(chosen: tuple[int, ...]) -> list[tuple[Ints, Nodes]]:
+            return list(self.batches(np.array(chosen), counts, 200_000))
 
         def predict(predictor: Predictor, chosen: Ints) -> tuple[Floats, Floats]:
-            batches[:] = batches or self.batches(chosen, counts, 200_000)  # The same every time.
             mean, error = np.full((2, len(se)), np.nan)
-            for which, nodes in batches:
+            for which, nodes in batches(tuple(chosen)):
                 own = nodes.under(predictor.errors)
                 mean[which], error[which] = own.kriged(predictor, nodes.weights)
             return mean[chosen], error[chosen]

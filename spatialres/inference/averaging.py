@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from spatialres.arrays import Floats
-from spatialres.covariance.model import CovarianceModel
 from spatialres.data.formula.design import Linear
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.rows import ModelRows
@@ -31,12 +30,12 @@ def spread_and_error(
     levels are part of the mean.
     """
     solution, everything = estimates.solution, np.arange(len(rows))
-    variance = _latent_variances(estimates.model, rows, random=random) * solution.variance
+    variance = rows.variances(estimates.model, given_fitted_levels=random) * solution.variance
     rate = _rate(scale, mean, variance)
 
     def equivalent(predictor: Predictor) -> tuple[Floats, Floats]:
         eta, se = predict(predictor, everything)
-        own = _latent_variances(predictor.errors.model, rows, random=random)
+        own = rows.variances(predictor.errors.model, given_fitted_levels=random)
         return eta + rate * own * predictor.solution.variance, se
 
     centre, *others = nearby_predictors(estimates)
@@ -47,7 +46,7 @@ def spread_and_error(
     return np.sqrt(variance), np.sqrt(squares)
 
 
-def with_shared_doubt(
+def with_parameter_uncertainty(
     estimates: Estimates,
     rows: ModelRows,
     linear: Linear,
@@ -79,13 +78,3 @@ def _rate(scale: Scale, mean: Floats, variance: Floats) -> Floats:
     spread = np.sqrt(np.maximum(variance, 1e-8))
     _, by_eta, by_variance = scale.hermite(np.nan_to_num(mean), spread, 2).T
     return np.divide(by_variance, by_eta * spread, np.zeros(len(mean)), where=by_eta != 0)
-
-
-def _latent_variances(model: CovarianceModel, rows: ModelRows, *, random: bool) -> Floats:
-    """Over σ²."""
-    logs = rows.log_deviations(model)
-    total = model.own_variance * np.exp(2 * (np.zeros(len(rows)) if logs is None else logs))
-    for k, term in enumerate(model.random):
-        unseen = (rows.random[k].levels >= term.levels) | (not random)
-        total += unseen * np.sum(rows.loadings(model, k, None) ** 2, axis=1)
-    return total

@@ -103,13 +103,14 @@ def _latent(estimates: Estimates, random: np.random.Generator, size: int | None)
 
 
 def _order(estimates: Estimates) -> Ints:
-    """The rows in the order in which they get their random numbers, which the input's is not."""
+    """The rows in the order in which they get their random numbers, whatever their own order."""
     solver, design, sites = estimates.likelihood.solver, estimates.design, estimates.study.sites
     if solver.groups is not None:
         return solver.order
     levels = [term.levels for term in design.random]
     places = list(sites.points.T) if sites.space is not None else []
-    return np.lexsort([*levels, *design.x.T, design.offset, design.observed, *places])
+    keys = [*levels, *design.x.T, design.offset, design.observed, *places]
+    return estimates.once("order of draws", lambda: np.lexsort(keys))
 
 
 def _quantile(estimates: Estimates, by_rows: bool, random: np.random.Generator) -> Floats:

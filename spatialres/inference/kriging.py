@@ -18,7 +18,7 @@ from spatialres.errors import SpatialResError, check_count, check_memory, check_
 from spatialres.estimation.estimates import Estimates
 from spatialres.inference import support
 from spatialres.inference.areas import Areas
-from spatialres.inference.averaging import with_shared_doubt
+from spatialres.inference.averaging import with_parameter_uncertainty
 from spatialres.inference.new_rows import read_new
 from spatialres.inference.prediction import band, locate
 from spatialres.inference.predictor import Predictor, margins
@@ -99,7 +99,7 @@ def simulate(
         if len(rows):
             mean, errors = predictor.draw(predictor.errors.terms(rows), linear, random, count)
             if estimates.approximation and estimates.space.size:
-                errors = with_shared_doubt(estimates, rows, linear, errors, random)
+                errors = with_parameter_uncertainty(estimates, rows, linear, errors, random)
             values[complete] = scale.inverse(mean[:, None] + errors)
     else:
         for _, nodes in found.batches(np.arange(len(found.shapes)), found.settled[0], places + 1):

@@ -20,7 +20,7 @@ from spatialres.estimation.rows import ModelRows, RandomRows
 from spatialres.inference.averaging import spread_and_error
 from spatialres.inference.new_rows import read_new
 from spatialres.inference.predictor import Predictor, margins
-from spatialres.inference.scales import Scale, scale_of
+from spatialres.inference.scales import Scale
 from spatialres.inference.tables import critical
 from spatialres.inference.uncertainty import Uncertainty
 
@@ -101,10 +101,19 @@ def _with_variance(estimates: Estimates, rows: ModelRows, new: NewRows) -> Model
     if variance is None:
         return rows
     if variance.iterated:
-        linear = scale_of(estimates.design, "link")
-        fitted = predict(estimates, new, 0.05, linear, random=True, average=False)["mean"]
-        frame = frame.assign(**{FITTED: fitted.to_numpy()})
+        frame = frame.assign(**{FITTED: _conditional_means(estimates, new)})
     return replace(rows, variance=variance.new_rows(frame))
+
+
+def _conditional_means(estimates: Estimates, new: NewRows) -> Floats:
+    """Each row's mean with its random effects, or NaN. Its limits would cost many times as much."""
+    design, means = estimates.design, np.full(len(new.frame), np.nan)
+    rows, linear, complete = _complete(_random_rows(estimates, new), *design.rows_for(new.frame))
+    if design.random and len(rows):
+        means[complete] = Predictor.of(estimates).at_rows(rows, linear, correlated=False)[0]
+    else:
+        means[complete] = _fixed_part(estimates.solution, linear)[0]
+    return means
 
 
 def _random_rows(estimates: Estimates, new: NewRows, *, with_levels: bool = True) -> ModelRows:

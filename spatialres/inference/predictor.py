@@ -12,6 +12,7 @@ from spatialres.arrays import Floats, Ints
 from spatialres.covariance.model import CovarianceModel
 from spatialres.data.formula.design import Linear
 from spatialres.errors import SpatialResError
+from spatialres.estimation.curvature import USUAL_BUDGET
 from spatialres.estimation.estimates import Estimates
 from spatialres.estimation.fitted_errors import FittedErrors
 from spatialres.estimation.least_squares import LeastSquares
@@ -22,10 +23,11 @@ from spatialres.estimation.rows import ModelRows
 from spatialres.inference.tables import critical
 from spatialres.parallel import serial_blas
 
-_EXACT_COST = 2e9  # In operations. A costlier likelihood has a narrow plan stand in for it.
 _PAIRS, _FEWEST_TARGETS = 2e6, 128  # Of fitted and new rows, to be kriged with each nearby model.
 _TARGETS_IN_A_BIN = 16
-_LEAST_DF = 2.0
+_LEAST_DF = (
+    2.0  # Below it, Student's t guards against errors far larger than any plausible model's.
+)
 
 
 class Predictor(NamedTuple):
@@ -136,7 +138,7 @@ def nearby_predictors(estimates: Estimates) -> list[Predictor]:
     """That of the fitted model, and then those one standard error away, all on one solver."""
 
     def find() -> list[Predictor]:
-        nearby = NearbyLikelihood(estimates, _EXACT_COST)
+        nearby = NearbyLikelihood(estimates, USUAL_BUDGET)
 
         def at(model: CovarianceModel) -> Predictor:
             solution = nearby.likelihood.solve(model)

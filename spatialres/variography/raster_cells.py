@@ -55,9 +55,8 @@ def _checked(raster: Raster, name: Any, missing: Any) -> Floats:
     for each in raster.names if codes.anywhere else [name]:  # A code may be meant for another.
         columns[each] = values = raster.values(each).ravel()
         if missing is not None and raster.layers[each].dtype == np.float32:
-            single = values.astype(
-                np.float32
-            )  # A code is matched in the precision it was stored in.
+            # A code is matched in the precision it was stored in.
+            single = values.astype(np.float32)
             columns[each] = single if np.array_equal(single, values, equal_nan=True) else values
     frame = with_checked(pd.DataFrame(columns, copy=False), raster.layers)
     return numbers(column(with_missing(frame, missing), name)).reshape(raster.shape)
