@@ -42,7 +42,8 @@ class Curvature(NamedTuple):
 
     @classmethod
     def of(cls, likelihood: Likelihood, space: ParameterSpace, model: CovarianceModel) -> Curvature:
-        f, x = Objective(likelihood, space), space.locate(model)
+        x = space.locate(model)
+        f = Objective(likelihood.around(space.build(x)), space)
         step = likelihood.difference if f.analytic else _STEP
         middle, centre = f(x), likelihood.least_squares(f.evaluation(x))
         sides, slopes, values = {}, [], []

@@ -8,20 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from spatialres.covariance.joint import JointSpace
-from spatialres.covariance.parameters import ParameterSpace
+from spatialres.covariance.parameters import ParameterSpace, with_values
 from spatialres.covariance.profile_search import ProfileSearch
 from spatialres.estimation.accuracy import thresholds
 from spatialres.estimation.accuracy.policy import Accuracy
 from spatialres.estimation.gaussian.likelihood import Likelihood
-from spatialres.estimation.marginal import MarginalLikelihood
+from spatialres.estimation.latent.propagation import Propagation
+from spatialres.estimation.latent.pseudo_data import PseudoDataLikelihood
+from spatialres.estimation.marginal import MarginalLikelihood, params_of
 from spatialres.estimation.objective import objective
 from spatialres.messages.errors import SpatialResError
-from spatialres.numerics.arrays import Floats
+from spatialres.numerics.arrays import Floats, Ints
 from spatialres.numerics.optimize import (
     Differentiable,
     Function,
@@ -40,6 +42,9 @@ _SIZE_GRID = np.array([-1, 0, 1, 2.5, 6])  # Logs of a family's parameter over i
 # A rough search may understate a variance, and at 0 a descent would stay. So a start is moved this
 # share of the way to the first guess, counting a distance as no more than this.
 _SHRINKAGE, _FARTHEST = 0.1, 3
+# A start for a family's parameter stays this far below its maximum. That may be at a limit, where
+# the likelihood is level and a descent could not get away again.
+_SHORT_OF_LIMIT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,22 +77,29 @@ class LatentSearch:
     def _from_pseudo_data(
         self, likelihood: Likelihood, f: Function, precision: float
     ) -> list[Minimum]:
-        """The minima of f below those of the pseudo-data, which cost a tenth as much."""
+        """The minima of f below those of the pseudo-data, which cost a third as much or less."""
         space, starts = self.space, [self._first_guess]
+        costly = not Accuracy(likelihood, space.template).affords(thresholds.MANY_FITS)
         if space.multimodal:
-            working = likelihood.working(space.build(self._first_guess))
+            guess, similar = starts[0], costly and self.known is not None
+            if similar:
+                guess = self._with_family_fitted(likelihood, f, guess)
+            working = likelihood.working(space.build(guess))
             pilots = Accuracy(working, space.template).pilots(near=self.known is not None)
-            space.check(guide := objective([*pilots, working][0], space))
-            if self.known is not None and (near := space.shortcut(guide, self.known)):
-                ends = space.descend_from(guide, near, thresholds.NOISY)
-            else:
-                ends = space.explore(guide, thresholds.NOISY)
-            ends = contenders(ends, _MISJUDGED)
-            if not Accuracy(likelihood, space.template).affords(thresholds.MANY_FITS):
-                minima = [self._guided_descent(likelihood, f, end, precision) for end in ends]
-                if minima := _finite(minima):
-                    return minima
+            ends = self._rough_minima(
+                [*pilots, working][0], precision if similar else thresholds.NOISY
+            )
+            # The pseudo-data at a similar fit's estimates already have the right curvature.
+            hessians = [end.hessian if similar and not pilots else None for end in ends]
+            near = [self._beside(end, guess) for end in ends]
             starts = [self._shrunk(end.x) for end in ends]
+        else:
+            costly = costly and isinstance(likelihood, PseudoDataLikelihood)
+            near, hessians = starts, [None]
+        if costly:
+            guided = partial(self._guided_descent, likelihood, f, precision)
+            if minima := _finite(list(map(guided, near, hessians))):
+                return minima
         minima = _finite(space.descend_from(f, sorted(starts, key=f), precision))
         if not minima and not np.array_equal(starts, [space.centre]):
             minima = _finite(space.descend_from(f, [space.centre], precision))
@@ -96,23 +108,71 @@ class LatentSearch:
             raise SpatialResError(likelihood.no_maximum)
         return minima
 
-    def _guided_descent(
-        self, likelihood: Likelihood, f: Function, rough: Minimum, precision: float
-    ) -> Minimum:
-        """A descent of f that takes its Hessian from the pseudo-data at its start.
+    def _rough_minima(self, working: Likelihood, precision: float) -> list[Minimum]:
+        """Those of a Gaussian likelihood of pseudo-data that may lead to the lowest of f."""
+        space = self.space
+        space.check(guide := objective(working, space))
+        if self.known is not None and (near := space.shortcut(guide, self.known)):
+            ends = space.descend_from(guide, near, precision)
+        else:
+            ends = space.explore(guide, thresholds.NOISY)
+        return contenders(ends, _MISJUDGED)
 
-        Only along the family's own parameters, of which they know nothing, is it measured on f.
+    def _beside(self, rough: Minimum, guess: Floats) -> Floats:
+        """A start within half a standard error of a minimum of the pseudo-data at `guess`.
+
+        They know nothing of the family's own parameters, so those keep their values.
+        """
+        reach, own = rough.hessian.diagonal() ** -0.5 / 2, self._family_axes
+        x = np.clip(self._shrunk(rough.x), rough.x - reach, rough.x + reach)
+        return with_values(x, own, guess[own])
+
+    def _guided_descent(
+        self,
+        likelihood: Likelihood,
+        f: Function,
+        precision: float,
+        x: Floats,
+        hessian: Floats | None,
+    ) -> Minimum:
+        """A descent of f with this Hessian, or else with that of the pseudo-data at its start.
+
+        Only along the family's own parameters is the Hessian measured on f.
         """
         assert isinstance(f, Differentiable)
-        box, errors = self.space.box, rough.hessian.diagonal() ** -0.5
-        x = np.clip(self._shrunk(rough.x), rough.x - errors / 2, rough.x + errors / 2)
+        box, x = (
+            self.space.box,
+            self._with_family_fitted(likelihood, f, x) if hessian is None else x,
+        )
         if (value := f(x)) == np.inf:
             return Minimum(x, value, np.eye(len(x)))
-        guide = objective(likelihood.working(self.space.build(x)), self.space)
-        hessian = curvature(guide, x, guide(x), box)[1]
-        for axis in np.flatnonzero(~hessian.any(axis=0)).tolist():
+        if hessian is None:
+            guide = objective(likelihood.working(self.space.build(x)), self.space)
+            hessian = curvature(guide, x, guide(x), box)[1]
+        hessian = hessian.copy()
+        for axis in self._family_axes.tolist():
             hessian[axis] = hessian[:, axis] = gradient_change(f, x, axis, box)
         return descend(f, x, box, precision, positive(hessian))
+
+    @cached_property
+    def _family_axes(self) -> Ints:
+        """The coordinates that move the family's own parameters, or those of zero inflation."""
+        space, centre = self.space, self.space.centre
+        sides = [(space.build(centre + s), space.build(centre - s)) for s in np.eye(len(centre))]
+        return np.flatnonzero([params_of(above) != params_of(below) for above, below in sides])
+
+    def _with_family_fitted(self, likelihood: Likelihood, f: Function, x: Floats) -> Floats:
+        """x, with the family's own parameters near their best for its covariance."""
+        space, axes = self.space, self._family_axes
+        if not (len(axes) and isinstance(likelihood, Propagation) and f(x) < np.inf):
+            return x
+        of_model = likelihood.leave_one_out(space.build(x))
+
+        def along(values: Floats) -> float:
+            return of_model(space.build(with_values(x, axes, values)))
+
+        end = descend(along, x[axes], space.box[:, axes], _SHORT_OF_LIMIT)
+        return min(x, with_values(x, axes, end.x), key=f)
 
     def _along_vague_profiles(
         self, f: Function, minima: list[Minimum], precision: float

@@ -25,7 +25,10 @@ from spatialres.numerics.arrays import Floats
 State = TypeVar("State")
 Kind = TypeVar("Kind", bound="MarginalLikelihood")
 
-_PASSES = 10  # What one evaluation costs, in Gaussian ones.
+_PASSES, _SWEEPS = (
+    10,
+    3,
+)  # What one evaluation costs in Gaussian ones, and the solves that it takes.
 
 FALSE_MAXIMUM = (
     "The likelihood has no proper maximum: it rises towards a huge latent variance, as it can with "
@@ -88,7 +91,6 @@ class MarginalLikelihood(Likelihood, ABC, Generic[State]):
     warm: WarmStart[State] = field(default_factory=WarmStart, kw_only=True)
 
     difference = 2e-2  # An iterated likelihood is noisier than a Gaussian one.
-    sums_sparsely = False  # Each row's posterior variance needs all of its whitened Z.
 
     @abstractmethod
     def evaluate(self, model: CovarianceModel) -> State:  # type: ignore[override]
@@ -104,7 +106,9 @@ class MarginalLikelihood(Likelihood, ABC, Generic[State]):
 
     @property
     def cost(self) -> float:
-        return _PASSES * super().cost
+        # However sparse Z is, the rows' posterior variances need every column of it solved.
+        solved = 2 * self.sparsity.width * self.solver.column_cost if self.sums_sparsely else 0
+        return _PASSES * super().cost + _SWEEPS * solved
 
     @property
     def unit(self) -> float:

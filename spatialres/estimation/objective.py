@@ -82,7 +82,8 @@ class Objective:
         blocks = approximable(solver)
         large = blocks is not None and space.size > _FEW_PARAMETERS and blocks.pairs > _FEW_PAIRS
         # Sparse cross-products are kept, so a difference in a term's variance costs nothing.
-        cheap = space.size <= _FEW_PARAMETERS and likelihood.reduced.sums_sparsely
+        few = space.size <= _FEW_PARAMETERS and not space.template.latent
+        cheap = few and likelihood.reduced.sums_sparsely
         self.analytic = (large or not (plain or cheap)) and (
             bool(space.template.latent) or not solver.corrected
         )

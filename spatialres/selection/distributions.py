@@ -171,6 +171,8 @@ class Distributions:
             return
         if candidates.fits[inflated].llf > candidates.fits[plain].llf + _SLIGHT_GAIN:
             families = (None, *(each.family for each in self.alternatives))
+            if plain.family is None and candidates.score(inflated) > candidates.score(plain):
+                families = (None,)  # Neither more dispersion nor more zeros gains by itself.
             fitted = [self._fit(inflated, Distribution(family, CONSTANT)) for family in families]
             inflated = min(filter(None, fitted), key=candidates.score)
             if self.predictors:

@@ -127,10 +127,13 @@ class BlockSolver(Solver):
     given: Conditioning | None = None  # A sample of the usual blocks, or blocks in another order.
     reach: Reach = WIDE  # The neighbours from which it kriges, unless it is exact.
 
-    @property
-    def takes_sparse(self) -> bool:
-        """Whether `cross_products` can sum over its blocks."""
-        return self.neighborhood is not None and not (self.corrected or self.blocking.repeats)
+    def takes_sparse(self, width: int) -> bool:
+        """Whether `cross_products` should sum so many sparse columns over its blocks.
+
+        It needs each block's rows of W. Those of an exact block cost as much as that many columns.
+        """
+        repays = self.neighborhood is not None or self.largest < width
+        return repays and not (self.corrected or self.blocking.repeats)
 
     @property
     def largest(self) -> int:

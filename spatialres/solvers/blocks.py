@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,25 +13,42 @@ from spatialres.numerics.parallel import map_tiles, serial_blas
 from spatialres.solvers import blas, dense
 from spatialres.solvers.conditioning import Blocks, Conditioning
 from spatialres.solvers.kernel import BATCH, Kernel, gather, pull_back
-from spatialres.solvers.rows import Rows, add_precision, apply_rows, invert_rows, solve_rows, take
+from spatialres.solvers.rows import (
+    Rows,
+    add_precision,
+    apply_rows,
+    invert_last_rows,
+    invert_rows,
+    solve_rows,
+    take,
+)
 from spatialres.solvers.whitener import Sensitivity
+
+_MOST_KEPT = 1.5e7  # Entries of W, which take 120 MB.
 
 
 @dataclass(frozen=True, eq=False)
 class BlockWhitener:
-    """Every operation streams through the blocks, so W is never held whole."""
+    """Every operation streams through the blocks, so W need never be held whole."""
 
     conditioning: Conditioning
     matrix: Kernel
     # A single block keeps its factor from the likelihood for the derivatives.
     kept: list[Floats] = field(default_factory=list)
+    kept_rows: dict[tuple[int, int], Rows] | None = None  # By tile, if it is `keeping` them.
+
+    def keeping(self) -> BlockWhitener:
+        """One that keeps W from one operation for the next, unless that takes much memory."""
+        small = self.conditioning.sizes @ self.conditioning.own_sizes <= _MOST_KEPT
+        return replace(self, kept_rows={}) if small else self
 
     def whiten(self, columns: Floats) -> tuple[Floats, float]:
         columns = np.ascontiguousarray(columns)
         whitened = np.zeros_like(columns)
         # BLAS multiplies several times as fast as it solves, which for many columns repays W.
         wide = columns.shape[1] > 1.3 * self.conditioning.own_sizes.max() + 10
-        shared, work = (self, columns, whitened), _apply_tile if wide else _whiten_tile
+        shared = self, columns, whitened
+        work = _apply_tile if wide or self.kept_rows else _whiten_tile
         with serial_blas():
             logdet = sum(map_tiles(work, shared, self.conditioning.tiles, label="Factoring"))
         return whitened, logdet
@@ -70,7 +87,14 @@ class BlockWhitener:
 
     def rows_of_w(self) -> Iterator[Rows]:
         dense.check_dense(self.conditioning.sizes.max(), copies=2)
-        return map_tiles(_tile_rows, self, self.conditioning.tiles, label="Factoring")
+        return map_tiles(BlockWhitener.rows_of, self, self.conditioning.tiles, label="Factoring")
+
+    def rows_of(self, tile: tuple[int, int]) -> Rows:
+        """The rows of W for one run of blocks."""
+        kept = {} if self.kept_rows is None else self.kept_rows
+        if tile not in kept:
+            kept[tile] = _tile_rows(self, tile)
+        return kept[tile]
 
 
 def _whiten_tile(shared: tuple[BlockWhitener, Floats, Floats], tile: tuple[int, int]) -> float:
@@ -88,7 +112,7 @@ def _whiten_tile(shared: tuple[BlockWhitener, Floats, Floats], tile: tuple[int, 
 
 
 def _apply_tile(shared: tuple[BlockWhitener, Floats, Floats], tile: tuple[int, int]) -> float:
-    return apply_rows(_tile_rows(shared[0], tile), *shared[1:])
+    return apply_rows(shared[0].rows_of(tile), *shared[1:])
 
 
 def _tile_rows(whitener: BlockWhitener, tile: tuple[int, int]) -> Rows:
@@ -187,9 +211,7 @@ def _pull_blocks(
             pulls[i] *= scale
         if given:
             rows, outer = np.zeros(size * own), np.zeros(size * width)
-            for i in range(own):
-                rows[i * size + given + i] = 1.0
-            blas.solve_lower(blas.L, blas.T, factor, size, rows, size, own, size)
+            invert_last_rows(factor, size, own, rows)
             blas.add_product(
                 1.0, blas.N, blas.N, size, width, own, rows, size, pulls, own, outer, size
             )

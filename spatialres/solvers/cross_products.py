@@ -1,12 +1,10 @@
-"""Aᵀ·R⁻¹·A for a sparse A, summed over the blocks of Vecchia's approximation.
+"""Aᵀ·R⁻¹·A for a sparse A, summed over the blocks of a `BlockWhitener`.
 
 A whitened row is a combination of its block's members, so it touches only the columns that they
 do. Each block is whitened in those columns alone, and W·A, which would be wide, is never formed.
 """
 
 from __future__ import annotations
-
-from itertools import pairwise
 
 import numpy as np
 
@@ -17,6 +15,7 @@ from spatialres.solvers import blas, dense
 from spatialres.solvers.blocks import BlockWhitener, add_rows, differentiate_block
 from spatialres.solvers.conditioning import Blocks
 from spatialres.solvers.kernel import Kernel, gather
+from spatialres.solvers.rows import Rows, invert_last_rows
 from spatialres.solvers.sparse_columns import SparseRows
 from spatialres.solvers.whitener import Sensitivity
 
@@ -26,15 +25,13 @@ _MOST_SUMS = 8  # Each run of blocks has a matrix of its own, so that threads sh
 def cross_products(whitener: BlockWhitener, columns: SparseRows) -> tuple[Floats, float]:
     """Aᵀ·R⁻¹·A, of shape (width, width), and log|R|."""
     tiles = whitener.conditioning.tiles
-    starts = [first for first, _ in tiles[:: -(-len(tiles) // _MOST_SUMS)]]
+    length = -(-len(tiles) // _MOST_SUMS)
+    runs = [tiles[first : first + length] for first in range(0, len(tiles), length)]
     total, logdet = np.zeros((columns.width, columns.width)), 0.0
     with serial_blas():
-        runs = list(pairwise([*starts, tiles[-1][1]]))
         for part, own in map_tiles(_sum_run, (whitener, columns), runs, label="Factoring"):
             total += part
             logdet += own
-    if np.isnan(logdet):
-        raise dense.singular(whitener.matrix)
     return total + total.T, logdet
 
 
@@ -58,14 +55,11 @@ def sensitivity(whitener: BlockWhitener, columns: SparseRows, weights: Floats) -
 
 
 def _sum_run(
-    shared: tuple[BlockWhitener, SparseRows], run: tuple[int, int]
+    shared: tuple[BlockWhitener, SparseRows], run: list[tuple[int, int]]
 ) -> tuple[Floats, float]:
     whitener, columns = shared
     total = np.zeros((columns.width, columns.width))
-    factor = np.empty(whitener.conditioning.sizes[slice(*run)].max() ** 2)
-    return total, _sum_blocks(
-        whitener.matrix, whitener.conditioning.blocks, *run, factor, columns, total
-    )
+    return total, sum(_sum_blocks(whitener.rows_of(tile), columns, total) for tile in run)
 
 
 def _differentiate_run(
@@ -84,18 +78,18 @@ def _differentiate_run(
 
 @kernel
 def _whiten_block(
-    factor: Floats, members: Ints, own: int, columns: SparseRows, slots: Ints
+    weights: Floats, members: Ints, own: int, columns: SparseRows, slots: Ints
 ) -> tuple[Floats, Ints, Floats]:
     """The block's rows U of W, the columns that it touches, and U·A in those.
 
-    Both matrices are flat by columns. `slots` gets each touched column's position, and is −1
-    elsewhere, as it must be throughout on entry.
+    `weights` is U by rows, and the results are flat by columns. `slots` gets each touched column's
+    position, and is −1 elsewhere, as it must be throughout on entry.
     """
     size, entries = len(members), columns.positions.shape[1]
-    rows, touched, count = np.zeros(own * size), np.empty(size * entries, dtype=np.int64), 0
-    for i in range(own):
-        rows[(size - own + i) * own + i] = 1.0
-    blas.solve_lower(blas.R, blas.N, factor, size, rows, own, size, own)
+    rows, touched, count = np.empty(own * size), np.empty(size * entries, dtype=np.int64), 0
+    for i in range(size):
+        for j in range(own):
+            rows[i * own + j] = weights[j * size + i]
     for row in members:
         for column in columns.positions[row]:
             if column >= 0 and slots[column] < 0:
@@ -113,20 +107,16 @@ def _whiten_block(
 
 
 @kernel
-def _sum_blocks(
-    matrix: Kernel, blocks: Blocks, first: int, last: int, factor: Floats, columns: SparseRows,
-    total: Floats,
-) -> float:  # fmt: skip
-    """Add half of the cross-products to `total`, each pair on one side; return log|R| or NaN."""
-    slots, logdet = np.full(columns.width, -1), 0.0
-    for block in range(first, last):
+def _sum_blocks(rows: Rows, columns: SparseRows, total: Floats) -> float:
+    """Add half of the cross-products to `total`, each pair on one side, and return log|R|."""
+    blocks, slots, logdet = rows.blocks, np.full(columns.width, -1), 0.0
+    for block in range(rows.first, rows.first + len(rows.offsets) - 1):
         members = blocks.members[blocks.bounds[block] : blocks.bounds[block + 1]]
         size, given, weight = len(members), blocks.given[block], blocks.weight[block]
-        if not dense.factor_small(matrix, gather(matrix.features, members), factor):
-            return np.nan
-        for i in range(given, size):
-            logdet += 2 * weight * np.log(factor[i * size + i])
-        _, touched, whitened = _whiten_block(factor, members, size - given, columns, slots)
+        w = rows.weights[rows.offsets[block - rows.first] :]
+        for i in range(size - given):
+            logdet -= 2 * weight * np.log(w[i * size + given + i])
+        _, touched, whitened = _whiten_block(w, members, size - given, columns, slots)
         count = len(touched)
         products = np.empty(count * count)
         blas.cross_product(weight, whitened, size - given, count, products)
@@ -150,7 +140,9 @@ def _differentiate_blocks(
         size, given, weight = len(members), blocks.given[block], blocks.weight[block]
         own, axes = size - given, gather(matrix.features, members)
         dense.factor_small(matrix, axes, factor)
-        rows, touched, whitened = _whiten_block(factor, members, own, columns, slots)
+        left = np.zeros(own * size)  # Uᵀ, with a column for each own row.
+        invert_last_rows(factor, size, own, left)
+        rows, touched, whitened = _whiten_block(left, members, own, columns, slots)
         count, offset = len(touched), blocks.bounds[block] - blocks.bounds[first]
         local, adjoint = np.empty(count * count), np.zeros(own * count)
         for a in range(count):
@@ -160,8 +152,7 @@ def _differentiate_blocks(
         blas.add_product(
             weight, blas.N, blas.N, own, count, count, whitened, own, local, count, adjoint, own
         )
-        # Uᵀ and A·adjointᵀ, with a column for each own row.
-        left, right, sums = np.empty(size * own), np.empty(size * own), np.empty(own)
+        right, sums = np.empty(size * own), np.empty(own)  # A·adjointᵀ, and one of its rows.
         for i in range(size):
             sums[:], row = 0.0, rows[i * own :]
             for k in range(columns.positions.shape[1]):
@@ -173,7 +164,7 @@ def _differentiate_blocks(
                         product += row[j] * source[j]
                     solved[offset + i, k] = product
             for j in range(own):
-                left[j * size + i], right[j * size + i] = row[j], sums[j]
+                right[j * size + i] = sums[j]
         differentiate_block(
             matrix, axes, factor, given, weight, left, left, right, own, derivatives, offset
         )

@@ -55,7 +55,9 @@ class Elimination:
         fronts = np.zeros(sparsity.clusters.offsets[-1])
         coupled = np.zeros((sparsity.inner, dense.shape[1]))
         if sparsity.slots:
-            logdet = _eliminate(sparsity.clusters, columns, fronts, coupled, products)
+            logdet = _eliminate(
+                sparsity.clusters, sparsity.by_cluster(columns), fronts, coupled, products
+            )
         products[outer:, outer:] = dense.T @ dense - coupled.T @ coupled
         own = cls.of_products(sparsity, roots, products, factor_all=factor_all)
         if not np.isfinite(logdet):
@@ -131,22 +133,25 @@ class Elimination:
         slots, first = self.sparsity.slots, self.sparsity.outer
         if not slots:
             return columns @ inverse
-        result = np.zeros(columns.shape)
+        columns, result = self.sparsity.by_cluster(columns), np.zeros(columns.shape)
         np.matmul(columns[:, slots:], inverse[first:, first:], out=result[:, slots:])
         fronts, coupled = self._solved
         across = -coupled @ inverse[first:, first:]
         _multiply(self.sparsity.clusters, fronts, coupled, across, inverse, columns, result)
-        return result
+        return self.sparsity.by_row(result)
 
     def leverages(self, columns: Floats) -> Floats:
         """Each such row's product with itself, through the inverse for the effects."""
         if self.sparsity.slots:
             return np.einsum("ij,ij->i", columns, self.times(columns, self.inverse()))
-        first = self.sparsity.bordering
-        solved = columns[:, :first] @ self.roots.times(
-            lapack.dtrtri(self.border[:first, :first])[0]
-        )
+        solved = columns[:, : self.sparsity.bordering] @ self.border_root
         return np.einsum("ij,ij->i", solved, solved)
+
+    @property
+    def border_root(self) -> Floats:
+        """A matrix whose product with its transpose is the inverse for the border's effects."""
+        first = self.sparsity.bordering
+        return self.roots.times(lapack.dtrtri(self.border[:first, :first])[0])
 
     @cached_property
     def _sparse(self) -> tuple[csr_array, csr_array]:
@@ -248,15 +253,13 @@ def _eliminate(
     for cluster in range(len(clusters.starts) - 1):
         front, outer, start = _front(clusters, cluster, fronts)
         size, width = front.shape
-        for at in range(clusters.row_bounds[cluster], clusters.row_bounds[cluster + 1]):
-            row = clusters.rows[at]
-            group = clusters.groups[row]
+        for row in range(clusters.row_bounds[cluster], clusters.row_bounds[cluster + 1]):
             for a in range(slots):
-                i, value = clusters.local[group, a], columns[row, a]
+                i, value = clusters.local[row, a], columns[row, a]
                 if i < 0 or value == 0:
                     continue
                 for b in range(slots):
-                    j = clusters.local[group, b]
+                    j = clusters.local[row, b]
                     if j >= i >= size:
                         border[outer[i - size], outer[j - size]] += value * columns[row, b]
                     elif j >= i:
@@ -339,15 +342,13 @@ def _multiply(
                 for d in range(dense):
                     total += across[start + i, d] * coupled[start + j, d]
                 own[i, j] -= total
-        for at in range(clusters.row_bounds[cluster], clusters.row_bounds[cluster + 1]):
-            row = clusters.rows[at]
-            group = clusters.groups[row]
+        for row in range(clusters.row_bounds[cluster], clusters.row_bounds[cluster + 1]):
             for a in range(slots):
-                i, total = clusters.local[group, a], 0.0
+                i, total = clusters.local[row, a], 0.0
                 if i < 0:
                     continue
                 for b in range(slots):
-                    j = clusters.local[group, b]
+                    j = clusters.local[row, b]
                     if min(i, j) >= size:
                         total += columns[row, b] * inverse[outer[i - size], outer[j - size]]
                     elif j >= 0:

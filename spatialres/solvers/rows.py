@@ -9,6 +9,9 @@ from spatialres.numerics.compiled import kernel, summing_kernel
 from spatialres.solvers import blas
 from spatialres.solvers.conditioning import Blocks
 
+# W is triangular. Its rows are taken this many at a time, so that most of its zeros are skipped.
+_PANEL = 48
+
 
 class Rows(NamedTuple):
     """From `offsets[k]`, `weights` holds the row of W for each own row of block `first + k`."""
@@ -31,14 +34,22 @@ def take(columns: Floats, index: Ints) -> Floats:
 
 
 @kernel
+def invert_last_rows(factor: Floats, size: int, own: int, weights: Floats) -> None:
+    """Write the last `own` rows of a Cholesky factor's inverse into `weights`, which must be 0."""
+    for i in range(own):
+        weights[i * size + size - own + i] = 1.0
+    for top in range(0, own, _PANEL):
+        count = min(_PANEL, own - top)
+        panel, used = weights[top * size :], size - own + top + count
+        blas.solve_lower(blas.L, blas.T, factor, size, panel, used, count, size)
+
+
+@kernel
 def invert_rows(factor: Floats, rows: Rows, block: int) -> None:
-    """Store the last rows of the inverse of a block's Cholesky factor."""
+    """Store a block's rows of W, given its Cholesky factor."""
     size = rows.blocks.bounds[block + 1] - rows.blocks.bounds[block]
-    given = rows.blocks.given[block]
     weights = rows.weights[rows.offsets[block - rows.first] :]
-    for i in range(size - given):
-        weights[i * size + given + i] = 1.0
-    blas.solve_lower(blas.L, blas.T, factor, size, weights, size, size - given, size)
+    invert_last_rows(factor, size, size - rows.blocks.given[block], weights)
 
 
 @summing_kernel
@@ -72,7 +83,12 @@ def _own_whitened(rows: Rows, block: int, source: Floats) -> tuple[Ints, Floats,
         for k in range(width):
             target[k] = row[k]
     # To BLAS, these arrays by rows are their transposes.
-    blas.add_product(1.0, blas.N, blas.N, width, own, size, values, width, w, size, whitened, width)
+    for top in range(0, own, _PANEL):
+        count = min(_PANEL, own - top)
+        blas.add_product(
+            1.0, blas.N, blas.N, width, count, size - own + top + count,
+            values, width, w[top * size :], size, whitened[top * width :], width,
+        )  # fmt: skip
     return index, w, whitened
 
 
@@ -100,13 +116,19 @@ def add_precision(rows: Rows, source: Floats, result: Floats, diagonal: Floats) 
         index, w, whitened = _own_whitened(rows, block, source)
         size, own = len(index), len(index) - rows.blocks.given[block]
         sums = np.zeros(size * width)
-        blas.add_product(
-            1.0, blas.N, blas.T, width, size, own, whitened, width, w, size, sums, width
-        )
+        for top in range(0, own, _PANEL):
+            count = min(_PANEL, own - top)
+            blas.add_product(
+                1.0, blas.N, blas.T, width, size - own + top + count, count,
+                whitened[top * width :], width, w[top * size :], size, sums, width,
+            )  # fmt: skip
+        squares = np.zeros(size)
         for row in range(own):
-            for i in range(size):
-                diagonal[index[i]] += w[row * size + i] ** 2
+            weights = w[row * size :]
+            for i in range(size - own + row + 1):
+                squares[i] += weights[i] * weights[i]
         for i in range(size):
+            diagonal[index[i]] += squares[i]
             target, own_row = result[index[i]], sums[i * width :]
             for k in range(width):
                 target[k] += own_row[k]

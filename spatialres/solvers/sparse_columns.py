@@ -38,6 +38,12 @@ class SparseRows(NamedTuple):
         positions[filled], values[filled] = matrix.indices, matrix.data
         return cls(positions, values, matrix.shape[1])
 
+    def as_csr(self) -> csr_array:
+        count, entries = self.positions.shape
+        values, index = np.where(self.positions < 0, 0.0, self.values), self.positions.clip(0)
+        bounds = entries * np.arange(count + 1)
+        return csr_array((values.ravel(), index.ravel(), bounds), shape=(count, self.width))
+
     def beside(self, other: SparseRows) -> SparseRows:
         """Its columns, and then the other's."""
         shifted = np.where(other.positions < 0, -1, other.positions + self.width)

@@ -31,7 +31,8 @@ _MOSTLY_DENSE = 0.8
 class Clusters(NamedTuple):
     """Cluster c has the inner effects `starts[c]` to `starts[c + 1]`, and touches some outer ones.
 
-    `local[group, slot]` counts through the one and then the other, and is −1 for an empty slot.
+    `rows` lists the rows by cluster. `local` has a row for each of those, in that order. For each
+    slot it counts through the inner effects and then the outer ones, or is −1 if that is empty.
     """
 
     rows: Ints
@@ -146,6 +147,21 @@ class Sparsity:
             *counts,
         )
 
+    def by_cluster(self, columns: Floats) -> Floats:
+        """The rows in the order of `clusters.rows`.
+
+        Kernels that looked each row up in turn would spend most of their time waiting for memory.
+        """
+        return np.take(columns, self.clusters.rows, axis=0)
+
+    def by_row(self, columns: Floats) -> Floats:
+        """The inverse of `by_cluster`."""
+        return np.take(columns, self._ranks, axis=0)
+
+    @cached_property
+    def _ranks(self) -> Ints:
+        return np.argsort(self.clusters.rows)
+
     def span(self, term: int, size: int) -> slice:
         """A bordering term's effects, counted from the first in the border."""
         first = int(self.positions[term][0]) - self.inner
@@ -230,11 +246,12 @@ def _clusters(groups: Ints, cluster: Ints, effects: Ints, starts: Ints, outer: i
     outer_bounds, sizes = np.searchsorted(owner, np.arange(count + 1)), np.diff(starts)
     local = np.where(effects < 0, -1, effects - starts[home])
     local[is_outer] = pair + (sizes - outer_bounds[:-1])[home[is_outer]]
+    rows = np.argsort(cluster[groups], kind="stable")
     return Clusters(
-        rows=np.argsort(cluster[groups], kind="stable"),
+        rows=rows,
         row_bounds=np.cumsum(np.append(0, np.bincount(cluster[groups], minlength=count))),
         groups=np.ascontiguousarray(groups, dtype=np.int64),
-        local=local,
+        local=local.astype(np.int32)[groups[rows]],
         starts=starts,
         outer=touched,
         outer_bounds=outer_bounds,

@@ -190,8 +190,11 @@ class Accuracy:
         return stages[:-1]
 
     def first_and_last(self, start: CovarianceModel) -> tuple[Likelihood, Likelihood]:
-        """Under a link, the likelihoods on which a search starts and ends. They may be the same."""
-        first = replace(self, model=start).usable([*self.pilots(), self.likelihood][0])
+        """Under a link, the likelihoods on which a search starts and ends. They may be the same.
+
+        The first is the closest of the pilots, since its pseudo-data have cheaper ones in turn.
+        """
+        first = replace(self, model=start).usable([self.likelihood, *self.pilots()][-1])
         if first.cost < self.likelihood.cost:
             return first, self.likelihood
         return (first, first) if self.size else (self.likelihood, self.likelihood)
@@ -214,6 +217,18 @@ class Accuracy:
             return thresholds.FINEST if self.model.plain else thresholds.ROUNDING
         few = self.model.count <= 3  # More than a range, a nugget and σ make for flat ridges.
         return thresholds.FINE if few or self.affords(thresholds.FEW_FITS) else thresholds.ROUGH
+
+    @property
+    def of_sweeps(self) -> float:
+        """The bound on its error in the log-likelihood at which expectation propagation stops.
+
+        The error itself is usually about a tenth of that bound.
+        """
+        if self.affords(thresholds.CLOSE_ITERATION):
+            return thresholds.FINE if self.size else thresholds.FINEST_SWEEPS
+        if self.affords(thresholds.DERIVATIVES):
+            return thresholds.ROUGH if self.size else thresholds.FINE
+        return thresholds.COARSE if self.size else thresholds.ROUGH
 
     def profile_effort(self, space: ParameterSpace) -> thresholds.ProfileEffort:
         """A compact family's profile has local maxima, so it is worth more evaluations."""

@@ -58,6 +58,9 @@ ITERATED = 3e-4  # For an exact likelihood under a link or a penalty, whose step
 FINE = 5e-5  # For an exact likelihood.
 FINEST_UNDER_LINK = 1e-5  # Cheap exact likelihoods reproduce other programs' printed digits.
 FINEST = 1e-6
+FINEST_SWEEPS = (
+    1e-8  # Differences of a cheap likelihood under a link must be smooth to those digits.
+)
 ROUNDING = 1e-11  # Balanced designs with random effects have exact F tests to reproduce.
 
 

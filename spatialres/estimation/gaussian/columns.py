@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from spatialres.estimation.study.rows import ModelRows
 from spatialres.numerics.arrays import Floats, Ints
@@ -47,9 +48,22 @@ class SlottedColumns(NamedTuple):
         adjoint = elimination.times(elimination.columns, inverse)
         return whitener.sensitivity(values, elimination.columns, adjoint)
 
+    def precision(
+        self, values: Floats, whitener: Whitener, elimination: Elimination
+    ) -> tuple[Floats, Floats]:
+        """V⁻¹·[X y] and the diagonal of V⁻¹, where V is R with the random effects."""
+        return _dense_precision(values, whitener, elimination)
+
+
+def _dense_precision(
+    values: Floats, whitener: Whitener, elimination: Elimination
+) -> tuple[Floats, Floats]:
+    solved, diagonal = whitener.precision(values)
+    return elimination.residuals(solved), diagonal - elimination.leverages(solved)
+
 
 class SparseColumns(NamedTuple):
-    """Summed block by block, where Vecchia's approximation would fill a wide Z or X."""
+    """Summed block by block, where whitening would fill a wide Z or X."""
 
     sparsity: Sparsity
     entries: Sequence[Entries]
@@ -98,6 +112,20 @@ class SparseColumns(NamedTuple):
         columns = SparseRows(self.positions, values, self.total)
         return cross_products.sensitivity(whitener, columns, self._mixed(inverse, back=True))
 
+    def precision(
+        self, values: Floats, whitener: Whitener, elimination: Elimination
+    ) -> tuple[Floats, Floats]:
+        """Z is combined as the elimination says while it is sparse, and only then solved."""
+        effects, sparse = self.sparsity.dense, SparseRows(self.positions, values, self.total)
+        fixed = np.eye(self.total - effects)
+        if self.mixing is not None:
+            fixed = block_diag(self.mixing, 1.0)
+        combinations = block_diag(elimination.border_root, fixed)
+        combinations[:effects, effects:] = -elimination.effects
+        solved, diagonal = whitener.precision(sparse.as_csr() @ combinations)
+        leverages = np.einsum("ij,ij->i", solved[:, :effects], solved[:, :effects])
+        return solved[:, effects:].copy(), diagonal - leverages
+
 
 def scaled_products(products: Floats, spans: Sequence[slice], roots: Sequence[Floats]) -> Floats:
     """The cross-products once each level's effects, in a term's span, are times its root."""
@@ -139,6 +167,11 @@ class SolvedColumns(NamedTuple):
             return self.weight * float(other.logdet - logdet + moved)
 
         return Sensitivity(self.weight * solved @ inverse, change)
+
+    def precision(
+        self, values: Floats, whitener: Whitener, elimination: Elimination
+    ) -> tuple[Floats, Floats]:
+        return _dense_precision(values, whitener, elimination)
 
 
 Columns = SlottedColumns | SparseColumns | SolvedColumns

@@ -41,6 +41,10 @@ class Likelihood(System):
         expansion = self.rows.expansion(model, self.in_blocks)
         return replace(self, solver=self.solver.with_neighbors(expansion, neighbors))
 
+    def around(self, model: CovarianceModel) -> Likelihood:
+        """The same, fit for taking the coefficients' derivatives by small steps from a model."""
+        return self
+
     def valid(self, model: CovarianceModel) -> bool:
         """Whether the matrix is positive definite at any parameters."""
         return self.rows.expansion(model).valid

@@ -58,7 +58,8 @@ def terms_in_blocks(rows: ModelRows, model: CovarianceModel, *, quickest: bool) 
     if chosen or filling or not (quickest and approximable(solver) and solver.neighborhood is None):
         return tuple(sorted([*chosen, *filling]))
     wide = tuple(k for k, width in widths.items() if width > MANY_COLUMNS)
-    return wide if solver_with(wide).cost <= 1.2 * solver.cost else ()
+    merged = solver_with(wide)
+    return wide if merged.neighborhood is None and merged.cost <= 1.2 * solver.cost else ()
 
 
 def _with_sparse_precision(rows: ModelRows, model: CovarianceModel) -> tuple[int, ...]:

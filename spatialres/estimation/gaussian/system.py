@@ -25,6 +25,7 @@ from spatialres.messages.errors import SingularError
 from spatialres.numerics.arrays import Floats
 from spatialres.numerics.qr import r_factor
 from spatialres.solvers.block_solver import BlockSolver
+from spatialres.solvers.blocks import BlockWhitener
 from spatialres.solvers.level_roots import Roots
 from spatialres.solvers.markov_solver import MarkovSolver
 from spatialres.solvers.random_effects import Elimination
@@ -143,8 +144,8 @@ class System:
         fixed = rows.sparse_x.columns.values if rows.sparse_x else rows.columns
         entries = sum(term.size for term in self._groupings) + fixed.shape[1]
         solver = self.solver
-        possible = isinstance(solver, BlockSolver) and solver.takes_sparse and not sparsity.slots
-        return possible and total > max(MANY_COLUMNS, _BLAS_GAIN * entries)
+        possible = isinstance(solver, BlockSolver) and solver.takes_sparse(total)
+        return possible and not sparsity.slots and total > max(MANY_COLUMNS, _BLAS_GAIN * entries)
 
     @cached_property
     def columns(self) -> Columns:
@@ -226,10 +227,14 @@ class System:
         *,
         factor_all: bool = True,
         any_scale: bool = False,
+        whitener: Whitener | None = None,
     ) -> Evaluation:
-        """Without `factor_all`, the last columns may be collinear, and get no factor."""
-        inputs, deviations, logdet = self._inputs(model, columns)
-        whitener, roots = self.whitener(model, deviations, any_scale=any_scale), self.roots(model)
+        """Without `factor_all`, the last columns may be collinear, and get no factor.
+
+        The model's `whitener` may be given, if it has done some of the work already.
+        """
+        (inputs, deviations, logdet), roots = self._inputs(model, columns), self.roots(model)
+        whitener = whitener or self.whitener(model, deviations, any_scale=any_scale)
         if isinstance(columns, SparseColumns):
             products, correlated = self._sparse_products(model, columns, whitener)
             elimination = Elimination.of_products(
@@ -267,17 +272,24 @@ class System:
         spans = [self.sparsity.span(k, len(term.names)) for k, term in enumerate(terms)]
         return scaled_products(products, spans, [term.orthonormal_root for term in terms]), logdet
 
-    def precision(self, model: CovarianceModel) -> tuple[Floats, Floats]:
+    def reusable_whitener(self, model: CovarianceModel) -> Whitener:
+        """One for several operations in a row. It may hold much memory, so do not keep it."""
+        logs = self.used.log_deviations(model)
+        whitener = self.whitener(model, None if logs is None else np.exp(logs))
+        return whitener.keeping() if isinstance(whitener, BlockWhitener) else whitener
+
+    def precision(
+        self, model: CovarianceModel, whitener: Whitener | None = None
+    ) -> tuple[Floats, Floats]:
         """V⁻¹ times the rows' columns, and the diagonal of V⁻¹, by Woodbury's identity."""
         if not self.sparsity.width:
             inputs, deviations, _ = self._inputs(model, self.slotted)
-            solved, diagonal = self.whitener(model, deviations).precision(inputs)
+            solved, diagonal = (whitener or self.whitener(model, deviations)).precision(inputs)
         else:
-            at = self.evaluate_on(self.columns, model, factor_all=False)
-            inputs = self._inputs(model, self.slotted)[0] if self.sums_sparsely else at.inputs
-            deviations, (solved, diagonal) = at.deviations, at.whitener.precision(inputs)
-            diagonal -= at.elimination.leverages(solved)
-            solved = at.elimination.residuals(solved)
+            whitener = whitener or self.reusable_whitener(model)
+            at = self.evaluate_on(self.columns, model, factor_all=False, whitener=whitener)
+            deviations = at.deviations
+            solved, diagonal = at.columns.precision(at.inputs, whitener, at.elimination)
         if deviations is None:
             return solved, diagonal
         return solved / deviations[:, None], diagonal / deviations**2

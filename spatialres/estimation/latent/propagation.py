@@ -10,7 +10,7 @@ counts do. All rows are updated at once, so a sweep costs one Gaussian solve (Ra
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +32,10 @@ from spatialres.families.responses import Responses
 from spatialres.numerics.arrays import Floats, Ints
 
 _MOST_SWEEPS = 80
-_ROUGH = 1e-2  # The loosest tolerance of the sweeps. It leaves about 1e-4 in a row's likelihood.
+_NEAR_MODE = 0.3  # The sweeps can take over from a step of Newton's method that is this short.
+_STALLING = 6  # Sweeps in whose later half the divergence does not halve have stalled.
+_LEFT_OF_STEP = 2e-3  # Of the divergence after a small step. It leaves a slope under 5% short.
+_NO_GAP = 1e-6  # It moves a coefficient by a thousandth of its standard error at most.
 _LONGEST_MOVE = 3.0  # Of η in one sweep, beside 3 standard deviations. The nodes reach no farther.
 _LEAST_DEVIATION = 1e-5  # Of η, so that the nodes of a row that is known exactly still differ.
 _CHUNK = 2**15  # Nodes times rows at a time, which keeps the arrays in the processor's cache.
@@ -125,6 +128,16 @@ def matched(
     return PseudoData(mean, slope, weight), log_mass
 
 
+def divergence(old: PseudoData, new: PseudoData, leverages: Floats) -> float:
+    """A bound on the Kullback–Leibler divergence between the posteriors of two sets of pseudo-data.
+
+    The likelihood is stationary where they agree, so this also measures its remaining error.
+    """
+    pulls = new.slope - new.weight * (old.eta - new.eta) - old.slope
+    of_means = np.sum(pulls**2 / np.maximum(old.weight, new.weight)) / 2
+    return float(of_means + leverages @ np.log(new.weight / old.weight) ** 2 / 4)
+
+
 class Damping:
     """Many rows that say the same, such as a group of zeros, overshoot when all move at once.
 
@@ -136,6 +149,7 @@ class Damping:
         self.responses, self.params = responses, params
         self.shares: Floats = np.ones(len(responses.y))
         self.change: Floats = np.zeros(len(responses.y))  # What was last asked of each log weight.
+        self.sweeps = 0
 
     def floored(self, pseudo: PseudoData) -> PseudoData:
         """With weights above 0."""
@@ -150,11 +164,13 @@ class Damping:
         earlier, change = self.change, np.log(weight / old.weight)
         ratio = np.divide(change, earlier, np.zeros(len(change)), where=earlier != 0)
         swinging = (ratio < -_REVERSAL) & (np.abs(change).max() > np.abs(earlier).max() / 2)
+        # The second sweep from a mode rightly takes back the first, which moved the means.
+        swinging &= self.sweeps > 1
         shares = np.where(
             swinging, self.shares / np.clip(1 - ratio, 1, _STRONGEST_CUT), _RECOVERY * self.shares
         )
         shares = np.minimum(np.maximum(shares, _LEAST_SHARE), 1 / np.maximum(np.abs(change), 1))
-        self.shares, self.change = shares, change
+        self.shares, self.change, self.sweeps = shares, change, self.sweeps + 1
         # The blend of the two parabolas whose log weight has moved by that share.
         blend = shares * special.exprel(shares * change) / special.exprel(change)
         old_slope = old.slope - old.weight * (wanted.eta - old.eta)
@@ -168,13 +184,27 @@ class Propagation(PseudoDataLikelihood):
 
     # It stays accurate far beyond Laplace, until the latent terms decide each row.
     largest_deviation = 15.0
+    # Where differences are taken: the pseudo-data from which every evaluation starts, and the share
+    # of its first divergence that it may leave.
+    anchor: tuple[Floats, Floats, Floats] | None = field(default=None, kw_only=True)
+    share_left: float = field(default=np.inf, kw_only=True)
+
+    def around(self, model: CovarianceModel) -> Propagation:
+        """Whatever the sweeps had left undone would swamp the effect of a small step.
+
+        So they converge closely at this model. Each step starts from there, and its sweeps go on
+        until little of its own effect is left.
+        """
+        warm = replace(self.warm, last=None)
+        replace(self, warm=warm, share_left=0.0).evaluate(model)
+        return replace(self, warm=warm, anchor=warm.pseudo_data, share_left=_LEFT_OF_STEP)
 
     def iterate(self, model: CovarianceModel, eta: Floats) -> tuple[Step, bool]:
-        if self.warm.pseudo_data is not None:
-            last, converged = self._sweep(model, PseudoData(*self.warm.pseudo_data))
+        if start := self.anchor or self.warm.pseudo_data:
+            last, converged = self._sweep(model, PseudoData(*start))
             if converged:
                 return last, True
-        mode = self.find_mode(model, eta)[0]
+        mode = self.find_mode(model, eta, _NEAR_MODE)[0]
         return self._sweep(model, PseudoData(mode.eta, mode.taylor.score, mode.taylor.weight))
 
     def newton(self, model: CovarianceModel, eta: Floats) -> Step:
@@ -189,11 +219,8 @@ class Propagation(PseudoDataLikelihood):
 
     def _sweep(self, model: CovarianceModel, pseudo: PseudoData) -> tuple[Step, bool]:
         """Update all pseudo-data until they stay put. The last solve, and whether they did."""
-        # The likelihood's error is of the second order in this, and Vecchia's own error is larger.
-        close = Accuracy(self, model).affords(thresholds.CLOSE_ITERATION)
-        tolerance = _ROUGH if self.solver.neighborhood else 1e-4 if close else 1e-3
-        damping = Damping(self.responses, params_of(model))
-        pseudo, mean = damping.floored(pseudo), np.full(len(pseudo.eta), np.inf)
+        damping, gaps = Damping(self.responses, params_of(model)), list[float]()
+        pseudo, tolerance = damping.floored(pseudo), Accuracy(self, model).of_sweeps
         for sweep in range(_MOST_SWEEPS):
             last = self.solve_pseudo_data(model, pseudo.eta, pseudo.taylor)
             move = np.abs(last.step).max() / self.unit
@@ -204,15 +231,21 @@ class Propagation(PseudoDataLikelihood):
             current = PseudoData.at_mean(last)
             wanted, log_mass = matched(self.responses, params_of(model), current, last.variances)
             pseudo = damping.towards(current, wanted)
-            if not self.responses.concave:
-                # The rules suit its likelihood less, and can leave a step that every sweep repeats.
-                move, mean = min(move, np.abs(current.eta - mean).max() / self.unit), current.eta
-                if sweep == _MOST_SWEEPS // 2:  # Rows may be alternating between two rules.
-                    tolerance = _ROUGH
-            if move < tolerance and np.abs(damping.change).max() < tolerance:
+            leverages = current.weight * last.variances + max(len(last.beta), 1) / len(log_mass)
+            gaps.append(divergence(current, damping.floored(wanted), leverages))
+            if self._settled(gaps, tolerance):
                 self.warm.pseudo_data = pseudo
                 return last._replace(taylor=last.taylor._replace(value=log_mass)), True
         return last, False
+
+    def _settled(self, gaps: list[float], tolerance: float) -> bool:
+        """Whether the sweeps can end, given the divergence that each has left."""
+        # Rows may alternate between two quadrature rules, or between a negative variance and not.
+        stalled = len(gaps) > _STALLING and gaps[-1] > min(gaps[: -_STALLING // 2]) / 2
+        if stalled and (self.solver.neighborhood or not self.responses.concave):
+            return gaps[-1] < thresholds.COARSE
+        wanted = max(self.share_left * gaps[0], _NO_GAP) if gaps[0] else np.inf
+        return gaps[-1] < min(tolerance, wanted)
 
     def _of_rows(self, model: CovarianceModel, last: Step) -> float:
         return float(last.taylor.value.sum()) - self._penalty(model)
@@ -247,6 +280,21 @@ class Propagation(PseudoDataLikelihood):
             rise = own.responses.derivatives(own.eta, params_of(other)).value - own.taylor.value
             total -= 2 * float(np.vdot(own.probabilities, rise))
         return total
+
+    def leave_one_out(self, model: CovarianceModel) -> Callable[[CovarianceModel], float]:
+        """Minus the log-likelihood of another model's family parameters, for little cost.
+
+        Each row is judged against what the other rows say of its η under this model. There the
+        slope is that of the likelihood itself.
+        """
+        last = self.evaluate(model).last
+        pseudo = PseudoData.at_mean(last)
+
+        def value(other: CovarianceModel) -> float:
+            parts = tilted(self.responses, params_of(other), pseudo, last.variances)
+            return -float(sum(own.log_mass.sum() for own in parts))
+
+        return value
 
     def _true_weights(self, at: Converged) -> Floats:
         pseudo = PseudoData.at_mean(at.last)

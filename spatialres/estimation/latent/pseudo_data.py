@@ -10,7 +10,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ from spatialres.messages.errors import SingularError
 from spatialres.numerics.arrays import Floats
 from spatialres.numerics.optimize import positive
 from spatialres.solvers.kernel import Kernel
+from spatialres.solvers.whitener import Whitener
 
 _MOST_STEPS = 60
 _NEAR_MODE = 0.1  # A step so short changes no row's weight by much.
@@ -53,6 +54,7 @@ class Step(NamedTuple):
     shift: Floats  # Added to z, it makes β allow for the slope of Laplace's determinant.
     beta: Floats  # (p,)
     step: Floats  # From `eta` to the mean of η, given the pseudo-data.
+    whitener: Whitener  # That of `working`.
 
     def score(self, beta: Floats) -> Floats:
         """The slope of the log-likelihood in β, (p,)."""
@@ -88,6 +90,7 @@ class PseudoDataLikelihood(MarginalLikelihood[Converged]):
 
     # If the data leave a typical row's η a larger standard deviation, the method has broken down.
     largest_deviation: ClassVar[float]
+    most_negative: float = field(default=_MOST_NEGATIVE, kw_only=True)
 
     @abstractmethod
     def iterate(self, model: CovarianceModel, eta: Floats) -> tuple[Step, bool]:
@@ -111,7 +114,8 @@ class PseudoDataLikelihood(MarginalLikelihood[Converged]):
     def solve_pseudo_data(self, model: CovarianceModel, eta: Floats, taylor: Taylor) -> Step:
         """The Gaussian solve, with each row's log-likelihood replaced by a parabola at `eta`."""
         working, noise = self.pseudo_data(eta, taylor), 1 / taylor.weight
-        columns, (solved, diagonal) = working.rows.columns, working.precision(model)
+        columns, whitener = working.rows.columns, working.reusable_whitener(model)
+        solved, diagonal = working.precision(model, whitener)
         variances = np.maximum(1 + 1e-12 - diagonal * noise, 0) * noise  # Rounding must not give 0.
         shift = -taylor.weight_slope * noise * variances / 2
         try:
@@ -120,22 +124,27 @@ class PseudoDataLikelihood(MarginalLikelihood[Converged]):
         except np.linalg.LinAlgError:
             raise SingularError(self.no_maximum) from None
         step = (taylor.score - solved[:, -1] + solved[:, :-1] @ beta) * noise
-        return Step(eta, taylor, working, solved, variances, shift, beta, step)
+        return Step(eta, taylor, working, solved, variances, shift, beta, step, whitener)
 
     def newton(self, model: CovarianceModel, eta: Floats) -> Step:
         """Newton's step towards the mode of the latent terms and β."""
         return self.solve_pseudo_data(model, eta, self.responses.around(eta, params_of(model)))
 
-    def find_mode(self, model: CovarianceModel, eta: Floats) -> tuple[Step, bool]:
-        """The last of Newton's steps from `eta`, and whether they converged."""
-        vecchia, earlier = self.solver.neighborhood is not None, list[Step]()
+    def find_mode(
+        self, model: CovarianceModel, eta: Floats, near_enough: float = 0.0
+    ) -> tuple[Step, bool]:
+        """The last of Newton's steps from `eta`, and whether they converged.
+
+        A caller that needs only a start gives the length of a step that is `near_enough`.
+        """
+        vecchia, earlier = self.solver.neighborhood is not None, list[tuple[Floats, Floats]]()
         eta = np.where(self.responses.room(eta) > 0, eta, self.responses.start)
         if not self.responses.concave:
             eta = self._by_scoring(model, eta)
         for taken in range(_MOST_STEPS // 2 if vecchia else _MOST_STEPS):
             last = self.newton(model, eta)
             length = self.responses.step_length(eta, last.step)
-            if not length > (5e-4 if vecchia else 1e-5):
+            if not length > max(near_enough, 5e-4 if vecchia else 1e-5):
                 return last, not np.isnan(length)
             # Vecchia's steps shrink slowly, so they end once the likelihood hardly feels them.
             if vecchia and taken and length < 0.05 and last.taylor.weight @ last.step**2 < 0.02:
@@ -144,8 +153,9 @@ class PseudoDataLikelihood(MarginalLikelihood[Converged]):
             tolerated = _MOST_NEGATIVE if taken < 6 or length < 0.3 else 0
             if taken > 2 and self._negative_share(last) > tolerated:
                 break
-            earlier = [*earlier[-4:], last] if length < LONGEST_STEP else []
-            eta = np.clip(_accelerated(earlier or [last]), *self.responses.step_limits(eta))
+            earlier = [*earlier[-4:], (eta, last.step)] if length < LONGEST_STEP else []
+            onward = _accelerated(earlier or [(eta, last.step)])
+            eta = np.clip(onward, *self.responses.step_limits(eta))
         return last, False
 
     def _by_scoring(self, model: CovarianceModel, eta: Floats) -> Floats:
@@ -168,11 +178,12 @@ class PseudoDataLikelihood(MarginalLikelihood[Converged]):
 
     def breaks_down(self, step: Step) -> bool:
         """Whether the conditioning sets are too small for these pseudo-data."""
-        return self._negative_share(step) > _MOST_NEGATIVE
+        return self._negative_share(step) > self.most_negative
 
     def needs_more_neighbors(self, model: CovarianceModel) -> bool:
         with suppress(SingularError):
-            return self._negative_share(self.evaluate(model).last) > _WORKABLE
+            wary = replace(self, most_negative=_WORKABLE)  # It gives up sooner.
+            return wary.breaks_down(wary.evaluate(model).last)
         return True
 
     def evaluate(self, model: CovarianceModel) -> Converged:  # type: ignore[override]
@@ -187,7 +198,11 @@ class PseudoDataLikelihood(MarginalLikelihood[Converged]):
         gaussian = self.with_columns(
             np.column_stack([columns[:, -1] - fixed, last.shift]), 1 / weight
         )
-        evaluation = gaussian.evaluate(model, factor_all=False)
+        evaluation = gaussian.evaluate_on(
+            gaussian.columns, model, factor_all=False, whitener=last.whitener
+        )
+        lighter = gaussian.whitener(model, evaluation.deviations)  # It holds no factors.
+        last, evaluation = last._replace(whitener=lighter), evaluation._replace(whitener=lighter)
         # With u the latent values: the rows' part, less uᵀK⁻¹u / 2 and log|I + K·weight| / 2.
         llf = self._of_rows(model, last) - last.dual @ (eta - self.offset - fixed) / 2
         llf -= (evaluation.logdet + np.log(weight).sum()) / 2
@@ -269,11 +284,15 @@ class PseudoDataLikelihood(MarginalLikelihood[Converged]):
         return change
 
 
-def _accelerated(steps: list[Step]) -> Floats:
-    """Where the last few steps lead: by Anderson's (1965) mixing, once they shrink slowly."""
-    last = steps[-1]
-    if len(steps) < 2 or np.abs(last.step).max() < 0.05 * np.abs(steps[-2].step).max():
-        return last.eta + last.step
-    changes = np.diff([each.step for each in steps], axis=0)
-    weights = np.linalg.lstsq(changes @ changes.T, changes @ last.step, rcond=1e-12)[0]
-    return last.eta + last.step - weights @ np.diff([s.eta + s.step for s in steps], axis=0)
+def _accelerated(history: list[tuple[Floats, Floats]]) -> Floats:
+    """Where the last few η and their steps lead.
+
+    Once the steps shrink slowly, that is found by Anderson's (1965) mixing.
+    """
+    starts, steps = np.transpose(history, (1, 0, 2))
+    ends = starts + steps
+    if len(steps) < 2 or np.abs(steps[-1]).max() < 0.05 * np.abs(steps[-2]).max():
+        return ends[-1]
+    changes = np.diff(steps, axis=0)
+    weights = np.linalg.lstsq(changes @ changes.T, changes @ steps[-1], rcond=1e-12)[0]
+    return ends[-1] - weights @ np.diff(ends, axis=0)
