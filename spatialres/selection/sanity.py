@@ -20,6 +20,7 @@ from spatialres.regression.fit import Fit
 
 _UNDOUBTED = 0.001  # The p-value of an effect or a difference beyond doubt, over all effects.
 _CLEAR = 0.01  # The p-value of a clear effect.
+_WEAKENED = 0.75  # An effect that keeps this share of its t statistic has not been taken over.
 _SKEWED = 1.0  # That of a lognormal variable whose log has a standard deviation of 0.3.
 _BEYOND = 0.05  # As a share of the response's range. A line may overshoot a little by chance.
 
@@ -56,14 +57,17 @@ def distortion(uneven: Fit, plainer: Fit) -> str | None:
     bent = effects & (np.abs(own - plain) > z * errors)
     clear = effects & (np.abs(plain) > -special.ndtri(_CLEAR / 2) * plainer.bse)
     if clear.any() and not bent.any():
-        p = uneven.adjusted()["p"]
         halved = own * plain < plain**2 / 2  # Or reversed.
-        lost = p > np.maximum(_CLEAR, plainer.adjusted()["p"])
+        weakened = np.abs(own / uneven.bse) < _WEAKENED * np.abs(plain / plainer.bse)
         # Uneven variance can fake a clear effect, so doubting one is not enough to bar a fit.
         # A few huge values make robust errors huge too, so the response's ranks may also testify.
         undoubted = (np.abs(plain) > z * errors) | (_by_ranks(plainer) * np.sign(plain) > z)
         confounded = follows_a_number(uneven) & (uneven.bse > 2 * errors)
-        bent = clear & ((halved & (p < 0.05)) | ((halved | lost) & (undoubted | confounded)))
+        protected = undoubted | confounded
+        if (clear & (halved | (weakened & protected))).any():  # Adjusted tests are slow.
+            p = uneven.adjusted()["p"]
+            lost = weakened & (p > np.maximum(_CLEAR, plainer.adjusted()["p"]))
+            bent = clear & ((halved & (p < 0.05)) | ((halved | lost) & protected))
     if not bent.any():
         return None
     name = bent.idxmax()

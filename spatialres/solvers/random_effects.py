@@ -16,12 +16,13 @@ from scipy.linalg import lapack, solve_triangular
 from scipy.sparse import csr_array
 
 from spatialres.messages.errors import SingularError
-from spatialres.numerics.arrays import Floats, Ints
-from spatialres.numerics.compiled import kernel, summing_kernel
+from spatialres.numerics.arrays import Floats
+from spatialres.numerics.compiled import kernel
 from spatialres.numerics.qr import quick_r_factor
+from spatialres.solvers.clusters import back_substitute, eliminate, multiply
 from spatialres.solvers.inverse_root import shifts_and_weights
 from spatialres.solvers.level_roots import Roots
-from spatialres.solvers.sparsity import Clusters, Sparsity
+from spatialres.solvers.sparsity import Sparsity
 
 _TOO_LARGE = "The random effects vary too much beside the residuals for the fit to be trusted."
 
@@ -55,7 +56,7 @@ class Elimination:
         fronts = np.zeros(sparsity.clusters.offsets[-1])
         coupled = np.zeros((sparsity.inner, dense.shape[1]))
         if sparsity.slots:
-            logdet = _eliminate(
+            logdet = eliminate(
                 sparsity.clusters, sparsity.by_cluster(columns), fronts, coupled, products
             )
         products[outer:, outer:] = dense.T @ dense - coupled.T @ coupled
@@ -95,7 +96,7 @@ class Elimination:
     def _solved(self) -> tuple[Floats, Floats]:
         """As `fronts` and `coupled`: each cluster's inverse, and that times its coupling."""
         fronts, coupled = self.fronts.copy(), self.coupled.copy()
-        _back_substitute(self.sparsity.clusters, fronts, coupled)
+        back_substitute(self.sparsity.clusters, fronts, coupled)
         return fronts, coupled
 
     def inverse(self, outer: Sequence[Floats] = (), *, with_x: bool = False) -> Floats:
@@ -137,7 +138,7 @@ class Elimination:
         np.matmul(columns[:, slots:], inverse[first:, first:], out=result[:, slots:])
         fronts, coupled = self._solved
         across = -coupled @ inverse[first:, first:]
-        _multiply(self.sparsity.clusters, fronts, coupled, across, inverse, columns, result)
+        multiply(self.sparsity.clusters, fronts, coupled, across, inverse, columns, result)
         return self.sparsity.by_row(result)
 
     def leverages(self, columns: Floats) -> Floats:
@@ -233,130 +234,3 @@ def _mirror(matrix: Floats) -> None:
     for i in range(len(matrix)):
         for j in range(i):
             matrix[j, i] = matrix[i, j]
-
-
-@kernel
-def _front(clusters: Clusters, cluster: int, fronts: Floats) -> tuple[Floats, Ints, int]:
-    """A cluster's part of `fronts`, its outer effects, and the number of its first inner one."""
-    start, size = clusters.starts[cluster], clusters.starts[cluster + 1] - clusters.starts[cluster]
-    outer = clusters.outer[clusters.outer_bounds[cluster] : clusters.outer_bounds[cluster + 1]]
-    flat = fronts[clusters.offsets[cluster] : clusters.offsets[cluster + 1]]
-    return flat.reshape((size, size + len(outer))), outer, start
-
-
-@kernel
-def _eliminate(
-    clusters: Clusters, columns: Floats, fronts: Floats, coupled: Floats, border: Floats
-) -> float:
-    slots, dense, logdet = clusters.local.shape[1], coupled.shape[1], 0.0
-    first = len(border) - dense
-    for cluster in range(len(clusters.starts) - 1):
-        front, outer, start = _front(clusters, cluster, fronts)
-        size, width = front.shape
-        for row in range(clusters.row_bounds[cluster], clusters.row_bounds[cluster + 1]):
-            for a in range(slots):
-                i, value = clusters.local[row, a], columns[row, a]
-                if i < 0 or value == 0:
-                    continue
-                for b in range(slots):
-                    j = clusters.local[row, b]
-                    if j >= i >= size:
-                        border[outer[i - size], outer[j - size]] += value * columns[row, b]
-                    elif j >= i:
-                        front[i, j] += value * columns[row, b]
-                for d in range(dense):
-                    if i < size:
-                        coupled[start + i, d] += value * columns[row, slots + d]
-                    else:
-                        border[outer[i - size], first + d] += value * columns[row, slots + d]
-        for i in range(size):
-            front[i, i] += 1
-            for k in range(i):
-                for j in range(i, width):
-                    front[i, j] -= front[k, i] * front[k, j]
-                for d in range(dense):
-                    coupled[start + i, d] -= front[k, i] * coupled[start + k, d]
-            logdet += np.log(front[i, i])
-            scale = 1 / np.sqrt(front[i, i])
-            for j in range(i, width):
-                front[i, j] *= scale
-            for d in range(dense):
-                coupled[start + i, d] *= scale
-            for a in range(len(outer)):
-                value = front[i, size + a]
-                for b in range(a, len(outer)):
-                    border[outer[a], outer[b]] -= value * front[i, size + b]
-                for d in range(dense):
-                    border[outer[a], first + d] -= value * coupled[start + i, d]
-    return logdet
-
-
-@kernel
-def _back_substitute(clusters: Clusters, fronts: Floats, coupled: Floats) -> None:
-    for cluster in range(len(clusters.starts) - 1):
-        front, _, start = _front(clusters, cluster, fronts)
-        size, width = front.shape
-        upper = front[:, :size].copy()
-        for i in range(size):  # The inverse of the factor's transpose takes its place.
-            for j in range(size):
-                total = 1.0 * (i == j)
-                for k in range(j, i):
-                    total -= upper[k, i] * front[k, j]
-                front[i, j] = total / upper[i, i]
-        for i in range(size - 1, -1, -1):
-            for k in range(i + 1, size):
-                for j in range(width):
-                    front[i, j] -= upper[i, k] * front[k, j]
-                for d in range(coupled.shape[1]):
-                    coupled[start + i, d] -= upper[i, k] * coupled[start + k, d]
-            for j in range(width):
-                front[i, j] /= upper[i, i]
-            for d in range(coupled.shape[1]):
-                coupled[start + i, d] /= upper[i, i]
-
-
-@summing_kernel
-def _multiply(
-    clusters: Clusters, fronts: Floats, coupled: Floats, across: Floats, inverse: Floats,
-    columns: Floats, result: Floats,
-) -> None:  # fmt: skip
-    """Only those entries of the inverse are formed that some row has both effects of."""
-    slots, dense = clusters.local.shape[1], coupled.shape[1]
-    first = len(inverse) - dense
-    for cluster in range(len(clusters.starts) - 1):
-        front, outer, start = _front(clusters, cluster, fronts)
-        size, own = len(front), front.copy()
-        for i in range(size):
-            for a in range(len(outer)):
-                total = 0.0
-                for b in range(len(outer)):
-                    total += front[i, size + b] * inverse[outer[a], outer[b]]
-                for d in range(dense):
-                    total += coupled[start + i, d] * inverse[outer[a], first + d]
-                    across[start + i, d] -= front[i, size + a] * inverse[outer[a], first + d]
-                own[i, size + a] = -total
-            for j in range(size):
-                total = 0.0
-                for a in range(size, front.shape[1]):
-                    total += own[i, a] * front[j, a]
-                for d in range(dense):
-                    total += across[start + i, d] * coupled[start + j, d]
-                own[i, j] -= total
-        for row in range(clusters.row_bounds[cluster], clusters.row_bounds[cluster + 1]):
-            for a in range(slots):
-                i, total = clusters.local[row, a], 0.0
-                if i < 0:
-                    continue
-                for b in range(slots):
-                    j = clusters.local[row, b]
-                    if min(i, j) >= size:
-                        total += columns[row, b] * inverse[outer[i - size], outer[j - size]]
-                    elif j >= 0:
-                        total += columns[row, b] * own[min(i, j), max(i, j)]
-                for d in range(dense):
-                    entry = (
-                        across[start + i, d] if i < size else inverse[outer[i - size], first + d]
-                    )
-                    total += entry * columns[row, slots + d]
-                    result[row, slots + d] += entry * columns[row, a]
-                result[row, a] = total

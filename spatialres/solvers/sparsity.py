@@ -31,13 +31,15 @@ _MOSTLY_DENSE = 0.8
 class Clusters(NamedTuple):
     """Cluster c has the inner effects `starts[c]` to `starts[c + 1]`, and touches some outer ones.
 
-    `rows` lists the rows by cluster. `local` has a row for each of those, in that order. For each
-    slot it counts through the inner effects and then the outer ones, or is −1 if that is empty.
+    `rows` lists the rows by cluster and then by group, and `run_bounds` cuts that list into the
+    runs of each group. Cluster c has the runs `runs[c]` to `runs[c + 1]`. `local[run, slot]` counts
+    through the inner effects and then the outer ones, and is −1 for an empty slot.
     """
 
     rows: Ints
-    row_bounds: Ints
-    groups: Ints
+    run_bounds: Ints
+    runs: Ints
+    groups: Ints  # Of each row, in the rows' own order.
     local: Ints
     starts: Ints
     outer: Ints
@@ -215,7 +217,7 @@ class Sparsity:
 
 
 _NONE = np.zeros(0, dtype=np.int64)
-_NO_EFFECTS = Sparsity(Clusters(*[_NONE] * 8), _NONE.reshape(0, 0), (), (), 0, 0, 0)
+_NO_EFFECTS = Sparsity(Clusters(*[_NONE] * 9), _NONE.reshape(0, 0), (), (), 0, 0, 0)
 
 
 def _choose_inner(terms: Sequence[Grouping], groups: Ints) -> tuple[list[int], Ints]:
@@ -246,12 +248,13 @@ def _clusters(groups: Ints, cluster: Ints, effects: Ints, starts: Ints, outer: i
     outer_bounds, sizes = np.searchsorted(owner, np.arange(count + 1)), np.diff(starts)
     local = np.where(effects < 0, -1, effects - starts[home])
     local[is_outer] = pair + (sizes - outer_bounds[:-1])[home[is_outer]]
-    rows = np.argsort(cluster[groups], kind="stable")
+    order = np.argsort(cluster, kind="stable")
     return Clusters(
-        rows=rows,
-        row_bounds=np.cumsum(np.append(0, np.bincount(cluster[groups], minlength=count))),
+        rows=np.lexsort((groups, cluster[groups])),
+        run_bounds=np.cumsum(np.append(0, np.bincount(groups, minlength=len(order))[order])),
+        runs=np.cumsum(np.append(0, np.bincount(cluster, minlength=count))),
         groups=np.ascontiguousarray(groups, dtype=np.int64),
-        local=local.astype(np.int32)[groups[rows]],
+        local=local[order],
         starts=starts,
         outer=touched,
         outer_bounds=outer_bounds,

@@ -54,13 +54,14 @@ def _of_fewer_rows(likelihood: Likelihood, model: CovarianceModel) -> list[Likel
     cheaper = [replace(likelihood, solver=solver) for solver in likelihood.solver.samples(least)]
     if not sparsity.slots:
         return cheaper
-    cheaper, sizes = _unweighted(cheaper), np.diff(sparsity.clusters.row_bounds)
+    clusters = sparsity.clusters
+    cheaper, sizes = _unweighted(cheaper), np.diff(clusters.run_bounds[clusters.runs])
     drawn = np.random.default_rng(0).permutation(len(sizes))
     for wanted in thresholds.CLUSTER_SAMPLES if sparsity.bordering < thresholds.FEW_CROSSED else ():
         count = np.searchsorted(np.cumsum(sizes[drawn]), max(wanted, least))
         chosen = drawn[: max(int(count), thresholds.FEWEST_CLUSTERS)]
         if len(chosen) < thresholds.CLUSTER_SHARE * len(sizes):
-            kept = sparsity.clusters.rows[np.repeat(np.isin(np.arange(len(sizes)), chosen), sizes)]
+            kept = clusters.rows[np.repeat(np.isin(np.arange(len(sizes)), chosen), sizes)]
             rows = likelihood.rows.take(np.sort(kept))
             solver = rows.solvers.choose(rows.expansion(model, likelihood.in_blocks))
             scale = len(likelihood.rows) / len(kept)
