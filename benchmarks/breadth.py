@@ -64,20 +64,20 @@ def cells(study):
 
 
 def covariate(study):
-    """The file of a raster of w, with twenty cells for each row."""
+    """The file of a raster of relief, with twenty cells for each row."""
     low, high = (study.data[study.where["coords"]].agg(end) for end in ("min", "max"))
     side = int(np.sqrt(20 * len(study.data)))
     x, y = np.linspace(low, high, side).T
     values = np.sin(np.add.outer(np.arange(side), np.arange(side)) / 50)
-    xarray.DataArray(values, {"y": y, "x": x}, name="w").to_netcdf("w.nc")
-    return "w.nc"
+    xarray.DataArray(values, {"y": y, "x": x}, name="relief").to_netcdf("relief.nc")
+    return "relief.nc"
 
 
 def mapped(study, similar):
     """A map with twenty cells for each row, at the parameters of a `similar` fit."""
     path = covariate(study)
     data = sr.sample(path, study.data, **study.where)
-    fit = sr.gls("y ~ w + f", data, similar.correlation, **study.where)
+    fit = sr.gls("y ~ relief + f", data, similar.correlation, **study.where)
     extent = np.ptp(study.data[study.where["coords"]], axis=0)
     cell = np.sqrt(np.prod(extent) / len(study.data) / 20)
     return fit.map(None, cell, covariates=path, at={"f": "a"}, above=1, path="map.tif")
@@ -236,7 +236,7 @@ JOBS = {
         lambda s: command(
             s,
             "krige",
-            "y ~ w",
+            "y ~ relief",
             "--covariates",
             covariate(s),
             "--correlation",

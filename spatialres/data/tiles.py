@@ -7,7 +7,7 @@ memory, left to Dask, run on an executor or written to a file.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sized
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # Kriging a tile of this many rows takes about 150 MB, and long enough to outweigh its setting up.
 TILE_ROWS = 2**18
+_MANY_CELLS = 10**7  # The results may not fit in memory, which one cell shows sooner than a tile.
 BLOCK = 16  # The sides of a GeoTIFF's blocks are multiples of this, and so those of a tile are.
 
 
@@ -70,13 +71,12 @@ class Tiling:
         """The results, in memory."""
         layers: dict[Hashable, Floats] = {}
         attrs: dict[Hashable, object] = {}
+        if math.prod(self.raster.shape) > _MANY_CELLS:
+            middle = Window(*(slice(size // 2, size // 2 + 1) for size in self.raster.shape[-2:]))
+            self._check_memory(_computed((self.compute, False), self.raster.part(middle)).layers)
         for window, (own, own_attrs) in self.tiles(executor):
             if own and not layers:
-                check_memory(
-                    8.0 * math.prod(self.raster.shape) * len(own),
-                    f"A map of {math.prod(self.raster.shape):,} cells",
-                    "Write it to a file with fit.map(path=), or pass a raster that Dask holds.",
-                )
+                self._check_memory(own)
                 layers, attrs = (
                     {name: np.full(self.raster.shape, np.nan) for name in own},
                     own_attrs,
@@ -84,6 +84,13 @@ class Tiling:
             for name, values in own.items():
                 layers[name][(..., *window)] = values
         return Results(layers, attrs)
+
+    def _check_memory(self, layers: Sized) -> None:
+        check_memory(
+            8.0 * math.prod(self.raster.shape) * len(layers),
+            f"A map of {math.prod(self.raster.shape):,} cells",
+            "Write it to a file with fit.map(path=), or pass a raster that Dask holds.",
+        )
 
     def deferred(self) -> Results:
         """The results as Dask arrays, with a chunk for each tile."""

@@ -80,3 +80,14 @@ class Curvature(NamedTuple):
         """The coefficients' derivatives, with shape (k parameters, p coefficients)."""
         rises = [above.beta - below.beta for above, below in self.sides.values()]
         return np.reshape(rises, (len(rises), len(self.centre.beta))) / (2 * self.step)
+
+    @property
+    def likely_moves(self) -> Floats:
+        """The same along independent steps of one standard error of the parameters."""
+        return spread(self.hessian, LEAST_CURVATURE) @ self.moves
+
+    @property
+    def widening(self) -> float:
+        """The largest share that those add to the variance of a coefficient."""
+        added = np.sum(self.likely_moves**2, axis=0)
+        return float(np.max(added / self.centre.errors() ** 2, initial=0))

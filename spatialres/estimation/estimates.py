@@ -13,8 +13,9 @@ from spatialres.covariance.joint import JointSpace
 from spatialres.covariance.model import CovarianceModel
 from spatialres.data.formula.design import Design
 from spatialres.data.sites.sites import Sites
-from spatialres.estimation.accuracy.policy import Accuracy
-from spatialres.estimation.curvature import LEAST_CURVATURE, Curvature, spread
+from spatialres.estimation.accuracy import thresholds
+from spatialres.estimation.accuracy.policy import SMALLEST, Accuracy
+from spatialres.estimation.curvature import Curvature
 from spatialres.estimation.gaussian.fitted_errors import FittedErrors
 from spatialres.estimation.gaussian.least_squares import LeastSquares
 from spatialres.estimation.gaussian.likelihood import Likelihood
@@ -30,6 +31,7 @@ from spatialres.families.zeros import Hurdle, Inflated
 from spatialres.numerics.arrays import Floats
 from spatialres.numerics.memo import Memo
 from spatialres.numerics.parallel import serial_blas
+from spatialres.solvers.conditioning import NEIGHBORHOODS
 
 Result = TypeVar("Result")
 
@@ -80,10 +82,10 @@ class Estimates:
         if not (isinstance(solution, MarginalSolution) and latent):
             return solution
         with serial_blas():
-            stand_in, around = self._stand_in, self.curvature
+            stand_in, around = self._around
             assert isinstance(stand_in, MarginalLikelihood)
             covariance = stand_in.covariance(self.model)
-            moves = spread(around.hessian, LEAST_CURVATURE) @ around.moves
+            moves = around.likely_moves
             # A cheaper likelihood that stands in gives only the factor by which the errors widen.
             whitening = around.centre.factor[:-1, :-1]
             widening = whitening @ (covariance + moves.T @ moves) @ whitening.T
@@ -91,13 +93,26 @@ class Estimates:
             return solution.with_information(factor[:, -1], np.linalg.inv(widening), factor[:, :-1])
 
     @cached_property
-    def _stand_in(self) -> Likelihood:
-        return Accuracy(self.likelihood, self.model).stand_in()
+    def _around(self) -> tuple[Likelihood, Curvature]:
+        """A likelihood that is cheap enough to take differences of, and its curvature.
 
-    @cached_property
-    def curvature(self) -> Curvature:
+        Under a link the smallest conditioning sets bias the intercept, by an amount that changes
+        with the range. So any great dependence on the parameters is measured again on larger ones.
+        """
+        accuracy = Accuracy(self.likelihood, self.model)
         with serial_blas():
-            return Curvature.of(self._stand_in, self.space, self.model)
+            rough = accuracy.stand_in()
+            curvature = Curvature.of(rough, self.space, self.model)
+            doubtful = self.model.latent and rough.solver.neighborhood == SMALLEST
+            if doubtful and curvature.widening > thresholds.SLIGHT_WIDENING:
+                closer = accuracy.stand_in(size=NEIGHBORHOODS[1])
+                if closer is not rough:
+                    return closer, Curvature.of(closer, self.space, self.model)
+        return rough, curvature
+
+    @property
+    def curvature(self) -> Curvature:
+        return self._around[1]
 
     @cached_property
     def design(self) -> Design:

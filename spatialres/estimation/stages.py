@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from spatialres.estimation.accuracy import thresholds
 from spatialres.estimation.accuracy.policy import SMALLEST, Accuracy
 from spatialres.estimation.gaussian.likelihood import Likelihood
@@ -14,6 +16,7 @@ from spatialres.estimation.study.confounding import check_variances
 from spatialres.messages.errors import SpatialResError, TooLargeError, check_count, check_memory
 from spatialres.solvers.block_solver import BlockSolver, approximable
 from spatialres.solvers.conditioning import NEIGHBORHOODS, Neighborhood
+from spatialres.solvers.markov_field import check_dense_covariance
 
 SOLVERS = ("auto", "exact", "vecchia")
 MOST_NEIGHBORS = 1000
@@ -36,6 +39,7 @@ def estimate(
     if neighbors is not None and solver == "exact":
         raise SpatialResError("neighbors applies to solver='vecchia', not to solver='exact'.")
     check_variances(likelihood.rows, template)
+    _check_dense_areas(likelihood)
     if not approximable(likelihood.solver):
         if approximate:
             raise SpatialResError(f"{template.name} is exact at any size; leave solver='auto'.")
@@ -51,9 +55,9 @@ def estimate(
         )
     if neighbors is not None:
         size = _size(neighbors, len(likelihood.rows))
-        optimum = _approximate(
-            likelihood, replace(search, screening=known is not None), size, known
-        )
+        if known is not None:
+            likelihood, search = likelihood.for_screening, replace(search, screening=True)
+        optimum = _approximate(likelihood, search, size, known)
         search.recorder.explain("Stopped: the number of neighbours was given.")
         return optimum
     corrected = bool(search.space.range_axes()) and accuracy.correctable
@@ -63,6 +67,14 @@ def estimate(
     return fitted.good_to(
         fitted.tolerance, optimum, refit, search.recorder, may_be_exact=may_be_exact
     )
+
+
+def _check_dense_areas(likelihood: Likelihood) -> None:
+    """Refuse a field of too many areas now. A search would first spend minutes on its samples."""
+    solver = likelihood.solver
+    for piece in solver.reference.pieces if isinstance(solver, BlockSolver) else ():
+        if piece.leaf.markov_field():
+            check_dense_covariance(len(np.unique(piece.support.places[:, 0])))
 
 
 def _check_dense_time(accuracy: Accuracy) -> None:

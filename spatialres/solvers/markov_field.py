@@ -217,11 +217,7 @@ class MarkovField:
 
     def covariance(self, areas: Ints) -> Floats:
         """The dense covariance of some areas."""
-        check_memory(
-            40.0 * len(areas) ** 2,
-            f"A dense covariance of {len(areas):,} areas",
-            "A CAR or SAR alone needs none. Write other terms as random ones, with among=.",
-        )
+        check_dense_covariance(len(areas))
         matrix = np.empty((len(areas), len(areas)))
         for first in range(0, len(areas), _SOLVED_TOGETHER):
             some = areas[first : first + _SOLVED_TOGETHER]
@@ -346,3 +342,12 @@ def symmetric_matrix(entries: Entries, size: int) -> sparse.csr_array:
     above = rows != columns
     index = np.append(rows, columns[above]), np.append(columns, rows[above])
     return sparse.csr_array((np.append(values, values[above]), index), shape=(size, size))
+
+
+def check_dense_covariance(areas: int) -> None:
+    """Refuse a field whose dense covariance will not fit."""
+    check_memory(
+        40.0 * areas**2,
+        f"A dense covariance of {areas:,} areas",
+        "A CAR or SAR alone needs none. Write other terms as random ones, with among=.",
+    )

@@ -16,12 +16,13 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 
 from spatialres.data.sites.groups import connected_groups
-from spatialres.messages.errors import TooLargeError
+from spatialres.messages.errors import TooLargeError, check_memory
 from spatialres.numerics.arrays import Floats, Ints
 
 Entries = tuple[slice, slice] | tuple[Ints, Ints]  # An index of some values in each row.
 
 MOST_BORDERING = 12_000
+_BORDER_BYTES = 32  # For each pair of those effects: the factor, its inverse, and copies of both.
 _LARGEST_CLUSTER = 400
 # If this share of the effects need a column each, so do the rest. That costs little, and without
 # slots the cross-products can be summed sparsely.
@@ -116,6 +117,11 @@ class Sparsity:
                 f"crossed with a larger factor's, and the limit is {MOST_BORDERING:,}. Merge "
                 "levels, or drop a term."
             )
+        check_memory(
+            _BORDER_BYTES * float(counts[1] + counts[2]) ** 2,
+            f"A model with {counts[1] + counts[2]:,} crossed or correlated random effects",
+            "Merge levels, or drop a term.",
+        )
 
         # Inner effects are sorted by cluster, and the others follow.
         order = inner + outer + dense

@@ -162,16 +162,18 @@ class Accuracy:
         possible = approximable(self.likelihood.solver) and self.likelihood.valid(self.model)
         return SMALLEST if possible and not self.exact.affords(thresholds.MANY_FITS) else None
 
-    def stand_in(self, budget: float = thresholds.DERIVATIVES) -> Likelihood:
-        """The likelihood for work around a fit: its own, or else that of the smallest sets.
+    def stand_in(
+        self, budget: float = thresholds.DERIVATIVES, size: Neighborhood = SMALLEST
+    ) -> Likelihood:
+        """The likelihood for work around a fit: its own, or else that of sets of this `size`.
 
         It is never a sample, whose noise would swamp a weakly determined range.
         """
         if self.affords(budget) or not self.likelihood.valid(self.model):
             return self.likelihood
-        smallest = self.given(SMALLEST)
-        saves = smallest.cost < thresholds.STAND_IN_SHARE * self.likelihood.cost
-        return smallest if saves else self.likelihood
+        cheaper = self.given(size)
+        saves = cheaper.cost < thresholds.STAND_IN_SHARE * self.likelihood.cost
+        return cheaper if saves else self.likelihood
 
     def pilots(self, *, near: bool = False) -> list[Likelihood]:
         """Cheaper likelihoods that lead a search towards this one's maximum, the cheapest first.

@@ -16,6 +16,9 @@ STRICT_ROWS = 30_000  # That holds for a Gaussian response up to the cost of thi
 # The share of an enlargement's change that is taken to remain as error. Each size has about this
 # share of the error of the one before, except that the smallest is too erratic to extrapolate from.
 REMAINING_SHARE = 0.4
+SLIGHT_WIDENING = (
+    0.05  # Of a variance. Were all of it spurious, a standard error would be 2.5% off.
+)
 NEGLIGIBLE_LLF = 0.5  # In a ranking, an error that changes AIC by less than 1 is negligible.
 
 # Budgets: the most that one evaluation of a likelihood may cost if it is to be used for a job. They

@@ -41,6 +41,11 @@ class Likelihood(System):
         expansion = self.rows.expansion(model, self.in_blocks)
         return replace(self, solver=self.solver.with_neighbors(expansion, neighbors))
 
+    @property
+    def for_screening(self) -> Likelihood:
+        """The same, for a fit that need only tell a promising model from a poor one."""
+        return self
+
     def around(self, model: CovarianceModel) -> Likelihood:
         """The same, fit for taking the coefficients' derivatives by small steps from a model."""
         return self

@@ -33,6 +33,9 @@ from spatialres.numerics.arrays import Floats, Ints
 
 _MOST_SWEEPS = 80
 _NEAR_MODE = 0.3  # The sweeps can take over from a step of Newton's method that is this short.
+# Shares of rows with a negative variance. The sweeps still converge with the first. A fit with the
+# second may be two standard errors off, which is near enough to screen candidate models by.
+_MOST_NEGATIVE, _NEGATIVE_IN_SCREENING = 0.3, 0.15
 _STALLING = 6  # Sweeps in whose later half the divergence does not halve have stalled.
 _LEFT_OF_STEP = 2e-3  # Of the divergence after a small step. It leaves a slope under 5% short.
 _NO_GAP = 1e-6  # It moves a coefficient by a thousandth of its standard error at most.
@@ -184,10 +187,15 @@ class Propagation(PseudoDataLikelihood):
 
     # It stays accurate far beyond Laplace, until the latent terms decide each row.
     largest_deviation = 15.0
+    most_negative: float = field(default=_MOST_NEGATIVE, kw_only=True)
     # Where differences are taken: the pseudo-data from which every evaluation starts, and the share
     # of its first divergence that it may leave.
     anchor: tuple[Floats, Floats, Floats] | None = field(default=None, kw_only=True)
     share_left: float = field(default=np.inf, kw_only=True)
+
+    @property
+    def for_screening(self) -> Propagation:
+        return replace(self, workable_negative=_NEGATIVE_IN_SCREENING)
 
     def around(self, model: CovarianceModel) -> Propagation:
         """Whatever the sweeps had left undone would swamp the effect of a small step.

@@ -91,6 +91,7 @@ class PseudoDataLikelihood(MarginalLikelihood[Converged]):
     # If the data leave a typical row's η a larger standard deviation, the method has broken down.
     largest_deviation: ClassVar[float]
     most_negative: float = field(default=_MOST_NEGATIVE, kw_only=True)
+    workable_negative: float = field(default=_WORKABLE, kw_only=True)
 
     @abstractmethod
     def iterate(self, model: CovarianceModel, eta: Floats) -> tuple[Step, bool]:
@@ -150,7 +151,7 @@ class PseudoDataLikelihood(MarginalLikelihood[Converged]):
             if vecchia and taken and length < 0.05 and last.taylor.weight @ last.step**2 < 0.02:
                 return last, True
             # Negative variances are tolerated only at first, or while the steps are short.
-            tolerated = _MOST_NEGATIVE if taken < 6 or length < 0.3 else 0
+            tolerated = self.most_negative if taken < 6 or length < 0.3 else 0
             if taken > 2 and self._negative_share(last) > tolerated:
                 break
             earlier = [*earlier[-4:], (eta, last.step)] if length < LONGEST_STEP else []
@@ -182,7 +183,7 @@ class PseudoDataLikelihood(MarginalLikelihood[Converged]):
 
     def needs_more_neighbors(self, model: CovarianceModel) -> bool:
         with suppress(SingularError):
-            wary = replace(self, most_negative=_WORKABLE)  # It gives up sooner.
+            wary = replace(self, most_negative=self.workable_negative)  # It gives up sooner.
             return wary.breaks_down(wary.evaluate(model).last)
         return True
 

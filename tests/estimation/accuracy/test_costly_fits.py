@@ -140,3 +140,22 @@ def test_solves_with_the_covariance_of_pseudo_data_equal_its_dense_inverse(cross
     assert_allclose(solved, np.linalg.solve(v, working.rows.columns), atol=1e-9)
     assert_allclose(working.solved(model), solved, atol=1e-9)
     assert_allclose(diagonal, np.linalg.inv(v).diagonal())
+
+
+@pytest.fixture(scope="module")
+def rare():
+    """Rare presence at many sites, each of which says little of a smooth field."""
+    random = np.random.default_rng(2)
+    data = pd.DataFrame(random.random((8000, 2)), columns=XY["coords"])
+    field = sr.Exponential(0.1, 0).simulate(data, seed=random, **XY)
+    return data.assign(y=random.binomial(1, expit(-2 + field)))
+
+
+def test_a_cheaper_likelihood_widens_the_errors_as_the_fit_s_own_does(rare):
+    fit = sr.glm("y ~ east", rare, sr.Exponential(), family="binomial", neighbors=40, **XY)
+    own = replace(fit.estimates)
+    with mock.patch.object(Accuracy, "stand_in", lambda self, **_: self.likelihood):
+        expected = own.solution.errors()
+    assert_allclose(fit.bse, expected, rtol=0.025)
+    with mock.patch.object(thresholds, "SLIGHT_WIDENING", np.inf):
+        assert replace(fit.estimates).solution.errors()[0] > 1.05 * expected[0]
