@@ -20,7 +20,7 @@ from spatialres.estimation.accuracy.policy import Accuracy
 from spatialres.estimation.gaussian.likelihood import Likelihood
 from spatialres.estimation.latent.propagation import Propagation
 from spatialres.estimation.latent.pseudo_data import PseudoDataLikelihood
-from spatialres.estimation.marginal import MarginalLikelihood, params_of
+from spatialres.estimation.marginal import MarginalLikelihood
 from spatialres.estimation.objective import objective
 from spatialres.messages.errors import SpatialResError
 from spatialres.numerics.arrays import Floats, Ints
@@ -140,10 +140,9 @@ class LatentSearch:
         Only along the family's own parameters is the Hessian measured on f.
         """
         assert isinstance(f, Differentiable)
-        box, x = (
-            self.space.box,
-            self._with_family_fitted(likelihood, f, x) if hessian is None else x,
-        )
+        box = self.space.box
+        if hessian is None:
+            x = self._with_family_fitted(likelihood, f, x)
         if (value := f(x)) == np.inf:
             return Minimum(x, value, np.eye(len(x)))
         if hessian is None:
@@ -156,10 +155,13 @@ class LatentSearch:
 
     @cached_property
     def _family_axes(self) -> Ints:
-        """The coordinates that move the family's own parameters, or those of zero inflation."""
-        space, centre = self.space, self.space.centre
-        sides = [(space.build(centre + s), space.build(centre - s)) for s in np.eye(len(centre))]
-        return np.flatnonzero([params_of(above) != params_of(below) for above, below in sides])
+        """The coordinates of the family's own parameters, and those of any zero inflation."""
+        space, axes = self.space, list(self._family_grids())
+        assert isinstance(space, JointSpace)
+        for block, span in space.free:
+            if block.template is space.template.zero:
+                axes += range(span.start, span.stop)
+        return np.array(axes, dtype=np.int64)
 
     def _with_family_fitted(self, likelihood: Likelihood, f: Function, x: Floats) -> Floats:
         """x, with the family's own parameters near their best for its covariance."""

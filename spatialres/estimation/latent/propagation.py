@@ -32,7 +32,7 @@ from spatialres.families.responses import Responses
 from spatialres.numerics.arrays import Floats, Ints
 
 _MOST_SWEEPS = 80
-_NEAR_MODE = 0.3  # The sweeps can take over from a step of Newton's method that is this short.
+_HANDOVER = 0.3  # The sweeps can take over from a step of Newton's method that is this short.
 # Shares of rows with a negative variance. The sweeps still converge with the first. A fit with the
 # second may be two standard errors off, which is near enough to screen candidate models by.
 _MOST_NEGATIVE, _NEGATIVE_IN_SCREENING = 0.3, 0.15
@@ -212,7 +212,7 @@ class Propagation(PseudoDataLikelihood):
             last, converged = self._sweep(model, PseudoData(*start))
             if converged:
                 return last, True
-        mode = self.find_mode(model, eta, _NEAR_MODE)[0]
+        mode = self.find_mode(model, eta, _HANDOVER)[0]
         return self._sweep(model, PseudoData(mode.eta, mode.taylor.score, mode.taylor.weight))
 
     def newton(self, model: CovarianceModel, eta: Floats) -> Step:
@@ -248,12 +248,16 @@ class Propagation(PseudoDataLikelihood):
 
     def _settled(self, gaps: list[float], tolerance: float) -> bool:
         """Whether the sweeps can end, given the divergence that each has left."""
-        # Rows may alternate between two quadrature rules, or between a negative variance and not.
-        stalled = len(gaps) > _STALLING and gaps[-1] > min(gaps[: -_STALLING // 2]) / 2
-        if stalled and (self.solver.neighborhood or not self.responses.concave):
-            return gaps[-1] < thresholds.COARSE
-        wanted = max(self.share_left * gaps[0], _NO_GAP) if gaps[0] else np.inf
-        return gaps[-1] < min(tolerance, wanted)
+        gap, late = gaps[-1], len(gaps) > _MOST_SWEEPS // 2
+        stalled = len(gaps) > _STALLING and gap > min(gaps[: -_STALLING // 2]) / 2
+        if self.solver.neighborhood and (stalled or late):
+            return gap < thresholds.COARSE  # Rows alternate between a negative variance and not.
+        if not self.responses.concave and (stalled or late):
+            # Rows alternate between two quadrature rules, or else are only held back by damping.
+            return gap < (thresholds.COARSE if late else max(tolerance, thresholds.FINE))
+        if late or not gaps[0]:
+            return gap < tolerance
+        return gap < min(tolerance, max(self.share_left * gaps[0], _NO_GAP))
 
     def _of_rows(self, model: CovarianceModel, last: Step) -> float:
         return float(last.taylor.value.sum()) - self._penalty(model)

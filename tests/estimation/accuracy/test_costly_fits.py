@@ -16,6 +16,7 @@ from spatialres.estimation.accuracy import thresholds
 from spatialres.estimation.accuracy.policy import Accuracy
 from spatialres.estimation.gaussian.columns import SlottedColumns, SparseColumns
 from spatialres.estimation.latent.propagation import PseudoData, divergence
+from spatialres.estimation.latent_search import LatentSearch
 from spatialres.estimation.marginal import WarmStart
 from spatialres.estimation.objective import Objective
 from spatialres.solvers.block_solver import BlockSolver
@@ -39,6 +40,19 @@ def test_a_hessian_from_the_pseudo_data_leads_to_the_same_fit(family):
     assert guided.llf == pytest.approx(usual.llf, abs=0.01)
     assert np.abs((other["estimate"] - table["estimate"]) / table["se"]).max() < 0.02
     assert_allclose(other["se"], table["se"], rtol=0.03)
+
+
+def test_extra_zeros_that_start_from_leaving_rows_out_lead_to_the_same_fit():
+    data = plain.survey(200, "negative_binomial")
+    data["y"] *= 2 * (np.random.default_rng(0).random(200) > 0.3)
+    options = {"family": "negative_binomial", "zero": "~ x", **XY}
+    usual = sr.glm("y ~ x", data, sr.Exponential(), **options)
+    with as_costly():
+        guided = sr.glm("y ~ x", data, sr.Exponential(), **options)
+    assert list(LatentSearch(guided.estimates.space, None)._family_axes) == [2, 3, 4]
+    # Zeros with a negative weight leave the gradient inexact, so searches can end this far apart.
+    assert guided.llf == pytest.approx(usual.llf, abs=thresholds.COARSE)
+    assert np.abs((guided.params - usual.params) / usual.bse).max() < 0.05
 
 
 def sparse_presence(rows=3000):
