@@ -23,16 +23,12 @@ def large(rows):
     return timed(lambda: fit(data), 1)[0]
 
 
-def gpboost_seconds(data):
+def gpboost_seconds(data, **approximation):
     import gpboost
 
     def work():
-        model = gpboost.GPModel(
-            gp_coords=data[XY["coords"]].to_numpy(),
-            cov_function="exponential",
-            gp_approx="vecchia",
-            num_neighbors=30,
-        )
+        places = data[XY["coords"]].to_numpy()
+        model = gpboost.GPModel(gp_coords=places, cov_function="exponential", **approximation)
         model.fit(y=data["y"].to_numpy(), X=np.column_stack([np.ones(len(data)), data["x"]]))
 
     return timed(work, 1)[0]
@@ -50,6 +46,8 @@ def main():
     theirs, llf = in_r(data, "library(nlme)", NLME, "c(logLik(result))")
     remark = f"{theirs / ours:.0f}× as fast; log-likelihood {found.llf - llf:+.4f} from nlme's"
     add("exact, 1,000 points", ours, "nlme", theirs, remark)
+    theirs = gpboost_seconds(data)
+    add("exact, 1,000 points", ours, "GPBoost", theirs, f"{theirs / ours:.0f}× as fast")
 
     data = field(2000, TRUTH)
     ours, matrix = timed(lambda: fit(data))[0], TRUTH.matrix(data, **XY).to_numpy()
@@ -58,7 +56,7 @@ def main():
     add("exact, 2,000 points", ours, "one Cholesky", theirs, f"{ours / theirs:.0f} factorisations")
 
     ours = in_fresh_process(large, 100_000)[0]
-    theirs = gpboost_seconds(field(100_000, TRUTH))
+    theirs = gpboost_seconds(field(100_000, TRUTH), gp_approx="vecchia", num_neighbors=30)
     add("default, 100,000 points", ours, "GPBoost", theirs, f"{theirs / ours:.0f}× as fast")
 
     million, peak = in_fresh_process(large, 1_000_000)

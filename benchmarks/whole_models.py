@@ -1,8 +1,8 @@
-"""Random effects, uneven variance and products, beside lme4, nlme and our own simpler fits.
+"""Random effects, uneven variance and products, beside their peers and our own simpler fits.
 
 Usage: python benchmarks/whole_models.py [crossed] [subjects] [sites] [panel] [accuracy]
 
-Needs R with lme4 and nlme.
+Needs R with lme4 and nlme, and `pip install gpboost`.
 """
 
 import io
@@ -33,6 +33,15 @@ def faster(ours, theirs, gain):
     return f"{theirs / ours:.0f}× as fast; log-likelihood {gain:+.4f} from the peer's"
 
 
+def crossed_by_gpboost(data):
+    """Its log-likelihood. It has no REML, and by default it solves iteratively, which is quick."""
+    import gpboost
+
+    model = gpboost.GPModel(group_data=data[["s", "d", "dept"]])
+    model.fit(y=data["y"].to_numpy(float), X=np.column_stack([np.ones(len(data)), data["service"]]))
+    return -model.get_current_neg_log_likelihood()
+
+
 def crossed():
     script = "write.csv(lme4::InstEval, row.names = FALSE)"
     text = subprocess.run(["Rscript", "-e", script], check=True, capture_output=True).stdout
@@ -41,6 +50,9 @@ def crossed():
     ours, fit = timed(lambda: sr.gls(CROSSED, data))
     theirs, llf = in_r(data, "library(lme4)", f"lmer({CROSSED}, d)", "c(logLik(result))")
     yield beside("InstEval, crossed", ours, "lmer", theirs, faster(ours, theirs, fit.llf - llf))
+    ours, fit = timed(lambda: sr.gls(CROSSED, data, method="ML"))
+    theirs, llf = timed(lambda: crossed_by_gpboost(data))
+    yield beside("the same by ML", ours, "GPBoost", theirs, faster(ours, theirs, fit.llf - llf))
 
 
 def growth(subjects, visits=20, seed=0):
