@@ -221,11 +221,19 @@ class Stages:
                 self._try_extra(extra, best, _LEVEL_OF_VARIANCE / len(tests))
                 self._bar_collapsed([extra])
         if (winner := self.candidates.best).variance not in (None, leader.variance):
-            # Uneven variance can pass for correlation, or hide it.
-            rivals = [c for c in self._ranked() if c.variance is None and c.sources == best.sources]
-            uneven = [each._replace(variance=winner.variance) for each in rivals[:_LEADERS]]
-            self.candidates.add(uneven, winner)
-            self._bar_collapsed(uneven)
+            self._rivals_with_variance(best, winner)
+
+    def _rivals_with_variance(self, even: Candidate, winner: Candidate) -> None:
+        """Give other kinds the winner's uneven variance, which can imitate or hide correlation."""
+        score = self.candidates.score
+        # A kind is left out if it would be hopeless even with twice the winner's gain.
+        gain = max(score(even) - score(winner), 0)
+        limit = score(even) + gain + _HOPELESS
+        rivals = [c for c in self._ranked() if c.variance is None and c.sources == even.sources]
+        hopeful = [each for each in rivals[:_LEADERS] if score(each) < limit]
+        uneven = [each._replace(variance=winner.variance) for each in hopeful]
+        self.candidates.add(uneven, winner)
+        self._bar_collapsed(uneven)
 
     def _bar_collapsed(self, uneven: list[Candidate]) -> None:
         for each in uneven:

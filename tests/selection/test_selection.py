@@ -10,6 +10,7 @@ from plain import XY
 from scipy import stats
 
 import spatialres as sr
+from spatialres.selection import stages
 
 SERIES = {"groups": "unit", "time": "t"}
 
@@ -62,6 +63,25 @@ def test_a_habitat_that_varies_more_gets_its_own_variance():
     data = plain.field(90).assign(habitat=["bog"] * 30 + ["heath"] * 60)
     data["y"] = np.random.default_rng(0).standard_normal(90) * np.repeat([4, 1], [30, 60])
     assert sr.analyze("y ~ habitat", data, **XY).best.request.variance == "~ habitat"
+
+
+def test_an_uneven_variance_is_not_tried_beside_a_hopeless_kind(monkeypatch):
+    random, trial = np.random.default_rng(0), np.repeat([0, 1, 2], 100)
+    places = random.random((100, 2))
+    root = np.linalg.cholesky(plain.matrix(places, "Exponential", 0.5, 0.01))
+    y = random.standard_normal((3, 100)) @ root.T * [[1], [1], [1.6]]
+    data = pd.DataFrame(np.tile(places, (3, 1)), columns=XY["coords"])
+    data, where = data.assign(trial=trial, y=y.ravel()), {"groups": "trial", **XY}
+    sparing = sr.analyze("y ~ factor(trial)", data, **where)
+    monkeypatch.setattr(stages, "_HOPELESS", np.inf)
+    thorough = sr.analyze("y ~ factor(trial)", data, **where)
+
+    def uneven_and_independent(found):
+        return any(fit.request.variance and not fit.correlation for fit in found.fits.values())
+
+    assert sparing.best.request.variance and sparing.name == thorough.name
+    assert uneven_and_independent(thorough) and not uneven_and_independent(sparing)
+    assert_allclose(sparing.coefficients["p"], thorough.coefficients["p"], rtol=1e-3)
 
 
 def test_stations_in_a_layer_are_a_stratum_without_being_named():
