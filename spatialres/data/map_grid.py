@@ -23,9 +23,8 @@ if TYPE_CHECKING:
 # More cells than this would take hours, and are most likely a cell size in the wrong unit.
 _MOST_CELLS = 2_000_000_000
 _USUAL_CELLS = 250  # At least, along the longer side of a map whose cell is not given.
-_PIECES = (
-    100  # An edge is cut to this share of the outline's extent, so that it bends in a new CRS.
-)
+# An edge is cut to this share of the outline's extent, so that it bends in a new CRS.
+_PIECES = 100
 
 
 class MapGrid(NamedTuple):

@@ -18,9 +18,8 @@ from spatialres.diagnostics.autocorrelation import (
 from spatialres.diagnostics.lag_operators import OrderedSeries
 from spatialres.messages.errors import SpatialResError, check_count
 
-_LONGEST_SEASON = (
-    60  # A longer cycle is slow to fit as a seasonal ARIMA, and suits a smooth better.
-)
+# A longer cycle is slow to fit as a seasonal ARIMA, and suits a smooth better.
+_LONGEST_SEASON = 60
 _WEEK, YEAR = 7, 365  # In days.
 _LONGEST_LOOK = 400  # The most lags that are searched for a period.
 _SHORTEST_SPIKE = 4  # A spike at a lower lag is an ordinary autoregression or moving average.

@@ -25,10 +25,8 @@ from spatialres.numerics.arrays import Floats
 State = TypeVar("State")
 Kind = TypeVar("Kind", bound="MarginalLikelihood")
 
-_PASSES, _SWEEPS = (
-    10,
-    3,
-)  # What one evaluation costs in Gaussian ones, and the solves that it takes.
+_PASSES = 10  # What one evaluation costs, in Gaussian ones.
+_SWEEPS = 3  # The solves that it usually takes.
 
 FALSE_MAXIMUM = (
     "The likelihood has no proper maximum: it rises towards a huge latent variance, as it can with "

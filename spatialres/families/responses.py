@@ -28,10 +28,8 @@ _LEAST_WEIGHT = 1e-10
 _FARTHEST_PSEUDO_DATUM = 1e6  # From its η. A farther one would cost the solve too many digits.
 _SMALL_SHARE = 0.02  # Of a row's expected weight. So much more moves a likelihood by little.
 _KEPT_DISTANCE = 0.2  # The share of its distance from a bound that a step leaves to a row.
-_MOST_STEPS, _SATURATED = (
-    100,
-    1e-12,
-)  # Of the search for a row's own best η, and the gain it leaves.
+# The most steps of the search for a row's own best η, and the gain that it may leave.
+_MOST_STEPS, _SATURATED = 100, 1e-12
 
 # Five-point differences. This step keeps the error of a score and of a weight near 1e-9.
 _DIFFERENCE = 0.01

@@ -55,9 +55,8 @@ _MOST_FIELDS = 6  # A factor with more levels is not given a field for each.
 _VALUES_FOR_CURVE = 5
 # A predictor's values count as levels from this many, if so many rows share each on average.
 _FEWEST_VALUES, _ROWS_FOR_A_VALUE = 8, 3
-_SAME_RANKS = (
-    0.95  # A rank correlation above which a predictor stands for the time or a coordinate.
-)
+# A rank correlation above which a predictor stands for the time or a coordinate.
+_SAME_RANKS = 0.95
 _MOST_CROSSED = 2000  # Levels of times, rows or values. More are slow beside another grouping.
 _MOST_TERMS = 30  # Later terms of a formula get no sources of their own.
 

@@ -16,9 +16,8 @@ STRICT_ROWS = 30_000  # That holds for a Gaussian response up to the cost of thi
 # The share of an enlargement's change that is taken to remain as error. Each size has about this
 # share of the error of the one before, except that the smallest is too erratic to extrapolate from.
 REMAINING_SHARE = 0.4
-SLIGHT_WIDENING = (
-    0.05  # Of a variance. Were all of it spurious, a standard error would be 2.5% off.
-)
+# A share of a variance. Were all of it spurious, a standard error would be 2.5% off.
+SLIGHT_WIDENING = 0.05
 NEGLIGIBLE_LLF = 0.5  # In a ranking, an error that changes AIC by less than 1 is negligible.
 
 # Budgets: the most that one evaluation of a likelihood may cost if it is to be used for a job. They
@@ -61,9 +60,7 @@ ITERATED = 3e-4  # For an exact likelihood under a link or a penalty, whose step
 FINE = 5e-5  # For an exact likelihood.
 FINEST_UNDER_LINK = 1e-5  # Cheap exact likelihoods reproduce other programs' printed digits.
 FINEST = 1e-6
-FINEST_SWEEPS = (
-    1e-8  # Differences of a cheap likelihood under a link must be smooth to those digits.
-)
+FINEST_SWEEPS = 1e-8  # So that differences of a cheap likelihood under a link are smooth.
 ROUNDING = 1e-11  # Balanced designs with random effects have exact F tests to reproduce.
 
 
