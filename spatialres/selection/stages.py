@@ -33,7 +33,7 @@ from spatialres.selection.unevenness import collapsed, screen
 
 # An extra is chosen only if a likelihood-ratio test passes these levels.
 _LEVEL_OF_ANISOTROPY, _LEVEL_OF_VARIANCE, _LEVEL_OF_SCALE, _LEVEL_OF_SEASON = 0.01, 0.03, 0.02, 0.01
-_HOPELESS = 100  # In AICc. Other sources cannot make that up for a kind of correlation.
+_HOPELESS = 100  # In AICc. Other terms cannot make that up for a kind of correlation.
 _ROUNDS = 3  # Of taking sources out, trying the other kinds, and adding sources.
 _SHORT_SERIES = 15  # Shorter ones cannot tell ARMA orders apart.
 _LONG_SERIES = 40  # Shorter ones cannot tell a slow process from a quick one beside it.
@@ -221,16 +221,20 @@ class Stages:
                 self._try_extra(extra, best, _LEVEL_OF_VARIANCE / len(tests))
                 self._bar_collapsed([extra])
         if (winner := self.candidates.best).variance not in (None, leader.variance):
-            self._rivals_with_variance(best, winner)
+            self._leaders_with_variance(best, winner)
 
-    def _rivals_with_variance(self, even: Candidate, winner: Candidate) -> None:
-        """Give other kinds the winner's uneven variance, which can imitate or hide correlation."""
+    def _leaders_with_variance(self, even: Candidate, winner: Candidate) -> None:
+        """Refit the leading kinds of correlation with the uneven variance that has just won.
+
+        Uneven variance can pass for correlation, or hide it. `even` is the winner without it.
+        """
         score = self.candidates.score
-        # A kind is left out if it would be hopeless even with twice the winner's gain.
+        # Another kind may gain more from the variance than the winner did, so its lag behind
+        # `even` may exceed the usual margin by that gain.
         gain = max(score(even) - score(winner), 0)
         limit = score(even) + gain + _HOPELESS
-        rivals = [c for c in self._ranked() if c.variance is None and c.sources == even.sources]
-        hopeful = [each for each in rivals[:_LEADERS] if score(each) < limit]
+        alike = [c for c in self._ranked() if c.variance is None and c.sources == even.sources]
+        hopeful = [each for each in alike[:_LEADERS] if score(each) < limit]
         uneven = [each._replace(variance=winner.variance) for each in hopeful]
         self.candidates.add(uneven, winner)
         self._bar_collapsed(uneven)

@@ -16,7 +16,8 @@ STRICT_ROWS = 30_000  # That holds for a Gaussian response up to the cost of thi
 # The share of an enlargement's change that is taken to remain as error. Each size has about this
 # share of the error of the one before, except that the smallest is too erratic to extrapolate from.
 REMAINING_SHARE = 0.4
-# A share of a variance. Were all of it spurious, a standard error would be 2.5% off.
+# Estimating the covariance adds to a coefficient's variance. Up to this share, the smallest sets
+# may measure that: were all of it spurious, a standard error would be only 2.5% off.
 SLIGHT_WIDENING = 0.05
 NEGLIGIBLE_LLF = 0.5  # In a ranking, an error that changes AIC by less than 1 is negligible.
 
